@@ -1,0 +1,126 @@
+"""The contract with the launcher: what the back end may assume, and what it hands back.
+
+This module is plain data and loads no LLVM, so a cached program can be launched without it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tile.dtypes import DType
+
+VECTOR_BYTES = 16  # the widest access, and so the largest divisor worth knowing
+
+
+@dataclass(frozen=True)
+class ScalarFacts:
+    """What holds for an integer argument in every launch of one compiled kernel."""
+
+    divisor: int = 1
+
+
+@dataclass(frozen=True)
+class ArrayFacts:
+    """What holds for an array argument, or for every item of a list, in every such launch.
+
+    Divisors are powers of two up to `VECTOR_BYTES`. Those of addresses and strides count bytes,
+    and may be less than the item size: fields of packed records are misaligned.
+    """
+
+    base_divisor: int
+    stride_divisors: tuple[int, ...]
+    extent_divisors: tuple[int, ...]
+    contiguous_axis: int | None  # its stride is the item size
+    is_regular: bool  # not empty, every stride in (0, 2^40), every extent below 2^31
+    alias_group: int  # arguments whose bytes may overlap share a group
+
+
+@dataclass(frozen=True)
+class Specialisation:
+    arguments: tuple[ScalarFacts | ArrayFacts, ...]  # one per parameter of the function
+    large_grid: bool = False  # the grid's second or third extent exceeds the hardware's 65535
+
+
+@dataclass(frozen=True)
+class ScalarSlot:
+    parameter: int
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class AddressSlot:
+    """64 bits: an array's first element, or a list's table in device memory.
+
+    A table has a row of 64-bit words per item: its address, its extents, its byte strides.
+    """
+
+    parameter: int
+
+
+@dataclass(frozen=True)
+class ExtentSlot:
+    """An array's extent, or a list's length (axis 0), as `dtype`."""
+
+    parameter: int
+    axis: int
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class StrideSlot:
+    """An array's stride in bytes, as int64."""
+
+    parameter: int
+    axis: int
+
+
+@dataclass(frozen=True)
+class GridSlot:
+    """An extent of the grid that the user asked for, as int32."""
+
+    axis: int
+
+
+@dataclass(frozen=True)
+class TensorMapSlot:
+    """A tiled tensor map by value: 128 bytes, aligned to 64. Elements outside read as zero.
+
+    `axes` lists the array's axes from the contiguous one outwards, and `box` follows that order.
+    The map's elements are unsigned integers of the array's item size.
+    """
+
+    parameter: int
+    axes: tuple[int, ...]
+    box: tuple[int, ...]
+    swizzle_bytes: int  # 0, 32, 64 or 128
+
+
+Slot = ScalarSlot | AddressSlot | ExtentSlot | StrideSlot | GridSlot | TensorMapSlot
+
+
+@dataclass(frozen=True)
+class Note:
+    """A decision of the scheduler, with the source line that it concerns."""
+
+    file: str
+    line: int  # 0 for the kernel as a whole
+    text: str
+
+
+@dataclass(frozen=True)
+class Program:
+    """A compiled kernel, and how to launch it."""
+
+    entry: str
+    ptx: str
+    llvm: str
+    slots: tuple[Slot, ...]  # the entry's parameters in order, each at its natural alignment
+    threads: int
+    shared_bytes: int  # all of it dynamic
+    # A persistent program walks the user's grid itself. It takes a 1-D launch of any size; the
+    # best is the grid's total (below 2^31) or the blocks that the card holds at once, if fewer.
+    persistent: bool
+    # It runs `griddepcontrol.wait` before it touches memory, so it may be launched with
+    # programmatic stream serialisation, whatever the kernel before it.
+    starts_early: bool
+    notes: tuple[Note, ...]

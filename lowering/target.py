@@ -1,0 +1,41 @@
+"""Everything that differs between the GPUs that we compile for."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from tile.errors import TileUnsupportedFeatureError
+
+WARP = 32
+WARPGROUP = 4  # warps
+REGISTER_FILE = 64 * 1024
+MAX_REGISTERS = 255
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    llvm_cpu: str
+    ptx_version: int  # the lowest that has all the instructions we use, times ten
+    shared_bytes: int  # the most that one block may have
+    # TMA, wgmma, stmatrix, setmaxnreg, early launches and bfloat16 atomics come together.
+    is_hopper: bool = False
+    has_float8: bool = False
+
+
+SM_80 = Target("sm_80", "sm_80", 71, 163 * 1024)
+SM_86 = Target("sm_86", "sm_80", 71, 99 * 1024)
+SM_89 = Target("sm_89", "sm_89", 84, 99 * 1024, has_float8=True)
+SM_90 = Target("sm_90", "sm_90a", 80, 227 * 1024, is_hopper=True, has_float8=True)
+
+
+def find_target(arch: str) -> Target:
+    """The target for a name such as "sm_90". Later cards than Hopper run the Ampere schedule."""
+    match = re.fullmatch(r"sm_(\d+)[af]?", arch)
+    if not match:
+        raise ValueError(f"{arch!r} is not an architecture; write it like 'sm_90'")
+    number = int(match[1])
+    if number < 80:
+        raise TileUnsupportedFeatureError(f"tile needs sm_80 (Ampere) or later, not {arch}")
+    return {80: SM_80, 90: SM_90}.get(number, SM_86 if number < 89 else SM_89)

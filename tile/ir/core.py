@@ -1,0 +1,184 @@
+"""Values, ops, regions and functions.
+
+Control flow is fully structured: a region runs from its first op to its last and then yields
+its results. The front end has turned `break`, `continue` and `return` into conditions. Every
+condition is a scalar, so all the threads of a block take the same path.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cache
+from typing import Any, ClassVar, Protocol, TypeVar, dataclass_transform
+
+from tile.dtypes import DType
+from tile.errors import Location, TileInternalError
+from tile.ir.types import ArrayType, Shape, TileType, Type
+
+
+class Value:
+    """The result of an op, or an argument of a region. Values compare by identity."""
+
+    __slots__ = ("name", "op", "type")
+
+    def __init__(self, type: Type, op: Op | None = None, name: str = "") -> None:
+        self.type = type
+        self.op = op
+        self.name = name  # the user's name for it, if any: for the printer and for messages
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def tile_type(self) -> TileType:
+        if not isinstance(self.type, TileType):
+            raise TileInternalError(f"expected a tile, not {self.type}")
+        return self.type
+
+    @property
+    def array_type(self) -> ArrayType:
+        if not isinstance(self.type, ArrayType):
+            raise TileInternalError(f"expected an array, not {self.type}")
+        return self.type
+
+    @property
+    def shape(self) -> Shape:
+        return self.tile_type.shape
+
+    @property
+    def is_scalar(self) -> bool:
+        return isinstance(self.type, TileType) and not self.type.shape
+
+    def __repr__(self) -> str:
+        return f"<{self.name or 'value'}: {self.type}>"
+
+
+Values = tuple[Value, ...]
+
+
+@dataclass(eq=False)
+class Region:
+    """A sequence of ops, which may also use any value defined before it in an outer region."""
+
+    arguments: Values = ()
+    ops: list[Op] = field(default_factory=list)
+    yields: Values = ()
+
+    def walk(self) -> Iterator[Op]:
+        """Every op in program order, each before those that it contains."""
+        for op in self.ops:
+            yield from op.walk()
+
+
+class Execution(Protocol):
+    """What `Op.reference` sees of a running block. Tiles and arrays are both NumPy arrays."""
+
+    @property
+    def block(self) -> tuple[int, int, int]: ...
+
+    @property
+    def grid(self) -> tuple[int, int, int]: ...
+
+    def __getitem__(self, value: Value) -> Any: ...
+
+    def call(self, region: Region, *arguments: Any) -> Sequence[Any]:
+        """Run a region and return what it yields."""
+
+
+class Op:
+    """An operation. Subclasses are dataclasses, declared with `@op`.
+
+    Fields annotated `Value` or `Values` are the operands, those annotated `Region` are the
+    regions, and the rest are attributes, which must be hashable.
+    """
+
+    results: Values
+    loc: Location | None
+
+    # An op with an effect stays even if nothing uses its results.
+    has_effect: ClassVar[bool] = False
+
+    def result_types(self) -> Sequence[Type]:
+        """The type rule. It raises `TileTypeError` if the operands do not suit the op."""
+        raise NotImplementedError
+
+    def reference(self, run: Execution) -> Sequence[Any]:
+        """The meaning: the results, computed with NumPy."""
+        raise NotImplementedError
+
+    def must_stay(self) -> bool:
+        """Whether the op matters beyond its results, not counting the ops in its regions."""
+        return self.has_effect
+
+    def __post_init__(self) -> None:
+        self.loc = None
+        self.results = tuple(Value(type, self) for type in self.result_types())
+
+    @property
+    def result(self) -> Value:
+        (result,) = self.results
+        return result
+
+    @property
+    def operands(self) -> list[Value]:
+        operands: list[Value] = []
+        for name, annotation in _fields(type(self)):
+            if annotation == "Value":
+                operands.append(getattr(self, name))
+            elif annotation == "Values":
+                operands += getattr(self, name)
+        return operands
+
+    @property
+    def regions(self) -> list[Region]:
+        return [getattr(self, name) for name, kind in _fields(type(self)) if kind == "Region"]
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        structural = ("Value", "Values", "Region")
+        return {n: getattr(self, n) for n, kind in _fields(type(self)) if kind not in structural}
+
+    def map_operands(self, change: Callable[[Value], Value]) -> None:
+        for name, annotation in _fields(type(self)):
+            if annotation == "Value":
+                setattr(self, name, change(getattr(self, name)))
+            elif annotation == "Values":
+                setattr(self, name, tuple(map(change, getattr(self, name))))
+
+    def map_regions(self, change: Callable[[Region], Region]) -> None:
+        for name, annotation in _fields(type(self)):
+            if annotation == "Region":
+                setattr(self, name, change(getattr(self, name)))
+
+    def walk(self) -> Iterator[Op]:
+        yield self
+        for region in self.regions:
+            yield from region.walk()
+
+
+OpT = TypeVar("OpT", bound=Op)
+
+
+@dataclass_transform(eq_default=False)
+def op(cls: type[OpT]) -> type[OpT]:
+    """Declare an op. Its module must import `annotations` from `__future__`."""
+    return dataclass(eq=False, repr=False)(cls)
+
+
+@cache
+def _fields(cls: Any) -> tuple[tuple[str, str], ...]:
+    return tuple((each.name, str(each.type)) for each in fields(cls))
+
+
+@dataclass(eq=False)
+class Function:
+    """A kernel, specialised on its constants. The body's arguments are its parameters."""
+
+    name: str
+    body: Region
+
+    @property
+    def parameters(self) -> Values:
+        return self.body.arguments

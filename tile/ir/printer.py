@@ -1,0 +1,52 @@
+"""IR as text. The text is a complete description, so that it can serve as a cache key."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from enum import Enum
+
+from tile.dtypes import DType
+from tile.ir.core import Function, Op, Region, Value
+
+
+def format_function(function: Function) -> str:
+    return "\n".join(_Printer().region(f"kernel {function.name}", function.body, ""))
+
+
+def op_name(op: Op) -> str:
+    return re.sub("(?<=.)(?=[A-Z])", "_", type(op).__name__).lower()
+
+
+def _format_attribute(value: object) -> str:
+    if isinstance(value, Enum | DType):
+        return str(value.name)
+    return repr(value)
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.names: dict[Value, str] = {}
+
+    def uses(self, values: Iterable[Value]) -> list[str]:
+        return [self.names.get(value, "%undefined") for value in values]
+
+    def definitions(self, values: Iterable[Value]) -> str:
+        for value in values:
+            self.names[value] = f"%{value.name}{'.' * bool(value.name)}{len(self.names)}"
+        return ", ".join(f"{self.names[value]}: {value.type}" for value in values)
+
+    def region(self, title: str, region: Region, indent: str) -> Iterator[str]:
+        yield f"{indent}{title}({self.definitions(region.arguments)}):"
+        for op in region.ops:
+            yield from self.op(op, indent + "  ")
+        if region.yields:
+            yield f"{indent}  yield {', '.join(self.uses(region.yields))}"
+
+    def op(self, op: Op, indent: str) -> Iterator[str]:
+        inputs = self.uses(op.operands)
+        inputs += [f"{name}={_format_attribute(value)}" for name, value in op.attributes.items()]
+        results = f"{self.definitions(op.results)} = " if op.results else ""
+        yield f"{indent}{results}{op_name(op)}({', '.join(inputs)})"
+        for region in op.regions:
+            yield from self.region("do", region, indent + "  ")

@@ -1,0 +1,1 @@
+"""The operations of the language. Each module holds IR ops and the functions that build them."""

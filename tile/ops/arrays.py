@@ -1,0 +1,120 @@
+"""Arrays as values: their extents and strides, their slices, and lists of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tile.dtypes import int32, int64
+from tile.ir.core import Execution, Op, Value, op
+from tile.ir.types import ArrayType, ListType, TileType, Type
+
+
+@op
+class Extent(Op):
+    array: Value
+    axis: int
+
+    def result_types(self) -> Sequence[Type]:
+        return [TileType(self.array.array_type.index_dtype)]
+
+    def reference(self, run: Execution) -> Sequence[Any]:
+        return [np.array(run[self.array].shape[self.axis], self.result.dtype.numpy)]
+
+
+@op
+class Stride(Op):
+    """The distance in bytes between neighbours along an axis."""
+
+    array: Value
+    axis: int
+
+    def result_types(self) -> Sequence[Type]:
+        return [TileType(int64)]
+
+    def reference(self, run: Execution) -> Sequence[Any]:
+        return [np.array(run[self.array].strides[self.axis], np.int64)]
+
+
+class ArrayView(Op):
+    """An op whose result is memory of its operand `array`."""
+
+    array: Value
+
+
+@op
+class SliceArray(ArrayView):
+    """Elements `start` to `stop` of an axis. The int64 bounds are clamped like this:
+
+    start = min(max(start, 0), extent);  stop = min(max(stop, start), extent)
+    """
+
+    array: Value
+    start: Value
+    stop: Value
+    axis: int
+
+    def result_types(self) -> Sequence[Type]:
+        return [self.array.type]
+
+    def reference(self, run: Execution) -> Sequence[Any]:
+        start, stop = (max(int(run[bound]), 0) for bound in (self.start, self.stop))
+        return [run[self.array][(slice(None),) * self.axis + (slice(start, stop),)]]
+
+
+@op
+class RawArray(ArrayView):
+    """The memory from an array's base on, as a contiguous vector. Only for unchecked accesses."""
+
+    array: Value
+
+    def result_types(self) -> Sequence[Type]:
+        return [ArrayType(self.array.dtype, 1, int64)]
+
+    def reference(self, run: Execution) -> Sequence[Any]:
+        array = run[self.array]
+        reach = sum(max(0, (n - 1) * s) for n, s in zip(array.shape, array.strides, strict=True))
+        count = reach // array.itemsize + 1 if array.size else 0
+        return [np.lib.stride_tricks.as_strided(array, (count,), (array.itemsize,))]
+
+
+@op
+class EmptyArray(Op):
+    """An array with no elements. It stands in on paths where a variable is not set."""
+
+    type: ArrayType
+
+    def result_types(self) -> Sequence[Type]:
+        return [self.type]
+
+    def reference(self, run: Execution) -> Sequence[Any]:
+        return [np.zeros((0,) * self.type.rank, self.type.dtype.numpy)]
+
+
+@op
+class ListLength(Op):
+    array: Value
+
+    def result_types(self) -> Sequence[Type]:
+        return [TileType(int32)]
+
+    def reference(self, run: Execution) -> Sequence[Any]:
+        return [np.array(len(run[self.array]), np.int32)]
+
+
+@op
+class ListItem(ArrayView):
+    """An item of a list of arrays, which is never empty. The int64 index is clamped."""
+
+    array: Value
+    index: Value
+
+    def result_types(self) -> Sequence[Type]:
+        assert isinstance(self.array.type, ListType)
+        return [self.array.type.item]
+
+    def reference(self, run: Execution) -> Sequence[Any]:
+        items = run[self.array]
+        return [items[min(max(int(run[self.index]), 0), len(items) - 1)]]
