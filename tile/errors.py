@@ -1,8 +1,16 @@
-"""The exceptions that compiling or running a kernel can raise, and the places they point at."""
+"""The exceptions that compiling or running a kernel can raise, and the places they point at.
+
+The classes have cuTile's names; the public `Tile...Error` names are aliases, as they are there.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+
+_MOST_CALLERS_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -14,29 +22,123 @@ class Location:
     line: int
     column: int = 0
     end_column: int = 0
-    caller: Location | None = None
+    caller: Location | None = field(default=None, repr=False, compare=False)
+    text: str = field(default="", repr=False, compare=False)  # the whole source line
+
+    def chain(self) -> Iterator[Location]:
+        """This place, then each call that led to it, out to the kernel."""
+        place: Location | None = self
+        while place is not None:
+            yield place
+            place = place.caller
+
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line}, in {self.function}"
+
+    def excerpt(self) -> str:
+        """The source line with the span underlined, indented to stand under a heading."""
+        code = self.text.strip()
+        if not code:
+            return ""
+        indent = len(self.text) - len(self.text.lstrip())
+        carets = " " * (self.column - indent) + "^" * max(1, self.end_column - self.column)
+        return f"\n    {code}\n    {carets}"
 
 
 class TileError(Exception):
-    """The base of every error about a kernel."""
+    """The base of every error about a kernel. `hint` suggests a way out."""
 
-    def __init__(self, message: str, loc: Location | None = None) -> None:
+    def __init__(self, message: str, loc: Location | None = None, *, hint: str = "") -> None:
         super().__init__(message)
         self.message = message
         self.loc = loc
+        self.hint = hint
+
+    def __str__(self) -> str:
+        places = [place for place, _ in groupby(self.loc.chain())] if self.loc else []
+        lines = [self.message]
+        for depth, place in enumerate(places):
+            if depth < _MOST_CALLERS_SHOWN or place is places[-1]:
+                lines.append(f"  {'called from ' if depth else ''}{place}{place.excerpt()}")
+        if self.hint:
+            lines.append(f"  {self.hint}")
+        return "\n".join(lines)
 
 
-class TileTypeError(TileError):
+class UnsupportedSyntaxError(TileError):
+    """The source is outside the subset of Python that kernels may use."""
+
+
+class TypeCheckingError(TileError):
     """A value has the wrong dtype, shape or kind."""
 
 
-class TileValueError(TileError):
+class InvalidValueError(TileError):
     """A constant is outside what its use allows."""
 
 
-class TileUnsupportedFeatureError(TileError):
+class RecursionLimitError(TileError):
+    """Calls are nested too deeply to inline."""
+
+
+class UnsupportedFeatureError(TileError):
     """The target lacks a feature, or a kernel is past one of the compiler's limits."""
 
 
-class TileInternalError(TileError):
+class UnsupportedCallError(TileError):
+    """A kernel calls something that has a meaning only on the host."""
+
+
+class StaticAssertionError(TileError):
+    """A `static_assert` or `ensure_constant` failed."""
+
+
+class StaticEvalError(TileError):
+    """An expression cannot be evaluated at compile time."""
+
+
+class StaticException(StaticEvalError):
+    """Python code that ran at compile time raised an exception."""
+
+
+class InternalError(TileError):
     """The compiler is at fault."""
+
+
+class InternalCompilerError(InternalError):
+    """The code generator or the assembler is at fault."""
+
+    compiler_flags: str = ""
+    compiler_version: str | None = None
+
+
+class CompilerExecutionError(InternalCompilerError):
+    """The code generator or the assembler failed."""
+
+
+class CompilerTimeoutError(InternalCompilerError):
+    """Compiling took longer than `compiler_timeout` allows."""
+
+
+class TileAssertionError(TileError, AssertionError):
+    """An `assert` failed while a kernel ran on the CPU executor."""
+
+
+class TileBoundsError(TileError):
+    """A kernel broke a promise such as `check_bounds=False`."""
+
+
+class TileRaceError(TileError):
+    """Two blocks touched one element with nothing to order them, and one of them wrote it."""
+
+
+TileSyntaxError = UnsupportedSyntaxError
+TileTypeError = TypeCheckingError
+TileValueError = InvalidValueError
+TileRecursionError = RecursionLimitError
+TileUnsupportedFeatureError = UnsupportedFeatureError
+TileStaticAssertionError = StaticAssertionError
+TileStaticEvalError = StaticEvalError
+TileInternalError = InternalError
+TileCompilerExecutionError = CompilerExecutionError
+TileCompilerTimeoutError = CompilerTimeoutError

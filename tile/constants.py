@@ -1,0 +1,122 @@
+"""Reading the arguments of operations that must be known at compile time."""
+
+from __future__ import annotations
+
+from enum import Enum
+from types import FunctionType, ModuleType
+from typing import TypeVar
+
+from tile.builtin import Proxy
+from tile.dtypes import DType, Kind
+from tile.errors import TileTypeError
+from tile.ir.core import Value
+from tile.ir.types import Shape, TileType
+from tile.ops.creation import Literal
+
+E = TypeVar("E", bound=Enum)
+
+_MAKE_CONSTANT = "A kernel parameter is a constant if it is annotated `tile.Constant[int]`."
+
+
+def describe(x: object) -> str:
+    """Name a value in a message: "the run-time int32 scalar `n`", "the constant 3"."""
+    value = getattr(x, "value", None) if isinstance(x, Proxy) else None
+    if isinstance(value, Value):
+        if isinstance(value.op, Literal):
+            return f"the {value.dtype} constant {known(x)}"
+        if isinstance(value.type, TileType):
+            noun = f"{value.type} tile" if value.shape else f"run-time {value.dtype} scalar"
+        else:
+            noun = str(x).strip("<>")
+        return f"the {noun} `{value.name}`" if value.name else with_article(noun)
+    match x:
+        case None:
+            return "None"
+        case Enum():
+            return f"{type(x).__name__}.{x.name}"
+        case bool() | int() | float():
+            return f"the constant {x!r}"
+        case str():
+            return f"the string {x!r}"
+        case DType():
+            return f"the dtype {x}"
+        case tuple():
+            return f"a tuple of length {len(x)}"
+        case type():
+            return f"the class {x.__name__}"
+        case FunctionType() | ModuleType():
+            return f"the {type(x).__name__} {x.__name__}"
+    return with_article(type(x).__name__)
+
+
+def with_article(noun: str) -> str:
+    return f"{'an' if noun[0].lower() in 'aeio' else 'a'} {noun}"
+
+
+def known(x: object) -> object:
+    """The Python number in a typed constant. Anything else comes back as it is."""
+    value = getattr(x, "value", None) if isinstance(x, Proxy) else None
+    if not (isinstance(value, Value) and isinstance(value.op, Literal)):
+        return x
+    if value.dtype.kind is Kind.BOOL:
+        return bool(value.op.array)
+    return int(value.op.array) if value.dtype.kind in Kind.INTEGER else float(value.op.array)
+
+
+def not_constant(x: object, name: str, expected: str) -> TileTypeError:
+    hint = _MAKE_CONSTANT if isinstance(known(x), Proxy) and not getattr(x, "ndim", 1) else ""
+    return TileTypeError(f"{name} must be {expected}, not {describe(x)}", hint=hint)
+
+
+def const_int(x: object, name: str) -> int:
+    number = known(x)
+    if not isinstance(number, int) or isinstance(number, bool):
+        raise not_constant(x, name, "a constant integer")
+    return int(number)
+
+
+def const_bool(x: object, name: str) -> bool:
+    truth = known(x)
+    if not isinstance(truth, bool):
+        raise not_constant(x, name, "a constant bool")
+    return truth
+
+
+def const_string(x: object, name: str) -> str:
+    if not isinstance(x, str):
+        raise not_constant(x, name, "a constant string")
+    return x
+
+
+def const_ints(x: object, name: str) -> tuple[int, ...]:
+    """A tuple of constant integers. A bare integer counts as a tuple of one."""
+    if not isinstance(x, tuple):
+        return (const_int(x, name),)
+    return tuple(const_int(item, f"each entry of {name}") for item in x)
+
+
+def const_shape(x: object, name: str = "shape") -> Shape:
+    shape = const_ints(x, name)
+    if any(extent < 1 for extent in shape):
+        raise TileTypeError(f"the extents of a tile must be positive, but {name} is {shape}")
+    return shape
+
+
+def const_axis(x: object, rank: int, name: str = "axis") -> int:
+    """An axis in `range(rank)`. A negative one counts from the end."""
+    axis = const_int(x, name)
+    if not -rank <= axis < rank:
+        raise TileTypeError(f"{name} {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def const_enum(x: object, enum: type[E], name: str) -> E:
+    """A member of `enum`, which may be given by its name."""
+    if isinstance(x, enum):
+        return x
+    if isinstance(x, str) and x in enum.__members__:
+        return enum[x]
+    raise TileTypeError(
+        f"{name} must be a {enum.__name__}, not {describe(x)}",
+        hint=f"Its members are {', '.join(enum.__members__)}.",
+    )

@@ -1,0 +1,5 @@
+"""From Python source to IR."""
+
+from tile.frontend.arguments import Placeholder
+
+__all__ = ["Placeholder"]
