@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 from enum import Flag, auto
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from tile.errors import TileTypeError
+
+if TYPE_CHECKING:
+    from tile.values import Tile
 
 
 class Kind(Flag):
@@ -17,6 +23,9 @@ class Kind(Flag):
     FLOAT = auto()
     RESTRICTED = auto()
     INTEGER = SIGNED | UNSIGNED
+    NUMBER = INTEGER | FLOAT
+    ANY_FLOAT = FLOAT | RESTRICTED
+    ANY = BOOL | NUMBER | RESTRICTED
 
 
 class DType(type):
@@ -24,6 +33,7 @@ class DType(type):
 
     kind: Kind
     bitwidth: int
+    fraction_bits: int  # floats only
 
     @property
     def name(cls) -> str:
@@ -35,19 +45,38 @@ class DType(type):
 
     @property
     def numpy(cls) -> np.dtype[Any]:
-        """How NumPy holds this dtype. ml_dtypes is imported only for those that need it."""
-        name = "float32" if cls is tfloat32 else cls.name
-        if hasattr(np, name):
-            return np.dtype(getattr(np, name))
-        import ml_dtypes
+        """How NumPy holds this dtype."""
+        return _numpy_dtype("float32" if cls is tfloat32 else cls.name)
 
-        return np.dtype(getattr(ml_dtypes, name))
+    __numpy_dtype__ = numpy
+
+    @property
+    def integers(cls) -> range:
+        """The values of a bool or integer dtype."""
+        if cls.kind is Kind.SIGNED:
+            return range(-(1 << cls.bitwidth - 1), 1 << cls.bitwidth - 1)
+        return range(2 if cls.kind is Kind.BOOL else 1 << cls.bitwidth)
+
+    def __call__(cls, value: Tile | float | str = 0) -> Tile:
+        """In a kernel, convert one scalar, or the text of a number, to this dtype."""
+        from tile.ops.conversion import construct
+
+        return construct(cls, value)
 
     def __str__(cls) -> str:
         return cls.name
 
     def __repr__(cls) -> str:
         return f"<DType '{cls.name}'>"
+
+
+@cache
+def _numpy_dtype(name: str) -> np.dtype[Any]:
+    if hasattr(np, name):
+        return np.dtype(getattr(np, name))
+    import ml_dtypes  # slow to load, and most programs never need it
+
+    return np.dtype(getattr(ml_dtypes, name))
 
 
 class bool_(metaclass=DType):
@@ -87,28 +116,61 @@ class uint64(metaclass=DType):
 
 
 class float16(metaclass=DType):
-    kind, bitwidth = Kind.FLOAT, 16
+    kind, bitwidth, fraction_bits = Kind.FLOAT, 16, 10
 
 
 class bfloat16(metaclass=DType):
-    kind, bitwidth = Kind.FLOAT, 16
+    kind, bitwidth, fraction_bits = Kind.FLOAT, 16, 7
 
 
 class float32(metaclass=DType):
-    kind, bitwidth = Kind.FLOAT, 32
+    kind, bitwidth, fraction_bits = Kind.FLOAT, 32, 23
 
 
 class float64(metaclass=DType):
-    kind, bitwidth = Kind.FLOAT, 64
+    kind, bitwidth, fraction_bits = Kind.FLOAT, 64, 52
 
 
 class tfloat32(metaclass=DType):
-    kind, bitwidth = Kind.RESTRICTED, 32
+    kind, bitwidth, fraction_bits = Kind.RESTRICTED, 32, 10
 
 
 class float8_e4m3fn(metaclass=DType):
-    kind, bitwidth = Kind.RESTRICTED, 8
+    kind, bitwidth, fraction_bits = Kind.RESTRICTED, 8, 3
 
 
 class float8_e5m2(metaclass=DType):
-    kind, bitwidth = Kind.RESTRICTED, 8
+    kind, bitwidth, fraction_bits = Kind.RESTRICTED, 8, 2
+
+
+DTYPES: tuple[DType, ...] = tuple(each for each in globals().values() if isinstance(each, DType))
+
+_BY_NAME = {dtype.name: dtype for dtype in DTYPES} | {"bool": bool_}
+
+
+def find_dtype(value: object) -> DType | None:
+    """The dtype that `value` stands for, if it is ours, NumPy's, ml_dtypes' or PyTorch's."""
+    if isinstance(value, DType):
+        return value
+    if isinstance(value, type) and issubclass(value, np.generic):
+        try:
+            value = np.dtype(value)
+        except TypeError:  # an abstract type, such as np.floating
+            return None
+    if isinstance(value, np.dtype):
+        return _BY_NAME.get(value.name) if value.isnative else None
+    if (type(value).__module__, type(value).__name__) == ("torch", "dtype"):
+        return _BY_NAME.get(str(value).removeprefix("torch."))
+    return None
+
+
+def as_dtype(value: object) -> DType:
+    """Check a dtype argument."""
+    dtype = find_dtype(value)
+    if dtype is None:
+        raise TileTypeError(f"expected a dtype, such as tile.float32, not {value!r}")
+    return dtype
+
+
+def integer_dtype(bitwidth: int, kind: Kind = Kind.SIGNED) -> DType:
+    return next(each for each in DTYPES if (each.kind, each.bitwidth) == (kind, bitwidth))
