@@ -1,0 +1,1 @@
+"""Foreign arrays, dtypes and streams, read into one description, and exported again."""

@@ -1,0 +1,1 @@
+"""Everything between a call and the device: kernel objects, caches, launches and tuning."""

@@ -1,0 +1,146 @@
+"""The one door to the GPU. Tests put a simulator behind it with `use_driver`.
+
+Addresses and the handles of functions, streams, events and graphs are ints. Stream 0 is the
+default stream. Calls act on the device that `activate` made current.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]  # a contiguous vector in host memory
+
+
+class DriverError(RuntimeError):
+    """A driver call failed, or there is no usable GPU."""
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    arch: str  # such as "sm_90"
+    processors: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    function: int
+    grid: tuple[int, int, int]
+    threads: int
+    shared_bytes: int
+    stream: int
+    parameters: bytearray  # packed in order, each at its alignment
+    offsets: tuple[int, ...]  # where each parameter starts
+    starts_early: bool  # with programmatic stream serialisation
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """A tiled view of unsigned integers, with axes from the contiguous one outwards."""
+
+    address: int
+    itemsize: int
+    extents: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes, of every axis but the first
+    box: tuple[int, ...]
+    swizzle_bytes: int
+
+
+class Driver(ABC):
+    """The methods with a body describe one device that finishes each call before it returns."""
+
+    @abstractmethod
+    def cards(self) -> list[Card]:
+        """The devices, by ordinal."""
+
+    @abstractmethod
+    def load(self, ptx: str, entry: str, shared_bytes: int) -> int:
+        """Assemble a kernel, and allow it that much dynamic shared memory."""
+
+    @abstractmethod
+    def occupancy(self, function: int, threads: int, shared_bytes: int) -> int:
+        """How many blocks one processor holds at once."""
+
+    @abstractmethod
+    def encode(self, tensor_map: TensorMap) -> bytes:
+        """The 128 bytes that a kernel takes as a parameter."""
+
+    @abstractmethod
+    def launch(self, launch: Launch) -> None: ...
+
+    @abstractmethod
+    def allocate(self, size: int, stream: int) -> int:
+        """At least one byte, aligned to 256, for use in the order of `stream`."""
+
+    @abstractmethod
+    def free(self, address: int, stream: int) -> None: ...
+
+    @abstractmethod
+    def upload(self, address: int, source: Bytes, stream: int) -> None:
+        """`source` may be changed as soon as this returns."""
+
+    @abstractmethod
+    def download(self, target: Bytes, address: int, stream: int) -> None:
+        """`target` is filled when this returns."""
+
+    def prepare(self, launch: Launch) -> Callable[[], object]:
+        """A quick way to repeat a launch, with whatever `launch.parameters` holds by then.
+
+        If the call returns something true, nothing was launched, and `launch` will say why.
+        """
+        return partial(self.launch, launch)
+
+    def activate(self, ordinal: int) -> AbstractContextManager[None]:
+        """Make a device current in this thread, and afterwards restore the one before."""
+        return nullcontext()
+
+    def current_ordinal(self) -> int:
+        return 0
+
+    def ordinal_of(self, address: int) -> int:
+        return 0
+
+    def synchronize(self) -> None:
+        """Wait for all work on the device."""
+        return
+
+    def order(self, first: int, then: int) -> None:
+        """Hold back later work on stream `then` until what is now on `first` has finished."""
+        return
+
+    def mark(self, stream: int) -> Callable[[], bool]:
+        """A test of whether what is now on `stream` has finished."""
+        return lambda: True
+
+    def is_capturing(self, stream: int) -> bool:
+        return False
+
+
+_override: Driver | None = None
+
+
+def current_driver() -> Driver:
+    """The driver in use. Raises `DriverError`, saying what to install, if there is no GPU."""
+    if _override is not None:
+        return _override
+    from tile.runtime.cuda_driver import cuda_driver
+
+    return cuda_driver()
+
+
+@contextmanager
+def use_driver(driver: Driver) -> Iterator[None]:
+    """Send the calls of all threads to `driver`."""
+    global _override
+    before, _override = _override, driver
+    try:
+        yield
+    finally:
+        _override = before
