@@ -17,6 +17,8 @@ class ScalarFacts:
     """What holds for an integer argument in every launch of one compiled kernel."""
 
     divisor: int = 1
+    is_positive: bool = False
+    is_one: bool = False  # strides are often passed as arguments
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""From scheduled IR to LLVM IR, one register at a time."""

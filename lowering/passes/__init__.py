@@ -1,0 +1,1 @@
+"""Rewrites from tile IR to tile IR, which the CPU executor can check."""
