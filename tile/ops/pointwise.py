@@ -2,18 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
 
-from tile.dtypes import DType, bool_
+import numpy as np
+
+from tile.dtypes import DType, Kind, bool_, float32, float64
 from tile.enums import RoundingMode
+from tile.errors import TileTypeError
 from tile.ir.builder import emit
-from tile.ir.core import Op, Value, Values, op
+from tile.ir.core import Execution, Op, Value, Values, op
 from tile.ir.types import TileType, Type
+from tile.ops import rounding
+from tile.ops.creation import Literal, literal
+from tile.ops.rounding import DIRECTED, Array, is_narrow
 
 
-class Pointwise(Op):
-    """All operands have the result's shape: broadcasts are explicit."""
+@dataclass(frozen=True)
+class Llvm:
+    """Lines of LLVM IR, each `$name = instruction`, but for the last, which gives the result.
+
+    The operands are `$x`, `$y` and `$z`. `$T` is their type, `$bits` its width and `$suffix` its
+    name in intrinsics. `$s` is "s" or "u" by signedness, and `$f` is libdevice's "f" for float32.
+    """
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Ptx:
+    """Lines of PTX that compute `$r` from `$x`, `$y` and `$z`. Other `$names` are temporaries.
+
+    `$type`, `$rounding` and `$ftz` stand for modifiers. Decimal fractions are float32 constants.
+    """
+
+    text: str
+
+
+Code = Llvm | Ptx
+
+
+def libdevice(name: str, arity: int = 1) -> Llvm:
+    """A call of `__nv_<name>f` for float32, and of `__nv_<name>` for float64."""
+    arguments = ", ".join(f"$T ${operand}" for operand in "xyz"[:arity])
+    return Llvm(f"call $T @__nv_{name}$f({arguments})")
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,23 +55,53 @@ class ScalarFunction:
     """One elementwise function: its name, types, meaning and GPU code."""
 
     name: str
+    # The meaning. Narrow floats arrive as float32, and the result is rounded to the dtype.
+    numpy: Callable[..., Any]
+    # The code for each dtype or kind that the function takes; the first match counts. A narrow
+    # float is computed in float32, unless it is named itself or the key is `Kind.ANY`.
+    gpu: Mapping[DType | Kind, Code]
+    # The code under `flush_to_zero` or a rounding mode, and the modes that there are.
+    modal: Code | None = None
+    modes: tuple[RoundingMode, ...] = ()
+    # For the directed modes: the exact error of a result, given that and the operands, and the
+    # operands to negate so as to negate a sum, which gives the sign of a zero one.
+    error: Callable[..., Fraction] | None = None
+    addends: tuple[int, ...] = ()
+    # The meaning for loose constants, if it is not that of `numpy` on float64.
+    python: Callable[..., Any] | None = None
     is_test: bool = False
+    commutes: bool = False
+
+    def code(self, dtype: DType) -> tuple[Code, DType] | None:
+        """The GPU code for operands of `dtype`, and the dtype that it computes in."""
+        for key, code in self.gpu.items():
+            if key is dtype or key is Kind.ANY:
+                return code, dtype
+            if dtype.kind in key if isinstance(key, Kind) else _computes_in(dtype, key):
+                return code, float32 if is_narrow(dtype) else dtype
+        return None
 
     def __repr__(self) -> str:
         return self.name
 
 
-FUNCTIONS: dict[str, ScalarFunction] = {
-    **{
-        name: ScalarFunction(name)
-        for name in "add sub mul floordiv mod cdiv minimum maximum negative bitwise_and bitwise_or "
-        "bitwise_xor bitwise_not bitwise_lshift bitwise_rshift where fma".split()
-    },
-    **{
-        name: ScalarFunction(name, is_test=True)
-        for name in "equal not_equal less less_equal greater greater_equal".split()
-    },
-}
+def _computes_in(dtype: DType, wide: DType) -> bool:
+    return wide is float32 and dtype.kind is Kind.FLOAT and is_narrow(dtype)
+
+
+# Filled by the `@elementwise` definitions, each of which also makes the public operation.
+FUNCTIONS: dict[str, ScalarFunction] = {}
+
+
+class Pointwise(Op):
+    """All operands have the result's shape: broadcasts are explicit."""
+
+    def evaluate(self, *inputs: Array) -> Array:
+        """The result for these operands, which may have any shapes that broadcast together."""
+        raise NotImplementedError
+
+    def reference(self, run: Execution) -> Sequence[Any]:
+        return [self.evaluate(*(np.asarray(run[value]) for value in self.operands))]
 
 
 @op
@@ -51,22 +115,55 @@ class Elementwise(Pointwise):
 
     def result_types(self) -> Sequence[Type]:
         last = self.inputs[-1]
+        expected = [last.type] * len(self.inputs)
+        if self.function.name == "where":
+            expected[0] = TileType(bool_, last.shape)
+        if [value.type for value in self.inputs] != expected or not self.function.code(last.dtype):
+            types = " and ".join(str(value.type) for value in self.inputs)
+            raise TileTypeError(f"{self.function} cannot take {types}")
         return [TileType(bool_ if self.function.is_test else last.dtype, last.shape)]
 
+    def evaluate(self, *inputs: Array) -> Array:
+        dtype, function = self.inputs[-1].dtype, self.function
+        if dtype.kind not in Kind.ANY_FLOAT or Kind.ANY in function.gpu:
+            return np.asarray(function.numpy(*inputs)).astype(self.result.dtype.numpy, copy=False)
+        if is_narrow(dtype):
+            inputs = tuple(x.astype(np.float32) for x in inputs)
+        if self.flush_to_zero:
+            inputs = tuple(map(rounding.flush, inputs))
+        result = np.asarray(function.numpy(*inputs))
+        if function.is_test:
+            return result
+        mode = self.rounding if self.rounding in DIRECTED else None
+        if mode:
+            result = self._redirected(result.astype(inputs[0].dtype), mode, inputs)
+        computed_in = float32 if result.dtype == np.float32 else float64
+        if computed_in is not dtype:
+            result = rounding.cast(result, computed_in, dtype, mode)
+        return rounding.flush(result) if self.flush_to_zero else result
 
-def apply(name: str, *inputs: Value) -> Value:
-    """Emit an elementwise function, by its public name, on operands that already match."""
-    return emit(Elementwise(FUNCTIONS[name], inputs))
+    def _redirected(self, nearest: Array, mode: RoundingMode, inputs: Sequence[Array]) -> Array:
+        function = self.function
+        assert function.error is not None
+        if mode is RoundingMode.RM and function.addends:
+            negated = [-x if k in function.addends else x for k, x in enumerate(inputs)]
+            nearest = np.where(nearest == 0, -function.numpy(*negated), nearest)
+        return rounding.redirect(nearest.astype(inputs[0].dtype), mode, function.error, *inputs)
 
 
 @op
 class Cast(Pointwise):
+    """Convert values. Floats saturate on their way to integers (NaN gives 0) and to float8."""
+
     x: Value
     dtype: DType
     rounding: RoundingMode | None = None
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.dtype, self.x.shape)]
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return rounding.cast(inputs[0], self.x.dtype, self.dtype, self.rounding)
 
 
 @op
@@ -75,4 +172,39 @@ class Bitcast(Pointwise):
     dtype: DType
 
     def result_types(self) -> Sequence[Type]:
-        return [TileType(self.dtype, self.x.shape)]
+        source, target = self.x.dtype, self.dtype
+        if bool_ in (source, target):
+            raise TileTypeError(f"cannot bitcast {source} to {target}: a bool has no bit pattern")
+        if source.bitwidth != target.bitwidth:
+            raise TileTypeError(
+                f"cannot bitcast {source} to {target}: "
+                f"they have {source.bitwidth} and {target.bitwidth} bits"
+            )
+        return [TileType(target, self.x.shape)]
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return inputs[0].view(self.dtype.numpy)
+
+
+def folded(op: Pointwise) -> Array | None:
+    """The result of an op on literals."""
+    literals = [value.op for value in op.operands if isinstance(value.op, Literal)]
+    if len(literals) < len(op.operands):
+        return None
+    with np.errstate(all="ignore"):
+        return op.evaluate(*(each.array for each in literals))
+
+
+def emit_folded(op: Pointwise) -> Value:
+    """Emit an op, or its result if the operands are literals."""
+    constant = folded(op)
+    return emit(op) if constant is None else literal(constant, op.result.dtype)
+
+
+def apply(name: str, *inputs: Value) -> Value:
+    """Emit an elementwise function, by its public name, on operands that already match."""
+    return emit_folded(Elementwise(FUNCTIONS[name], inputs))
+
+
+def cast(x: Value, dtype: DType, mode: RoundingMode | None = None) -> Value:
+    return x if x.dtype is dtype else emit_folded(Cast(x, dtype, mode))

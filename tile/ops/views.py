@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from tile.dtypes import int32
+from tile.errors import TileTypeError
+from tile.ir.builder import emit
 from tile.ir.core import Execution, Op, Value, op
 from tile.ir.types import Shape, TileType, Type
 
@@ -23,6 +27,12 @@ class Reshape(View):
     shape: Shape
 
     def result_types(self) -> Sequence[Type]:
+        size = self.x.tile_type.size
+        if math.prod(self.shape) != size:
+            raise TileTypeError(
+                f"cannot reshape {self.x.shape} to {self.shape}: "
+                f"they have {size} and {math.prod(self.shape)} elements"
+            )
         return [TileType(self.x.dtype, self.shape)]
 
     def reference(self, run: Execution) -> Sequence[Any]:
@@ -35,6 +45,8 @@ class Permute(View):
     axes: tuple[int, ...]
 
     def result_types(self) -> Sequence[Type]:
+        if sorted(self.axes) != list(range(len(self.x.shape))):
+            raise TileTypeError(f"axes {self.axes} must name each axis of {self.x.type} once")
         return [TileType(self.x.dtype, tuple(self.x.shape[axis] for axis in self.axes))]
 
     def reference(self, run: Execution) -> Sequence[Any]:
@@ -49,6 +61,11 @@ class Broadcast(View):
     shape: Shape
 
     def result_types(self) -> Sequence[Type]:
+        source = self.x.shape or (1,) * len(self.shape)
+        if len(source) != len(self.shape) or any(
+            old not in (1, new) for old, new in zip(source, self.shape, strict=True)
+        ):
+            raise TileTypeError(f"the shape {self.x.shape} cannot be broadcast to {self.shape}")
         return [TileType(self.x.dtype, self.shape)]
 
     def reference(self, run: Execution) -> Sequence[Any]:
@@ -67,7 +84,17 @@ class Take(Op):
     index: Value
 
     def result_types(self) -> Sequence[Type]:
+        if self.index.dtype is not int32:
+            raise TileTypeError(f"positions in a tile must be int32, not {self.index.dtype}")
         return [TileType(self.x.dtype, self.index.shape)]
 
     def reference(self, run: Execution) -> Sequence[Any]:
         return [np.take(run[self.x], run[self.index], mode="clip")]
+
+
+def reshaped(x: Value, shape: Shape) -> Value:
+    return x if x.shape == shape else emit(Reshape(x, shape))
+
+
+def permuted(x: Value, axes: tuple[int, ...]) -> Value:
+    return x if axes == tuple(range(len(x.shape))) else emit(Permute(x, axes))

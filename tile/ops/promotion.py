@@ -1,0 +1,200 @@
+"""How operands find a common dtype and shape, and how Python numbers become tiles.
+
+A Python number is *loose*: it has no dtype until it meets a tile. A *typed constant* is a scalar
+tile whose value is a literal.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from tile.constants import describe, known
+from tile.dtypes import DType, Kind, bool_, find_dtype, float32, float64, int32, int64, uint64
+from tile.errors import TileTypeError, TileValueError
+from tile.ir.builder import emit
+from tile.ir.core import Value
+from tile.ir.types import Shape
+from tile.ops import rounding
+from tile.ops.creation import literal
+from tile.ops.pointwise import cast
+from tile.ops.views import Broadcast, reshaped
+from tile.values import Tile
+
+Number = bool | int | float
+Operand = Tile | Number
+
+_CONVERT = "Convert one of them with `astype`."
+
+
+class WeakFloat(Tile):
+    """A run-time Python float. It is a float32 that keeps all its digits for float64."""
+
+    def __init__(self, precise: Value) -> None:
+        super().__init__(cast(precise, float32))
+        self.precise = precise
+
+
+def weak_float(parameter: Value) -> Tile:
+    return WeakFloat(parameter)
+
+
+def is_operand(x: object) -> bool:
+    return isinstance(x, Operand) or (isinstance(x, np.generic) and bool(find_dtype(x.dtype)))
+
+
+def operand(x: object) -> Operand:
+    """Check that `x` is a tile or a number. A NumPy scalar becomes a typed constant."""
+    if isinstance(x, np.generic) and (dtype := find_dtype(x.dtype)):
+        return Tile(literal(x, dtype))
+    if not isinstance(x, Operand):
+        raise TileTypeError(f"expected a tile or a number, not {describe(x)}")
+    return x
+
+
+def constant_of(x: Operand) -> Number | None:
+    """The number in a loose or typed constant."""
+    number = known(x)
+    return number if isinstance(number, Number) else None
+
+
+def dtype_of(x: object) -> DType:
+    """The dtype of a tile, or the one that a loose constant takes on its own."""
+    x = operand(x)
+    if isinstance(x, Tile):
+        return x.dtype
+    if isinstance(x, bool):
+        return bool_
+    if isinstance(x, float):
+        return float32
+    for dtype in (int32, int64, uint64):
+        if int(x) in dtype.integers:
+            return dtype
+    raise TileValueError(f"the constant {x} does not fit in 64 bits")
+
+
+def shape_of(x: object) -> Shape:
+    x = operand(x)
+    return x.shape if isinstance(x, Tile) else ()
+
+
+def _rank(dtype: DType) -> int:
+    """The order of kinds: bool, integer, float."""
+    return 0 if dtype is bool_ else 1 if dtype.kind in Kind.INTEGER else 2
+
+
+def _loose_rank(number: Number) -> int:
+    return 0 if isinstance(number, bool) else 1 if isinstance(number, int) else 2
+
+
+def _common_dtype(a: DType, b: DType) -> DType | None:
+    if a is b:
+        return a
+    if Kind.RESTRICTED in (a.kind, b.kind):
+        return None
+    if _rank(a) != _rank(b):
+        return max(a, b, key=_rank)
+    if a.kind is not b.kind or a.bitwidth == b.bitwidth:
+        return None
+    return a if a.bitwidth > b.bitwidth else b
+
+
+def _promote_dtypes(a: DType, b: DType) -> DType:
+    common = _common_dtype(a, b)
+    if common is None:
+        raise TileTypeError(f"{a} and {b} have no common dtype", hint=_CONVERT)
+    return common
+
+
+def promote(*operands: object) -> DType:
+    """The dtype that operands are brought to. A loose constant counts only if of a higher kind."""
+    checked = [operand(x) for x in operands]
+    dtypes = [x.dtype for x in checked if isinstance(x, Tile)]
+    rank = max(map(_rank, dtypes), default=-1)
+    loose = [dtype_of(x) for x in checked if not isinstance(x, Tile) and _loose_rank(x) > rank]
+    if uint64 in loose:
+        loose = [uint64 if dtype.kind is Kind.SIGNED else dtype for dtype in loose]
+    return reduce(_promote_dtypes, dtypes + loose)
+
+
+def _literal(number: Number, dtype: DType) -> Value:
+    if dtype is bool_:
+        return literal(bool(number), dtype)
+    if dtype.kind in Kind.INTEGER:
+        values = dtype.integers
+        if isinstance(number, float) and not (math.isfinite(number) and int(number) in values):
+            raise TileValueError(f"the constant {number} is out of range for {dtype}")
+        return literal((int(number) - values.start) % (1 << dtype.bitwidth) + values.start, dtype)
+    with np.errstate(all="ignore"):
+        return literal(rounding.narrow(_as_float64(number, dtype), dtype), dtype)
+
+
+def _as_float64(number: Number, target: DType) -> rounding.Array:
+    """A number as a float64 that rounds to `target` as the number itself does."""
+    if isinstance(number, int) and target is not float64:
+        spare = max(number.bit_length() - 52, 0)
+        sticky = number & ((1 << spare) - 1) != 0
+        number = (number >> spare | sticky) << spare
+    return np.array(float(number))
+
+
+def convert(x: object, dtype: DType) -> Value:
+    """Convert explicitly, as `astype` does."""
+    x = operand(x)
+    if not isinstance(x, Tile):
+        return _literal(x, dtype)
+    if isinstance(x, WeakFloat) and dtype is float64:
+        return x.precise
+    return cast(x.value, dtype)
+
+
+def as_value(x: object) -> Value:
+    return convert(x, dtype_of(x))
+
+
+def as_tile(x: object) -> Tile:
+    return x if isinstance(x, Tile) else Tile(as_value(x))
+
+
+def fit(x: object, dtype: DType, what: str = "the value") -> Value:
+    """Convert implicitly, which never goes to a lower kind or a narrower dtype."""
+    x = operand(x)
+    if isinstance(x, Tile):
+        fits = _common_dtype(x.dtype, dtype) is dtype
+    else:
+        fits = _loose_rank(x) <= _rank(dtype) or (isinstance(x, int) and x in (0, 1))
+        if fits and dtype.kind in Kind.INTEGER and int(x) not in dtype.integers:
+            raise TileValueError(f"the constant {x} is out of range for {dtype}")
+    if not fits:
+        raise TileTypeError(
+            f"{what} is {describe(x)}, which cannot be implicitly cast to {dtype}",
+            hint=f"Convert it with `.astype(tile.{dtype})`.",
+        )
+    return convert(x, dtype)
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes), default=0)
+    padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
+    common = tuple(max(extents) for extents in zip(*padded, strict=True))
+    if any(n not in (1, m) for shape in padded for n, m in zip(shape, common, strict=True)):
+        listed = " and ".join(str(shape) for shape in shapes if shape)
+        raise TileTypeError(f"the shapes {listed} cannot be broadcast together")
+    return common
+
+
+def broadcast(value: Value, shape: Shape) -> Value:
+    """Stretch a value to `shape`, by NumPy's rule."""
+    padded = (1,) * (len(shape) - len(value.shape)) + value.shape
+    if len(padded) > len(shape) or any(n not in (1, m) for n, m in zip(padded, shape, strict=True)):
+        raise TileTypeError(f"the shape {value.shape} cannot be broadcast to {shape}")
+    if value.shape:
+        value = reshaped(value, padded)
+    return value if value.shape == shape else emit(Broadcast(value, shape))
+
+
+def broadcast_together(*values: Value) -> tuple[Value, ...]:
+    shape = broadcast_shapes(*(value.shape for value in values))
+    return tuple(broadcast(value, shape) for value in values)

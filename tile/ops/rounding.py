@@ -1,0 +1,159 @@
+"""Conversions and float arithmetic in NumPy, exact to the bit in every rounding mode."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tile.dtypes import DType, Kind, float8_e4m3fn, float8_e5m2, float16, float32, float64
+from tile.enums import RoundingMode
+
+Array = NDArray[Any]
+
+DIRECTED = (RoundingMode.RZ, RoundingMode.RM, RoundingMode.RP)
+
+_EXPONENT_BITS = {float16: 5, float8_e4m3fn: 4, float8_e5m2: 5}  # the others have float32's
+_SATURATION = {float8_e4m3fn: 448.0, float8_e5m2: 57344.0}
+_TO_INTEGER: dict[RoundingMode, Callable[[Array], Array]] = {
+    RoundingMode.RN: np.rint,
+    RoundingMode.RZ: np.trunc,
+    RoundingMode.RM: np.floor,
+    RoundingMode.RP: np.ceil,
+    RoundingMode.RA: lambda x: np.copysign(np.floor(np.abs(x) + 0.5), x),
+}
+
+
+def is_narrow(dtype: DType) -> bool:
+    """Whether `dtype` is a float that computes in float32."""
+    return dtype.kind in Kind.ANY_FLOAT and dtype.fraction_bits < float32.fraction_bits
+
+
+def cast(x: Array, source: DType, target: DType, mode: RoundingMode | None = None) -> Array:
+    """Convert values. Floats saturate on their way to integers and to 8-bit floats."""
+    if is_narrow(source):
+        x, source = x.astype(np.float32), float32
+    if target.kind is Kind.BOOL:
+        return np.asarray(x != 0)
+    if target.kind in Kind.INTEGER:
+        return _saturate(x, target) if source.kind is Kind.FLOAT else x.astype(target.numpy)
+    if target in _SATURATION:
+        x = np.clip(_to_float64(x), -_SATURATION[target], _SATURATION[target])
+    elif target is float64 or (mode is None and target is float32):
+        return x.astype(target.numpy)
+    elif mode is None and source is float32 and target.kind is Kind.FLOAT:
+        return x.astype(target.numpy)
+    return narrow(_to_float64(x), target, mode or RoundingMode.RN)
+
+
+def narrow(x: Array, target: DType, mode: RoundingMode = RoundingMode.RN) -> Array:
+    """Round float64 values, once, to a float dtype."""
+    if target is float64:
+        return x
+    top = 2 ** (_EXPONENT_BITS.get(target, 8) - 1)
+    exponent = np.maximum(np.frexp(x)[1] - 1, 2 - top)
+    spacing = np.ldexp(1.0, exponent - target.fraction_bits)
+    rounded = _TO_INTEGER[mode](x / spacing) * spacing
+    if mode in DIRECTED:
+        largest = math.ldexp(2 - 2.0**-target.fraction_bits, top - 1)
+        low = -np.inf if mode is RoundingMode.RM else -largest
+        high = np.inf if mode is RoundingMode.RP else largest
+        rounded = np.where(np.isinf(x), x, np.clip(rounded, low, high))
+    return np.asarray(rounded).astype(np.float32).astype(target.numpy)
+
+
+def flush(x: Array) -> Array:
+    """Turn subnormal float32 values into zeros of the same sign."""
+    return np.where(np.abs(x) < np.finfo(np.float32).tiny, x * 0, x)
+
+
+def _saturate(x: Array, target: DType) -> Array:
+    low, stop = target.integers.start, target.integers.stop
+    too_high = x >= float(stop)
+    inside = np.where(too_high | np.isnan(x), 0, np.maximum(x, float(low))).astype(target.numpy)
+    return np.where(too_high, np.array(stop - 1, target.numpy), inside)
+
+
+def _to_float64(x: Array) -> Array:
+    """Widen so that a later rounding to fewer bits gives what rounding `x` itself would."""
+    if x.dtype.kind in "iu" and x.itemsize == 8:
+        low = x & 0xFFFFFFFF
+        return _sum_to_odd((x - low).astype(np.float64), low.astype(np.float64))
+    return x.astype(np.float64)
+
+
+def _two_sum(x: Array, y: Array) -> tuple[Array, Array]:
+    """The rounded sum and its error."""
+    total = x + y
+    share = total - x
+    return total, (x - (total - share)) + (y - share)
+
+
+def _sum_to_odd(x: Array, y: Array) -> Array:
+    """Add float64 values. An inexact sum gets an odd last bit, so it never looks like a tie."""
+    total, error = _two_sum(x, y)
+    moves = (np.abs(error) > 0) & (np.asarray(total).view(np.int64) & 1 == 0)
+    if not moves.any():
+        return np.asarray(total)
+    return np.where(moves, np.nextafter(total, np.copysign(np.inf, error)), total)
+
+
+def _halves(x: Array) -> tuple[Array, Array]:
+    scaled = x * (2.0**27 + 1)
+    high = scaled - (scaled - x)
+    return high, x - high
+
+
+def fma(x: Array, y: Array, z: Array) -> Array:
+    """`x * y + z` in float64, for a result that goes on to be rounded to a narrower dtype."""
+    return _sum_to_odd(x.astype(np.float64) * y, z.astype(np.float64))
+
+
+def fma64(x: Array, y: Array, z: Array) -> Array:
+    """`x * y + z`, rounded once to float64 (Boldo and Melquiond, 2008)."""
+    x, y, z = np.broadcast_arrays(x, y, z)
+    product = x * y
+    (x_high, x_low), (y_high, y_low) = _halves(x), _halves(y)
+    product_error = x_high * y_high - product + x_high * y_low + x_low * y_high + x_low * y_low
+    total, total_error = _two_sum(product, z)
+    result = np.array(total + _sum_to_odd(total_error, product_error))
+
+    ordinary = np.isfinite(x) & np.isfinite(y) & (x != 0) & (y != 0)
+    result = np.where(ordinary & np.isfinite(z), result, np.where(ordinary, z, product + z))
+    # The error terms above are exact only away from overflow and underflow.
+    extreme = ordinary & np.isfinite(z) & (~np.isfinite(result) | (np.abs(product) < 2.0**-900))
+    for at in map(tuple, np.argwhere(extreme)):
+        exact = Fraction(x[at]) * Fraction(y[at]) + Fraction(z[at])
+        try:
+            result[at] = float(exact)
+        except OverflowError:
+            result[at] = math.inf if exact > 0 else -math.inf
+    return result
+
+
+def redirect(
+    nearest: Array, mode: RoundingMode, error: Callable[..., Fraction], *inputs: Array
+) -> Array:
+    """Turn results that were rounded to nearest into those of a directed mode.
+
+    `error(result, *inputs)` has the sign of the true result minus the rounded one.
+    """
+    result = np.array(nearest)
+    inputs = tuple(np.broadcast_to(x, result.shape) for x in inputs)
+    finite = np.logical_and.reduce([~np.isnan(result), *map(np.isfinite, inputs)])
+    largest = np.finfo(result.dtype).max
+    for at in map(tuple, np.argwhere(finite)):
+        rounded = np.clip(result[at], -largest, largest)
+        try:
+            excess = error(*(Fraction(float(x)) for x in (rounded, *(x[at] for x in inputs))))
+        except ZeroDivisionError:
+            continue
+        upward = mode is RoundingMode.RP or (mode is RoundingMode.RZ and np.signbit(rounded))
+        if excess and (excess > 0) == upward:
+            rounded = np.nextafter(rounded, result.dtype.type(np.inf if upward else -np.inf))
+        result[at] = rounded
+    return result
