@@ -23,7 +23,7 @@ DTYPES = {
 DTYPES |= {"pred": np.dtype(bool), "f32": np.dtype("f4"), "f64": np.dtype("f8")}
 DTYPES |= dict.fromkeys(("e4m3", "e5m2"), DTYPES["b8"])
 DTYPES |= dict.fromkeys(("f16", "bf16", "e4m3x2", "e5m2x2"), DTYPES["b16"])
-DTYPES |= dict.fromkeys(("f16x2", "bf16x2", "tf32"), DTYPES["b32"])
+DTYPES |= dict.fromkeys(("f16x2", "bf16x2", "tf32", "s16x2", "u16x2"), DTYPES["b32"])
 
 SCOPES = ("cta", "cluster", "gpu", "sys")
 _ADDRESS = re.compile(r"\[\s*([^\s+\]-]+)\s*(?:\+?\s*(-?\s*\w+))?\s*\]")

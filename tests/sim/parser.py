@@ -58,7 +58,7 @@ class Scope:
         self.parent = parent
         self.function = function or (parent and parent.function)
         self.serial = next(self._serials)
-        self.names = {}  # to a Register, a Variable, or a label's index in its function
+        self.names = {}  # to a Register, a Variable, a label's index, or a table of labels
         self.families = {}  # `%r<9>` is {"%r": (9, bits)}
 
     def find(self, name):
@@ -206,6 +206,9 @@ class Module:
                 scope.names[match[kind]] = len(function.statements)
             elif kind == "location":
                 location = match[kind]
+            elif kind == "declaration" and match[kind].startswith(".branchtargets"):
+                table = next(reversed(scope.names))  # the label just before
+                scope.names[table] = split_operands(match[kind].removeprefix(".branchtargets"))
             elif kind == "declaration" and not match[kind].startswith(".pragma"):
                 if registers := _REGISTERS.match(match[kind]):
                     scope.declare_registers(*registers.groups())

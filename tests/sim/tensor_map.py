@@ -75,13 +75,14 @@ class TensorMap:
     def box_bytes(self):
         return int(np.prod(self.box)) * self.item_size
 
-    def pieces(self, corner):
+    def pieces(self, corner, for_store):
         """The box at `corner`, in pieces: (their size, their addresses, which lie in the tensor).
 
-        Pieces are 16 bytes unless the tensor's edge cuts one.
+        Pieces are 16 bytes unless the tensor's edge cuts one. A store writes such a piece whole,
+        past the edge, as the H100 does.
         """
         cut = corner[0] + self.box[0] > self.shape[0] and self.shape[0] * self.item_size % 16
-        size = self.item_size if cut else 16
+        size = self.item_size if cut and not for_store else 16
         steps = (size // self.item_size, *[1] * len(self.strides))
         addresses, inside = np.int64(self.address), np.True_
         axes = zip(

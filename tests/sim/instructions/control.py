@@ -8,7 +8,7 @@ import numpy as np
 
 from ..block import STOP
 from ..decoder import instruction, no_effect
-from ..errors import TrapError, UnsupportedError
+from ..errors import TrapError, UnsupportedError, UsageError
 
 _CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d*)?)(hh|h|ll|l|z|)([a-zA-Z%])")
 
@@ -25,6 +25,23 @@ def branch(d):
     d.take("uni")
     target = label(d, d.operands[0])
     return lambda block, lanes: target
+
+
+@instruction("brx.idx")
+def branch_by_table(d):
+    d.take("uni")
+    index = d.source(d.operands[0], "u32")
+    targets = [label(d, name) for name in d.scope.find(d.operands[1])]
+
+    def run(block, lanes):
+        choices = index(block.registers)
+        for choice in set(choices[lanes.index].tolist()):
+            if choice >= len(targets):
+                raise UsageError(f"the table has no target {choice}")
+            block.resume(targets[choice], lanes.mask & (choices == choice))
+        return STOP
+
+    return run
 
 
 def _return_address(d, function):

@@ -146,14 +146,14 @@ def bulk_prefetch(d):
 class _Box:
     """One thread's tensor copy: where its box lies in global and in shared memory."""
 
-    def __init__(self, block, thread, map_address, corner, shared_address):
+    def __init__(self, block, thread, map_address, corner, shared_address, stores):
         self.block, self.thread = block, thread
         if map_address % 64:
             raise AccessError("misaligned: a tensor map must lie at a multiple of 64 bytes")
         self.map = TensorMap.decode(block.launch.memory.view(map_address, 128).tobytes())
         self.corner = corner
         self._check(shared_address)
-        self.piece, addresses, self.inside = self.map.pieces(corner)
+        self.piece, addresses, self.inside = self.map.pieces(corner, stores)
         self.addresses = addresses[self.inside]
         chunks = shared_address + np.arange(0, self.map.box_bytes, 16)
         self.chunks = swizzled(chunks, self.map.swizzle or 16)
@@ -223,13 +223,8 @@ def tensor_copy(d):
         registers = block.registers
         for thread in lanes.index:
             coordinates = corner(registers)[:, thread].tolist()
-            box = _Box(
-                block,
-                thread,
-                int(tensor(registers, thread)),
-                coordinates,
-                int(shared(registers, thread)),
-            )
+            map_address, address = int(tensor(registers, thread)), int(shared(registers, thread))
+            box = _Box(block, thread, map_address, coordinates, address, stores=not loads)
             if loads:
                 box.load(int(barrier(registers, thread)))
             else:
