@@ -1,11 +1,12 @@
 """The one door to the GPU. Tests put a simulator behind it with `use_driver`.
 
-Addresses and the handles of functions, streams, events and graphs are ints. Stream 0 is the
+Addresses and the handles of functions and streams are ints. Stream 0 is the
 default stream. Calls act on the device that `activate` made current.
 """
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -90,6 +91,16 @@ class Driver(ABC):
     def download(self, target: Bytes, address: int, stream: int) -> None:
         """`target` is filled when this returns."""
 
+    def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        """Within the device."""
+        data = np.empty(size, np.uint8)
+        self.download(data, source, stream)
+        self.upload(target, data, stream)
+
+    def flush_cache(self, stream: int) -> None:
+        """Push everything out of the device's last-level cache."""
+        return
+
     def prepare(self, launch: Launch) -> Callable[[], object]:
         """A quick way to repeat a launch, with whatever `launch.parameters` holds by then.
 
@@ -121,6 +132,20 @@ class Driver(ABC):
 
     def is_capturing(self, stream: int) -> bool:
         return False
+
+    def create_stream(self) -> int:
+        """A stream that does not synchronise with the default one, and is never destroyed."""
+        return 0
+
+    def capture(self, work: Callable[[], object], stream: int) -> Callable[[], object]:
+        """Record what `work` queues on `stream`. The result queues it again."""
+        return work
+
+    def time(self, work: Callable[[], object], stream: int) -> float:
+        """The seconds that the device takes over what `work` queues on `stream`."""
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
 
 
 _override: Driver | None = None

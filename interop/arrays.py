@@ -1,0 +1,77 @@
+"""Any array to an `ArrayView`, by the best way that it offers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tile.interop.array_interface import import_interface, is_opaque
+from tile.interop.dlpack import gpu_of, import_dlpack
+from tile.interop.libraries import ambient_stream, library_of
+from tile.interop.view import ArrayView, view_of_numpy
+
+
+class OwnArray:
+    """An array that carries its own description."""
+
+    def __init__(self, view: ArrayView) -> None:
+        self._view = view
+
+
+def is_jax(array: Any) -> bool:
+    return type(array).__module__.startswith(("jax.", "jaxlib."))
+
+
+def is_array(value: Any) -> bool:
+    """Without reading the interface, which may raise or wait."""
+    if isinstance(value, type | OwnArray):
+        return isinstance(value, OwnArray)
+    names = ("__dlpack__", "__cuda_array_interface__")
+    return any(hasattr(type(value), name) for name in names) or any(
+        hasattr(value, name) for name in names
+    )
+
+
+def view_of(array: Any, stream: int | None = None) -> ArrayView:
+    """Describe an array. `stream` is where it will be used, if that is known."""
+    if isinstance(array, np.ndarray):
+        if type(array).__name__ == "MaskedArray":
+            raise TypeError(
+                "masked arrays are not supported; pass the data and the mask separately"
+            )
+        return view_of_numpy(array)
+    if isinstance(array, OwnArray):
+        return array._view
+    if library := library_of(array):
+        return library.view(array)
+    if not is_array(array):
+        raise TypeError(f"a {type(array).__name__} is not an array")
+    if is_jax(array):
+        view = _through_dlpack(array, stream)
+        view.read_only = True
+        return view
+
+    # The array interface can name the producer's stream and describe records. DLPack is better
+    # when the interface does not speak of streams, or has lost the dtype.
+    has_dlpack = hasattr(array, "__dlpack__")
+    interface = getattr(array, "__cuda_array_interface__", None)
+    if interface is not None:
+        view = import_interface(interface, array)
+        is_complete = interface.get("version", 0) >= 3 and not is_opaque(view.dtype)
+        if is_complete or view.dtype.names or not has_dlpack:
+            return view
+    if not has_dlpack:
+        raise TypeError(f"this {type(array).__name__} exports neither DLPack nor GPU memory")
+    return _through_dlpack(array, stream)
+
+
+def _through_dlpack(array: Any, stream: int | None) -> ArrayView:
+    ordinal = gpu_of(array)
+    if ordinal is None:
+        return import_dlpack(array, None)
+    # DLPack does not tell the producer's stream. The current one is the best guess.
+    ambient = ambient_stream(ordinal)
+    view = import_dlpack(array, ambient if stream is None else stream)
+    view.stream = ambient
+    return view

@@ -1,0 +1,129 @@
+"""The one description that every kind of array is read into."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from operator import itemgetter
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from tile.interop.libraries import Library
+
+_NOWHERE = 256  # for empty arrays: NumPy takes no null pointer
+
+
+@dataclass(slots=True, eq=False)
+class ArrayView:
+    """Strided memory on the host or on a GPU. The NumPy dtype is the truth about an item."""
+
+    address: int  # of the first element
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    dtype: np.dtype[Any]
+    owner: Any  # the memory lives as long as this does
+    on_host: bool = False
+    read_only: bool = False
+    ordinal: int | None = None  # its GPU, if the producer says
+    stream: int | None = None  # where the producer works on it; None needs no ordering
+    library: Library | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def byte_range(self) -> tuple[int, int]:
+        """The address of its lowest byte, and the one past its highest."""
+        low = high = self.address
+        for extent, stride in zip(self.shape, self.strides, strict=True):
+            if extent == 0:
+                return self.address, self.address
+            if stride < 0:
+                low += (extent - 1) * stride
+            else:
+                high += (extent - 1) * stride
+        return low, high + self.dtype.itemsize
+
+    def is_dense(self) -> bool:
+        """Whether every byte of its range belongs to exactly one of its elements' fields."""
+        covered = self.dtype.itemsize
+        for stride, extent in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if extent > 1 and stride != covered:
+                return False
+            covered *= extent
+        return not has_holes(self.dtype)
+
+    def to_numpy(self) -> NDArray[Any]:
+        """The same host memory as a NumPy array."""
+        interface = {
+            "version": 3,
+            "data": (self.address or _NOWHERE, self.read_only),
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": f"|V{self.dtype.itemsize}",
+        }
+        memory = SimpleNamespace(__array_interface__=interface, owner=self.owner)
+        return np.asarray(memory).view(self.dtype)
+
+    def derive(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> ArrayView:
+        """Apply a NumPy function that makes a view. It must read nothing: this may be a GPU's."""
+        changed = view_of_numpy(change(self.to_numpy()))
+        address = changed.address if changed.size else self.address
+        return replace(
+            self, address=address, shape=changed.shape, strides=changed.strides, dtype=changed.dtype
+        )
+
+    def leaves(self) -> Iterator[ArrayView]:
+        """A view of each innermost field of an array of records, or else the array itself."""
+        if self.dtype.names is None:
+            yield self
+        for name in self.dtype.names or ():
+            yield from self.derive(itemgetter(name)).leaves()
+
+
+def view_of_numpy(array: NDArray[Any]) -> ArrayView:
+    return ArrayView(
+        array.ctypes.data,
+        array.shape,
+        array.strides,
+        array.dtype,
+        array,
+        on_host=True,
+        read_only=not array.flags.writeable,
+    )
+
+
+def row_major_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def assign(target: ArrayView, source: ArrayView) -> None:
+    """Copy between host views of one dtype, leaving the holes in records as they are."""
+    for to, leaf in zip(target.leaves(), source.leaves(), strict=True):
+        to.to_numpy()[...] = leaf.to_numpy()
+
+
+def has_holes(dtype: np.dtype[Any]) -> bool:
+    """Whether some bytes of an item belong to no field."""
+    if dtype.names is None:
+        return False
+    item = np.zeros(1, dtype)
+    assign(view_of_numpy(item), view_of_numpy(np.frombuffer(b"\1" * dtype.itemsize, dtype)))
+    return not item.view(np.uint8).all()
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """The dtype with a name such as "float32". ml_dtypes is imported only where it is needed."""
+    if hasattr(np, name):
+        return np.dtype(name)
+    import ml_dtypes
+
+    if not hasattr(ml_dtypes, name):
+        raise TypeError(f"arrays of {name} are not supported")
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+    return dtype

@@ -1,0 +1,244 @@
+"""Kernels that choose their own constants by timing them."""
+
+from __future__ import annotations
+
+import contextvars
+import inspect
+import sys
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from tile.errors import TileError
+from tile.interop.arrays import is_array, view_of
+from tile.interop.streams import stream_handle
+from tile.runtime import disk_cache
+from tile.runtime.arguments import Binding
+from tile.runtime.compilation import Translation
+from tile.runtime.constant_keys import constant_key
+from tile.runtime.driver import DriverError
+from tile.runtime.facts import overlapping_runs, specialise
+from tile.runtime.gpu import Gpu
+from tile.runtime.grid import Grid
+from tile.runtime.hints import ALLOWED, check_hints
+from tile.runtime.kernel import GridLike, kernel
+from tile.runtime.launching import gpu_for, run
+from tile.runtime.memo import Memo
+from tile.runtime.ordering import Ordering, choose_stream
+from tile.runtime.sampling import measure
+from tile.runtime.staging import Staging
+from tile.runtime.timing import Clock, Work
+
+Config = Mapping[str, Any]
+Key = Sequence[str] | Callable[[dict[str, Any]], Hashable] | None
+
+FORMAT = 1
+SECONDS_PER_CONFIGURATION = 0.1
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    position: int  # among the configurations
+    binding: Binding
+    translation: Translation
+    grid: Grid
+
+
+class TunedKernel:
+    """A kernel with configurations to choose from. It is launched like any kernel."""
+
+    def __init__(self, base: kernel, configs: Sequence[Config], key: Key, quiet: bool) -> None:
+        if not isinstance(base, kernel):
+            raise TypeError("@tile.autotune goes above @tile.kernel")
+        if not configs:
+            raise ValueError("autotune needs at least one configuration")
+        for config in configs:
+            for name in config.keys() - base._rules.keys() - ALLOWED.keys():
+                raise TypeError(f"{name!r} is neither a parameter of {base} nor a kernel option")
+            check_hints({name: config[name] for name in config.keys() - base._rules.keys()})
+        for name in () if key is None or callable(key) else key:
+            if name not in base._rules:
+                raise TypeError(f"the key {name!r} is not a parameter of {base}")
+        self.kernel, self.configs, self._key, self._quiet = base, configs, key, quiet
+        self._pyfunc = base._pyfunc
+        self._signature = inspect.signature(base._pyfunc, follow_wrapped=False)
+        self._choices: Memo[Hashable, int] = Memo()
+
+    def __getitem__(self, grid: GridLike) -> Callable[..., None]:
+        return partial(self._entry, grid, None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TunedKernel, (self.kernel, self.configs, self._key, self._quiet)
+
+    def tune(self, grid: GridLike, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """The configuration that this launch would use. No array changes."""
+        given = self._signature.bind_partial(*args, **kwargs).arguments
+        config = self.configs[self._choose(grid, None, given)]
+        return {name: given.get(name, value) for name, value in config.items()}
+
+    def _entry(self, grid: GridLike, stream: Any, /, *args: Any, **kwargs: Any) -> None:
+        given = self._signature.bind_partial(*args, **kwargs).arguments
+        self.kernel._launch(grid, stream, self._values(self._choose(grid, stream, given), given))
+
+    def _values(self, position: int, given: Config) -> list[Any]:
+        """What the caller gives pins a constant."""
+        known, values = {**self.configs[position], **given}, []
+        for name, parameter in self._signature.parameters.items():
+            values.append(known.get(name, parameter.default))
+            if values[-1] is parameter.empty:
+                raise TypeError(f"{self._pyfunc.__name__}() is missing the argument '{name}'")
+        return values
+
+    def _choose(self, grid: GridLike, stream: Any, given: Config) -> int:
+        values = self._values(0, given)
+        binding = self.kernel._bind(values)
+        candidates = partial(self._candidates, grid, given)
+        gpu = gpu_for(binding.arguments)
+        pins = tuple(given)
+        if gpu is None:  # the executor's times say nothing about a GPU's
+            return self._choices.get((binding.key, pins), lambda: candidates()[0].position)
+
+        problem = self._problem(binding, dict(zip(self.kernel._rules, values, strict=True)))
+        key = gpu, gpu.target().name, binding.key, pins, problem
+        if key in self._choices:
+            return self._choices[key]
+        with gpu.active():
+            handle = choose_stream(gpu, binding.views) if stream is None else stream_handle(stream)
+            search = partial(self._search, Clock(gpu, handle), gpu, candidates(), problem)
+            if gpu.driver.is_capturing(handle):
+                return search(may_time=False)
+            return self._choices.get(key, search)
+
+    def _problem(self, binding: Binding, bound: dict[str, Any]) -> Hashable:
+        """Launches with the same constants and the same problem share one choice."""
+        facts = specialise(binding.arguments)
+        if callable(self._key):
+            return facts, self._key(bound)
+        if self._key is None:
+            shapes = [view.shape for view in binding.views]
+            return facts, tuple(tuple((n - 1).bit_length() for n in shape) for shape in shapes)
+        named = (bound[name] for name in self._key)
+        return facts, tuple(view_of(x).shape if is_array(x) else constant_key(x) for x in named)
+
+    def _candidates(self, grid: GridLike, given: Config) -> list[_Candidate]:
+        """The configurations that the front end accepts, less those that repeat another."""
+        found: dict[Hashable, _Candidate] = {}
+        errors: list[TileError] = []
+        for position in range(len(self.configs)):
+            values = self._values(position, given)
+            binding = self.kernel._bind(values)
+            scalars = tuple(constant_key(each.scalar) for each in binding.arguments)
+            try:
+                translation = self.kernel._translate(binding)
+            except TileError as error:
+                errors.append(error)
+                continue
+            candidate = _Candidate(position, binding, translation, self.kernel._grid(grid, values))
+            found.setdefault((binding.key, scalars), candidate)
+        if not found:
+            raise errors[0]
+        if not callable(grid) and len(found) > 1:
+            raise TypeError(
+                "the configurations have different constants, so the grid must be a function of "
+                "the arguments, such as `lambda args: tile.cdiv(n, args['TILE'])`"
+            )
+        return list(found.values())
+
+    def _search(
+        self,
+        clock: Clock,
+        gpu: Gpu,
+        candidates: list[_Candidate],
+        problem: Hashable,
+        may_time: bool = True,
+    ) -> int:
+        texts = [f"{each.position} {each.translation.text}" for each in candidates]
+        where = f"{gpu.card.name}, {gpu.target().name}"
+        entry = disk_cache.entry_name("tuning", where, repr(problem), *texts)
+        if (saved := disk_cache.read(entry)) and saved["format"] == FORMAT:
+            return int(saved["choice"])
+        candidates = _loadable(gpu, candidates)
+        if not may_time or len(candidates) == 1:
+            return candidates[0].position
+
+        times = {}
+        for done, candidate in enumerate(candidates, 1):
+            times[candidate.position] = time = _microseconds(clock, gpu, candidate)
+            if not self._quiet:
+                progress = f"tuning {self._pyfunc.__name__} {done}/{len(candidates)}"
+                print(
+                    f"{progress}: {self.configs[candidate.position]} {time:.1f} us", file=sys.stderr
+                )
+        choice = min(times, key=times.__getitem__)
+        record = {
+            "format": FORMAT,
+            "kernel": self._pyfunc.__name__,
+            "gpu": where,
+            "choice": choice,
+            "config": repr(self.configs[choice]),
+            "microseconds": {repr(self.configs[each]): time for each, time in times.items()},
+        }
+        disk_cache.write(entry, record)
+        return choice
+
+
+def _loadable(gpu: Gpu, candidates: list[_Candidate]) -> list[_Candidate]:
+    """Compile all at once, and keep those that fit the GPU."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    def load(candidate: _Candidate) -> Exception | None:
+        facts = specialise(candidate.binding.arguments, candidate.grid)
+        try:
+            with gpu.active():
+                gpu.load(candidate.translation.program(facts, gpu.target()))
+        except (TileError, DriverError) as error:
+            return error
+        return None
+
+    with ThreadPoolExecutor() as pool:
+        futures = [pool.submit(contextvars.copy_context().run, load, each) for each in candidates]
+    errors = [future.result() for future in futures]
+    if errors[0] is not None and all(errors):
+        raise errors[0]
+    return [each for each, error in zip(candidates, errors, strict=True) if error is None]
+
+
+def _microseconds(clock: Clock, gpu: Gpu, candidate: _Candidate) -> float:
+    """The kernel runs on copies of what it writes, which are made afresh before each run."""
+    arguments, translation = candidate.binding.arguments, candidate.translation
+    on_host = [view for view in candidate.binding.views if view.on_host]
+    on_device = [view for view in candidate.binding.views if not view.on_host]
+    written = {view for position in translation.written for view in arguments[position].views}
+    runs = ([on_device[index] for index in run] for run in overlapping_runs(on_device))
+
+    def time() -> float:
+        with Staging(gpu.driver, clock.stream) as staging:
+            staging.upload(on_host)
+            staging.upload([view for run in runs if written.intersection(run) for view in run])
+            staged = staging.staged(arguments)
+            general = partial(run, translation, staged, candidate.grid, clock.stream)
+            launched = general()
+            launch = partial(gpu.driver.launch, launched.launch) if launched else general
+
+            def prepare() -> Work:
+                staging.refresh()
+                return launch
+
+            seconds = SECONDS_PER_CONFIGURATION
+            return measure(None, prepare, clock, seconds=seconds, flush=True).mean_us
+
+    owners = [view.owner for view in on_device]
+    return Ordering(gpu, clock.stream, on_device).around(time, owners)
+
+
+def autotune(
+    configs: Iterable[Config], key: Key = None, *, quiet: bool = False
+) -> Callable[[kernel], TunedKernel]:
+    """Above `@tile.kernel`: choose among dicts of constants and hints by timing each.
+
+    The choice is made once per specialisation and power-of-two bucket of the arrays' shapes. `key`
+    replaces the bucket: it is a list of parameter names, or a function of the dict of arguments.
+    """
+    names = [key] if isinstance(key, str) else key
+    return partial(TunedKernel, configs=[dict(each) for each in configs], key=names, quiet=quiet)

@@ -1,0 +1,106 @@
+"""From a Python function to IR, and from IR to programs, each made once."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+import typing
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+from tile import dtypes
+from tile.errors import Location, TileCompilerTimeoutError
+from tile.ir.core import Function
+from tile.ir.origins import written_parameters
+from tile.ir.printer import format_function
+from tile.lowering.program import Note, Program, Slot, Specialisation
+from tile.lowering.target import Target
+from tile.runtime import disk_cache
+from tile.runtime.memo import Memo
+from tile.runtime.settings import settings
+
+
+class Translation:
+    """A kernel's IR for one set of constants and argument types, and its programs."""
+
+    def __init__(self, pyfunc: Callable[..., Any], template: Sequence[Any]) -> None:
+        from tile.frontend import translate
+        from tile.ir.simplify import optimise
+
+        self.function = translate(pyfunc, template)
+        optimise(self.function)
+        self.written = written_parameters(self.function)
+        self._programs: Memo[tuple[Specialisation, str], Program] = Memo()
+
+    @cached_property
+    def text(self) -> str:
+        return format_function(self.function)
+
+    def program(self, specialisation: Specialisation, target: Target) -> Program:
+        key = specialisation, target.name
+        return self._programs.get(key, lambda: self._read_or_lower(specialisation, target))
+
+    def _read_or_lower(self, specialisation: Specialisation, target: Target) -> Program:
+        # Notes, assertions and line information name source lines, which the text leaves out.
+        places = ";".join(_place(op.loc) for op in self.function.body.walk())
+        name = disk_cache.entry_name("program", self.text, places, repr((specialisation, target)))
+        if content := disk_cache.read(name):
+            return _decode(content)  # type: ignore[no-any-return]
+        program = _lower_in_time(self.function, specialisation, target)
+        disk_cache.write(name, _encode(program))
+        return program
+
+
+def _place(loc: Location | None) -> str:
+    return f"{loc.file}:{loc.line}:{loc.column}<{_place(loc.caller)}" if loc else ""
+
+
+def _lower_in_time(function: Function, specialisation: Specialisation, target: Target) -> Program:
+    from tile.lowering.compiler import lower  # loads LLVM
+
+    seconds = settings.get().compiler_timeout
+    if seconds is None:
+        return lower(function, specialisation, target)
+
+    from concurrent.futures import Future
+
+    future: Future[Program] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(lower(function, specialisation, target))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    try:
+        return future.result(seconds)
+    except TimeoutError:
+        raise TileCompilerTimeoutError(
+            f"compiling {function.name} took more than {seconds} seconds",
+            hint="Use smaller tiles, or give compiler_timeout more time.",
+        ) from None
+
+
+# An entry on disk can name these classes, and no others.
+_RECORDS = {cls.__name__: cls for cls in (Program, Note, *typing.get_args(Slot))}
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, dtypes.DType):
+        return {"class": "DType", "name": value.name}
+    if dataclasses.is_dataclass(value):
+        fields = {name: _encode(field) for name, field in vars(value).items()}
+        return {"class": type(value).__name__, **fields}
+    return [_encode(item) for item in value] if isinstance(value, tuple) else value
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, dict):
+        fields = {name: _decode(field) for name, field in value.items()}
+        kind = fields.pop("class")
+        if kind == "DType":
+            return next(each for each in dtypes.DTYPES if each.name == fields["name"])
+        return _RECORDS[kind](**fields)
+    return tuple(map(_decode, value)) if isinstance(value, list) else value

@@ -1,0 +1,81 @@
+"""Cache keys for constants: equal only if a kernel cannot tell the values apart."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import struct
+from collections.abc import Hashable
+from enum import Enum
+from types import CellType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from tile.builtin import is_builtin
+from tile.interop.arrays import is_array
+
+
+class _Identity:
+    """Compares by identity, and keeps its object alive so that the identity is not reused."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.value is self.value
+
+
+def constant_key(value: Any, enclosing: tuple[int, ...] = ()) -> Hashable:
+    """1, 1.0 and True get three keys, 0.0 and -0.0 two, and a NaN is equal to itself."""
+    kind: Any = type(value)
+    if isinstance(value, np.generic):
+        return value.dtype, value.tobytes()
+    if isinstance(value, float):
+        return kind, struct.pack("d", value)
+    if value is None or isinstance(value, int | str | bytes | Enum | type | ModuleType | np.dtype):
+        return kind, value
+    if id(value) in enclosing:
+        return enclosing.index(id(value))
+    parts = _parts(value)
+    if parts is None:
+        return _Identity(value)
+    within = (*enclosing, id(value))
+    keys = tuple(constant_key(part, within) for part in parts)
+    if isinstance(value, FunctionType):
+        return value.__code__, _Identity(value.__globals__), keys
+    return kind, keys
+
+
+def _parts(value: Any) -> list[Any] | None:
+    """What a compound value is made of."""
+    if isinstance(value, FunctionType):
+        cells = map(_contents, value.__closure__ or ())
+        return None if is_builtin(value) else [value.__defaults__, value.__kwdefaults__, *cells]
+    if isinstance(value, tuple | list):
+        return list(value)
+    if isinstance(value, dict):
+        return list(value.items())
+    if isinstance(value, range | slice):
+        return [value.start, value.stop, value.step]
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, MethodType):
+        return [value.__func__, value.__self__]
+    if is_array(value):
+        raise TypeError("a constant cannot be or capture an array; pass the array as an argument")
+    if dataclasses.is_dataclass(value):
+        return [getattr(value, field.name) for field in dataclasses.fields(value)]
+    if type(value).__module__ != "builtins" and getattr(value, "__dict__", None):
+        return [vars(value)]
+    return None
+
+
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # not assigned yet
+        return CellType

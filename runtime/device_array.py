@@ -1,0 +1,293 @@
+"""Arrays that tile owns, for programs that use no other GPU library."""
+
+from __future__ import annotations
+
+import math
+import operator
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tile.dtypes import find_dtype
+from tile.interop.array_interface import export_interface
+from tile.interop.arrays import OwnArray, is_array, view_of
+from tile.interop.dlpack import dlpack_device, export_dlpack
+from tile.interop.libraries import Library, ambient_stream, library_of
+from tile.interop.streams import DEFAULT, stream_handle
+from tile.interop.view import ArrayView, assign, row_major_strides, view_of_numpy
+from tile.runtime import strided_copy
+from tile.runtime.facts import overlapping_runs
+from tile.runtime.gpu import Gpu, find_gpu
+from tile.runtime.settings import current_device
+from tile.runtime.staging import download, host_bytes
+
+ShapeLike = SupportsIndex | Sequence[SupportsIndex]
+
+
+class _OwnLibrary(Library):
+    """Our arrays belong to the default stream: work elsewhere is ordered against it both ways."""
+
+    address_code = "{0}._view.address"
+    layout_code = "{0}._layout"
+    ordinal_code = "{0}._view.ordinal"
+
+    def __init__(self) -> None:
+        self.current_stream = ambient_stream
+
+    def guard(self, stream: int, ordinal: int) -> Callable[[Any], None]:
+        return lambda array: None
+
+
+_LIBRARY = _OwnLibrary()
+
+
+class _Allocation:
+    def __init__(self, gpu: Gpu, size: int) -> None:
+        self.gpu, self.address = gpu, 0
+        if size:
+            with gpu.active():
+                _refuse_capture(gpu, "allocated")
+                self.address = gpu.driver.allocate(size, DEFAULT)
+            weakref.finalize(self, gpu.release, self.address).atexit = False
+
+
+def _refuse_capture(gpu: Gpu, action: str) -> None:
+    if gpu.driver.is_capturing(ambient_stream(gpu.ordinal)):
+        raise RuntimeError(f"an array cannot be {action} while a graph is being captured")
+
+
+class DeviceArray(OwnArray):
+    """Memory on a GPU, or on the host if the device is "cpu". See `empty` and `to_device`.
+
+    Slices and fields are views. Other libraries take it with no copy, through DLPack or the CUDA
+    array interface. It has no arithmetic.
+    """
+
+    def __init__(self, view: ArrayView) -> None:
+        super().__init__(view)
+        self._gpu: Gpu | None = None if view.on_host else view.owner.gpu
+        self._layout = view.dtype, view.shape, view.strides, self._gpu
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._view.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._view.dtype
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In bytes."""
+        return self._view.strides
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self._view.size
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def device(self) -> str:
+        return f"cuda:{self._gpu.ordinal}" if self._gpu else "cpu"
+
+    @property
+    def T(self) -> DeviceArray:
+        return DeviceArray(self._view.derive(np.transpose))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array of rank 0 has no length")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return to_device, (self.to_numpy(),)
+
+    def __getitem__(self, key: Any) -> DeviceArray:
+        return DeviceArray(self._view.derive(operator.itemgetter(_view_key(key))))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self[key].copy_from(value)
+
+    def fill(self, value: Any) -> None:
+        """Set every element to one value."""
+        self.copy_from(np.array(value, self.dtype).reshape(()))
+
+    def copy_from(self, source: Any) -> None:
+        """Copy any array, broadcast to this one's shape. Host data is converted to its dtype."""
+        target, view = self._view, _source_view(source)
+        if self._gpu is None and not view.on_host:
+            view = _to_host(view)
+        if view.on_host and view.dtype != self.dtype:
+            view = view_of_numpy(view.to_numpy().astype(self.dtype))
+        if view.dtype != self.dtype:
+            raise TypeError(f"cannot copy device data of {view.dtype} to an array of {self.dtype}")
+        view = view.derive(lambda array: np.broadcast_to(array, self.shape))
+
+        if self._gpu is None:
+            assign(target, view)
+        elif view.on_host and view.strides == target.strides and target.is_dense() and self.size:
+            self._upload(self._gpu, view)
+        elif not view.on_host and len(overlapping_runs([target, view])) == 1:
+            strided_copy.copy(target, _copy_on(self._gpu, view)._view)
+        else:
+            strided_copy.copy(target, view)
+
+    def _upload(self, gpu: Gpu, source: ArrayView) -> None:
+        with gpu.active():
+            _refuse_capture(gpu, "copied from the host")
+            gpu.driver.upload(self._view.byte_range()[0], host_bytes(*source.byte_range()), DEFAULT)
+
+    def to_numpy(self) -> NDArray[Any]:
+        """A row-major copy on the host, once the work queued on this array has finished."""
+        if self._gpu is None:
+            return self._view.to_numpy().copy()
+        return np.asarray(_to_host(self._view, self._gpu).to_numpy(), order="C")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if self._gpu is not None:
+            raise TypeError("this array is on the GPU; copy it to the host with .to_numpy()")
+        return np.array(self._view.to_numpy(), dtype, copy=copy)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self._gpu is None:
+            raise AttributeError("this array is on the host")
+        return export_interface(self._view)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack_device(self._view)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            if copy is False or tuple(dl_device) != (1, 0):
+                raise BufferError(f"this array is on {self.device}, not DLPack device {dl_device}")
+            return export_dlpack(view_of_numpy(self.to_numpy()), max_version, is_copy=True)
+        array = _copy_on(self._gpu, self._view) if copy else self
+        if self._gpu and stream not in (None, -1) and (consumer := stream_handle(stream)):
+            with self._gpu.active():
+                if not self._gpu.driver.is_capturing(consumer):
+                    self._gpu.driver.order(DEFAULT, consumer)
+        return export_dlpack(array._view, max_version, is_copy=bool(copy))
+
+
+def _view_key(key: Any) -> Any:
+    """An index with which NumPy makes a view, and so reads no element."""
+    if isinstance(key, str) or (isinstance(key, list) and key and isinstance(key[0], str)):
+        return key
+    items = key if isinstance(key, tuple) else (key,)
+    for item in items:
+        is_integer = isinstance(item, int | np.integer) and not isinstance(item, bool)
+        if not (is_integer or isinstance(item, slice) or item is None or item is ...):
+            raise TypeError(
+                "a DeviceArray takes integers, slices, None, ... and field names as an index, "
+                f"not a {type(item).__name__}"
+            )
+    return items if ... in items else (*items, ...)
+
+
+def _source_view(source: Any) -> ArrayView:
+    is_host_value = isinstance(source, np.generic) or not is_array(source)
+    return view_of(np.asarray(source) if is_host_value else source)
+
+
+def _gpu_of(view: ArrayView) -> Gpu:
+    if view.ordinal is None and view.size:
+        return find_gpu(find_gpu().driver.ordinal_of(view.address))
+    return find_gpu(view.ordinal)
+
+
+def _to_host(view: ArrayView, gpu: Gpu | None = None) -> ArrayView:
+    gpu = gpu or _gpu_of(view)
+    with gpu.active():
+        _refuse_capture(gpu, "copied to the host")
+        return download(gpu.driver, view, view.stream or DEFAULT)
+
+
+def _empty_on(gpu: Gpu | None, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+    if dtype.hasobject:
+        raise TypeError(f"an array of {dtype} holds Python objects, which a kernel cannot use")
+    if dtype.subdtype:
+        shape, dtype = shape + dtype.shape, dtype.base
+    if gpu is None:
+        return DeviceArray(view_of_numpy(np.empty(shape, dtype)))
+    memory = _Allocation(gpu, math.prod(shape) * dtype.itemsize)
+    strides = row_major_strides(shape, dtype.itemsize)
+    view = ArrayView(memory.address, shape, strides, dtype, memory)
+    return DeviceArray(replace(view, ordinal=gpu.ordinal, stream=DEFAULT, library=_LIBRARY))
+
+
+def _copy_on(gpu: Gpu | None, source: ArrayView) -> DeviceArray:
+    array = _empty_on(gpu, source.shape, source.dtype)
+    if gpu and source.on_host and source.size:  # a new array's holes are ours to write
+        array._upload(gpu, view_of_numpy(np.asarray(source.to_numpy(), order="C")))
+    else:
+        array.copy_from(OwnArray(source))
+    return array
+
+
+def _checked_shape(shape: ShapeLike) -> tuple[int, ...]:
+    extents = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
+    if min(extents, default=0) < 0:
+        raise ValueError(f"a shape cannot have negative extents: {shape}")
+    return extents
+
+
+def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    found = find_dtype(dtype)
+    return found.numpy if found else np.dtype(dtype)
+
+
+def _current_gpu() -> Gpu | None:
+    return find_gpu() if current_device() == "cuda" else None
+
+
+def empty(shape: ShapeLike, dtype: Any) -> DeviceArray:
+    """A new row-major array on the current device, with arbitrary contents."""
+    return _empty_on(_current_gpu(), _checked_shape(shape), _numpy_dtype(dtype))
+
+
+def to_device(x: Any) -> DeviceArray:
+    """A row-major copy of any array on the current device, or on its own GPU if it is on one."""
+    source, gpu = _source_view(x), _current_gpu()
+    return _copy_on(_gpu_of(source) if gpu and not source.on_host else gpu, source)
+
+
+def empty_like(x: Any, shape: ShapeLike | None = None, dtype: Any = None) -> Any:
+    """A new row-major array of `x`'s library and device, by default with its shape and dtype.
+
+    For a library whose arrays we cannot make or write, such as JAX, it is a `DeviceArray`.
+    """
+    view = view_of(x)
+    extents = view.shape if shape is None else _checked_shape(shape)
+    item = view.dtype if dtype is None else _numpy_dtype(dtype)
+    if isinstance(x, np.ndarray):
+        return np.empty(extents, item)
+    if library := library_of(x):
+        return library.empty(x, extents, item)
+    if isinstance(x, DeviceArray):
+        return _empty_on(x._gpu, extents, item)
+    if type(x).__module__.startswith("numba"):
+        return sys.modules["numba.cuda"].device_array(extents, item, stream=x.stream)
+    return _empty_on(None if view.on_host else _gpu_of(view), extents, item)

@@ -1,0 +1,123 @@
+"""One GPU: the programs loaded on it, and the order and lifetime of what its streams use."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tile.interop.libraries import ambient_stream
+from tile.interop.streams import DEFAULT
+from tile.lowering.program import Program
+from tile.lowering.target import Target, find_target
+from tile.runtime.driver import Driver, DriverError, current_driver
+from tile.runtime.memo import Memo
+
+
+@dataclass(frozen=True)
+class Loaded:
+    function: int
+    resident_blocks: int  # how many the whole card holds at once
+
+
+class Gpu:
+    def __init__(self, driver: Driver, ordinal: int) -> None:
+        self.driver, self.ordinal = driver, ordinal
+        self.card = driver.cards()[ordinal]
+        self._loaded: Memo[str, Loaded] = Memo()
+        self._held: dict[int, deque[tuple[Callable[[], bool], Any]]] = {}
+        self._unfreed: list[int] = []
+        self._lock = threading.RLock()
+
+    def active(self) -> AbstractContextManager[None]:
+        """The other methods need this."""
+        return self.driver.activate(self.ordinal)
+
+    def target(self) -> Target:
+        own = find_target(self.card.arch)
+        asked = os.environ.get("TILE_ARCH")
+        if not asked:
+            return own
+        target = find_target(asked)
+        if int(target.name[3:]) > int(self.card.arch[3:]) or target.is_hopper > own.is_hopper:
+            raise DriverError(
+                f"TILE_ARCH is {asked}, which the {self.card.name} ({self.card.arch}) cannot run"
+            )
+        # A later card may have less shared memory than an earlier one.
+        return target if target.shared_bytes <= own.shared_bytes else find_target("sm_86")
+
+    def load(self, program: Program) -> Loaded:
+        def load() -> Loaded:
+            function = self.driver.load(program.ptx, program.entry, program.shared_bytes)
+            blocks = self.driver.occupancy(function, program.threads, program.shared_bytes)
+            return Loaded(function, max(blocks, 1) * self.card.processors)
+
+        return self._loaded.get(program.ptx, load)
+
+    @cached_property
+    def timing_stream(self) -> int:
+        return self.driver.create_stream()
+
+    def hold(self, owners: Iterable[Any], stream: int) -> None:
+        """Keep objects alive until what is now on `stream` has finished."""
+        with self._lock:
+            self._held.setdefault(stream, deque()).append((self.driver.mark(stream), list(owners)))
+            self._let_go()
+
+    def _let_go(self) -> None:
+        for stream, queue in list(self._held.items()):
+            while queue and queue[0][0]():
+                queue.popleft()
+            if not queue:
+                self._held.pop(stream, None)
+
+    def release(self, address: int) -> None:
+        """Free memory of the default stream. The garbage collector may call this at any time."""
+        self._unfreed.append(address)
+        try:
+            with self.active():
+                if not self.driver.is_capturing(ambient_stream(self.ordinal)):
+                    self._free()
+        except DriverError:
+            pass  # after a fault or a fork, which the user's own next call reports
+
+    def _free(self) -> None:
+        with self._lock:
+            while self._unfreed:
+                self.driver.free(self._unfreed.pop(), DEFAULT)
+
+    def synchronize(self) -> None:
+        self.driver.synchronize()
+        with self._lock:
+            self._let_go()
+        self._free()
+
+
+def _gpus_of(driver: Driver) -> dict[int, Gpu]:
+    gpus: dict[int, Gpu] = vars(driver).setdefault("_gpus", {})  # they die with their driver
+    return gpus
+
+
+def find_gpu(ordinal: int | None = None) -> Gpu:
+    """The GPU with that ordinal, or the current one."""
+    driver = current_driver()
+    ordinal = driver.current_ordinal() if ordinal is None else ordinal
+    gpus = _gpus_of(driver)
+    return gpus.get(ordinal) or gpus.setdefault(ordinal, Gpu(driver, ordinal))
+
+
+def synchronize() -> None:
+    """Wait for the current GPU, and for every other that tile has used."""
+    try:
+        driver = current_driver()
+    except DriverError:
+        return  # the CPU executor finishes before a launch returns
+    find_gpu()
+    for gpu in list(_gpus_of(driver).values()):
+        with gpu.active():
+            gpu.synchronize()

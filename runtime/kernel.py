@@ -1,0 +1,149 @@
+"""Kernel objects, and the two ways to launch them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from types import FunctionType
+from typing import Any, NoReturn, SupportsIndex, TypeAlias
+
+from tile.annotations import ByTarget
+from tile.errors import Location, TileSyntaxError
+from tile.frontend.source import capture_source
+from tile.interop.streams import stream_handle
+from tile.lowering.target import find_target
+from tile.runtime.arguments import Binding
+from tile.runtime.compilation import Translation
+from tile.runtime.compiled import CompiledKernel
+from tile.runtime.facts import specialise
+from tile.runtime.grid import Grid, checked_grid
+from tile.runtime.hints import check_hints
+from tile.runtime.launchers import Launchers
+from tile.runtime.launching import Launched, run
+from tile.runtime.memo import Memo
+from tile.runtime.parameters import Rule, parameter_rules
+
+Extents: TypeAlias = SupportsIndex | tuple[SupportsIndex, ...]
+GridLike: TypeAlias = Extents | Callable[[dict[str, Any]], Extents]
+Hint: TypeAlias = int | ByTarget[Any] | None
+
+
+class kernel:
+    """A function that says what one block computes. Launch it as `f[grid](*args)`.
+
+    The options `num_ctas`, `occupancy`, `opt_level` and `num_worker_warps` are hints.
+    """
+
+    def __new__(cls, function: Callable[..., Any] | None = None, /, **hints: Hint) -> Any:
+        check_hints(hints)
+        return partial(cls, **hints) if function is None else super().__new__(cls)
+
+    def __init__(self, function: Callable[..., Any] | None = None, /, **hints: Hint) -> None:
+        if not isinstance(function, FunctionType):
+            raise TypeError(f"@tile.kernel takes a plain Python function, not {function!r}")
+        self._set_up(function, hints, parameter_rules(function))
+
+    @classmethod
+    def _restore(cls, function: Any, hints: dict[str, Hint], rules: dict[str, Rule]) -> kernel:
+        """Without evaluating the annotations again: the names that they use may be gone."""
+        restored: kernel = cls.__new__(cls, function, **hints)
+        restored._set_up(function, hints, rules)
+        return restored
+
+    def _set_up(
+        self, function: FunctionType, hints: dict[str, Hint], rules: dict[str, Rule]
+    ) -> None:
+        capture_source(function)
+        self._pyfunc, self._hints, self._rules = function, hints, rules
+        self._translations: Memo[Hashable, Translation] = Memo()
+        self._entry = Launchers(function, self._rules, self._launch).entry
+        self.__doc__ = function.__doc__
+
+    def __getitem__(self, grid: GridLike) -> Callable[..., None]:
+        """`grid` is an integer, a tuple of them, or a function of the dict of bound arguments."""
+        return partial(self._entry, grid, None)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        name = self._pyfunc.__name__
+        raise TypeError(f"a kernel cannot be called directly; launch it as {name}[grid](...)")
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("a kernel is not iterable")  # or Python would subscript it for ever
+
+    def __repr__(self) -> str:
+        return f"<tile.kernel {self._pyfunc.__qualname__}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tile.runtime.pickling import reduce_kernel
+
+        return reduce_kernel(self)
+
+    def replace_hints(self, **hints: Hint) -> kernel:
+        """A new kernel with those options changed."""
+        return self._restore(self._pyfunc, self._hints | hints, self._rules)
+
+    def compile(self, /, *args: Any, arch: str = "sm_90", **kwargs: Any) -> CompiledKernel:
+        """Compile for these arguments, with no GPU and no launch.
+
+        A NumPy array stands for a device array of the same dtype, strides and alignment.
+        """
+        target = find_target(arch)
+        binding = self._bind(self._values(args, kwargs))
+        translation = self._translate(binding)
+        program = translation.program(specialise(binding.arguments), target)
+        return CompiledKernel(self._pyfunc.__name__, target.name, translation.text, program)
+
+    def _values(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        """One value for each parameter."""
+        bound = inspect.signature(self._pyfunc, follow_wrapped=False).bind(*args, **kwargs)
+        bound.apply_defaults()
+        return list(bound.arguments.values())
+
+    def _bind(self, values: Sequence[Any], stream: int | None = None) -> Binding:
+        code = self._pyfunc.__code__
+        if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+            raise TileSyntaxError(
+                "a kernel cannot take *args or **kwargs",
+                Location(code.co_filename, code.co_name, code.co_firstlineno),
+                hint="Pass a tuple instead.",
+            )
+        return Binding(self._rules, values, stream)
+
+    def _translate(self, binding: Binding) -> Translation:
+        return self._translations.get(
+            binding.key, lambda: Translation(self._pyfunc, binding.template)
+        )
+
+    def _grid(self, grid: Any, values: Sequence[Any]) -> Grid:
+        if callable(grid):
+            grid = grid(dict(zip(self._rules, values, strict=True)))
+        return checked_grid(grid)
+
+    def _launch(self, grid: Any, stream: Any, values: Sequence[Any]) -> Launched | None:
+        extents = self._grid(grid, values)
+        handle = None if stream is None else stream_handle(stream)
+        binding = self._bind(values, handle)
+        return run(self._translate(binding), binding.arguments, extents, handle)
+
+
+def launch(
+    stream: Any,
+    grid: GridLike,
+    kernel: Any,
+    kernel_args: tuple[Any, ...],
+    /,
+    *,
+    programmatic_dependent_launch: bool = False,
+) -> None:
+    """Queue `kernel` on `stream`, or with None on the current stream of the arrays' library.
+
+    A kernel starts early whenever that is safe, so the last flag changes nothing.
+    """
+    try:
+        entry = kernel._entry
+    except AttributeError:
+        raise TypeError(f"{kernel!r} is not a kernel; decorate it with @tile.kernel") from None
+    if not isinstance(kernel_args, tuple):
+        raise TypeError(f"kernel_args must be a tuple, not a {type(kernel_args).__name__}")
+    entry(grid, stream, *kernel_args)

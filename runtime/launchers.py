@@ -1,0 +1,202 @@
+"""Generated Python that repeats a launch in little more time than the driver takes.
+
+A kernel's *entry* has its signature, and picks a *launcher* by the types of the arguments. The
+launcher reads from them everything that the general path would look at, except addresses and the
+values of scalars, and looks that up to find a *plan*. The plan patches those into a packed
+parameter buffer and calls the driver. Whatever any of them does not recognise, or fails at, takes
+the general path, which reports errors and leaves a plan for the next time.
+"""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from tile.interop.arrays import OwnArray
+from tile.interop.libraries import Library
+from tile.interop.streams import stream_handle
+from tile.interop.view import ArrayView
+from tile.lowering.program import AddressSlot, ScalarSlot, TensorMapSlot
+from tile.runtime.constant_keys import constant_key
+from tile.runtime.facts import INTEGER_CLASS_CODE
+from tile.runtime.gpu import Gpu
+from tile.runtime.launching import Launched
+from tile.runtime.packing import tensor_map
+from tile.runtime.parameters import Rule
+from tile.runtime.settings import settings
+
+MAX_KEYS = 1024  # per launcher
+MAX_PLANS = 4  # per key; they differ in which arrays overlap
+MAX_TENSOR_MAPS = 256  # per parameter of a plan
+
+General = Callable[[Any, Any, Sequence[Any]], Launched | None]  # of grid, stream and values
+
+
+@lru_cache(maxsize=1024)
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<tile launcher>", "exec")
+
+
+def _define(signature: str, body: Sequence[str], **names: Any) -> Any:
+    exec(_compiled("\n    ".join([f"def function({signature}):", *body])), names)
+    return names["function"]
+
+
+class Launchers:
+    """`entry(grid, stream, *args, **kwargs)` launches one kernel."""
+
+    def __init__(self, pyfunc: Any, rules: Mapping[str, Rule], general: General) -> None:
+        self._rules, self._general = rules, general
+        self._by_types: dict[tuple[type, ...], Callable[..., None]] = {}
+
+        parameters = inspect.signature(pyfunc, follow_wrapped=False).parameters.values()
+        bare = [each.replace(annotation=each.empty, default=each.empty) for each in parameters]
+        own = [inspect.Parameter(n, inspect.Parameter.POSITIONAL_ONLY) for n in ("_g_", "_s_")]
+        types = "".join(f"_type_({name}), " for name in rules)
+        self.entry: Callable[..., None] = _define(
+            str(inspect.Signature(own + bare))[1:-1],
+            [f"_find_(({types}), _first_)(_g_, _s_, {', '.join(rules)})"],
+            _type_=type,
+            _find_=self._by_types.get,
+            _first_=self._first,
+        )
+        self.entry.__defaults__ = pyfunc.__defaults__
+        self.entry.__kwdefaults__ = pyfunc.__kwdefaults__
+        self.entry.__qualname__ = pyfunc.__name__
+
+    def _first(self, grid: Any, stream: Any, *values: Any) -> None:
+        launched = self._general(grid, stream, values)
+        if launched and (launcher := self._launcher(values, launched)):
+            self._by_types[tuple(map(type, values))] = launcher
+
+    def _launcher(self, values: Sequence[Any], launched: Launched) -> Callable[..., None] | None:
+        """None if these types always need the general path."""
+        arguments = {argument.name: argument for argument in launched.arguments}
+        if not arguments.keys() <= self._rules.keys():
+            return None  # some are inside tuples or dataclasses
+        reads, key, patches, arrays = [], [], [], []
+        streams: dict[Library, str] = {}
+        for index, (name, value) in enumerate(zip(self._rules, values, strict=True)):
+            variable = f"v{index}"
+            if name not in arguments:
+                is_simple = type(value) in (int, bool, str, type(None))
+                key.append(variable if is_simple else f"constant_key({variable})")
+            elif not arguments[name].views:
+                patches.append(variable)
+                if isinstance(arguments[name].scalar, np.integer):
+                    number = variable if type(value) is int else f"int({variable})"
+                    key.append(INTEGER_CLASS_CODE.format(number))
+            elif (library := arguments[name].views[0].library) and type(value) is not OwnArray:
+                reads.append(f"p{index} = {library.address_code.format(variable)}")
+                reads.append(f"d{index} = {library.ordinal_code.format(variable)}")
+                key.append(f"p{index} & 15, d{index}, {library.layout_code.format(variable)}")
+                streams.setdefault(library, f"stream{len(streams)}(d{index})")
+                patches.append(f"p{index}")
+                arrays.append(variable)
+            else:
+                return None
+        if not streams:
+            return None
+
+        count = len(arguments)  # `miss` must not keep these arrays alive
+        plans: dict[Hashable, tuple[Callable[..., object], ...]] = {}
+
+        def miss(key: Hashable, grid: Any, stream: Any, *values: Any) -> None:
+            launched = self._general(grid, stream, values)
+            if launched and key is not None and len(launched.arguments) == count:
+                if len(plans) >= MAX_KEYS:
+                    plans.clear()
+                plans[key] = (_plan(launched), *plans.get(key, ()))[:MAX_PLANS]
+
+        variables = ", ".join(f"v{index}" for index in range(len(values)))
+        key += [*streams.values(), "grid, stream, thread(), settings()"]
+        body = [
+            "if callable(grid):",
+            f"    grid = grid(dict(zip(names, ({variables},))))",
+            "if stream is not None:",
+            "    stream = stream_handle(stream)",
+            "try:",
+            *(f"    {read}" for read in reads),
+            f"    key = {', '.join(key)}",
+            "    candidates = find(key, ())",
+            "except Exception:",
+            "    key, candidates = None, ()",
+            "for plan in candidates:",
+            f"    if not plan({', '.join(patches + arrays)}):",
+            "        return",
+            f"miss(key, grid, stream, {variables})",
+        ]
+        launcher: Callable[..., None] = _define(
+            f"grid, stream, {variables}",
+            body,
+            names=tuple(self._rules),
+            find=plans.get,
+            miss=miss,
+            constant_key=constant_key,
+            stream_handle=stream_handle,
+            thread=threading.get_ident,  # each has its own parameter buffers
+            settings=settings.get,
+            **{f"stream{index}": each.current_stream for index, each in enumerate(streams)},
+        )
+        return launcher
+
+
+class _TensorMaps(dict[int, bytes]):
+    """The encoded maps of one parameter, by address."""
+
+    def __init__(self, gpu: Gpu, slot: TensorMapSlot, view: ArrayView) -> None:
+        self.gpu, self.pattern = gpu, tensor_map(slot, view)
+
+    def __missing__(self, address: int) -> bytes:
+        if len(self) >= MAX_TENSOR_MAPS:
+            self.clear()
+        with self.gpu.active():
+            self[address] = self.gpu.driver.encode(replace(self.pattern, address=address))
+        return self[address]
+
+
+def _plan(launched: Launched) -> Callable[..., object]:
+    """A function of each argument's address or value, then of the arrays. True means no launch."""
+    arguments, launch, ordering = launched.arguments, launched.launch, launched.ordering
+    views = {i: argument.views[0] for i, argument in enumerate(arguments) if argument.views}
+    memory = memoryview(launch.parameters)
+    names: dict[str, Any] = {"memory": memory, "start": ordering.gpu.driver.prepare(launch)}
+    body = []
+
+    for (i, first), (j, second) in itertools.combinations(views.items(), 2):
+        if first.size and second.size and launched.translation.written & {i, j}:
+            (low, high), (other_low, other_high) = first.byte_range(), second.byte_range()
+            distance = first.address - second.address
+            least, most = distance + other_low - high, distance + other_high - low
+            names |= {f"least{i}_{j}": least, f"most{i}_{j}": most}
+            changed = "not " if least < distance < most else ""
+            body.append(f"if {changed}least{i}_{j} < x{i} - x{j} < most{i}_{j}: return True")
+
+    for slot, offset in zip(launched.program.slots, launch.offsets, strict=True):
+        if isinstance(slot, TensorMapSlot):
+            names[f"maps{offset}"] = _TensorMaps(ordering.gpu, slot, views[slot.parameter])
+            body.append(f"memory[{offset}:{offset + 128}] = maps{offset}[x{slot.parameter}]")
+        elif isinstance(slot, AddressSlot | ScalarSlot):
+            dtype = slot.dtype.numpy if isinstance(slot, ScalarSlot) else np.dtype(np.uint64)
+            field = np.frombuffer(memory, dtype, 1, offset)
+            # A memoryview is the quicker to assign to, but knows no narrow floats.
+            names[f"slot{offset}"] = field.data if dtype.char in "?iIlLd" else field
+            body.append(f"slot{offset}[0] = x{slot.parameter}")
+
+    arrays = "".join(f"array{i}, " for i in views)
+    if ordering.is_needed():
+        names |= {"around": ordering.around, "active": ordering.gpu.active}
+        body.append(f"with active(): return around(start, ({arrays}))")
+    else:
+        body.append("return start()")
+    values = "".join(f"x{i}, " for i in range(len(arguments)))
+    plan: Callable[..., object] = _define(values + arrays, body, **names)
+    return plan

@@ -1,0 +1,137 @@
+"""The general way to run a kernel: any arguments, on the CPU executor or on a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tile.interop.view import view_of_numpy
+from tile.lowering.program import Program
+from tile.runtime.arguments import Argument
+from tile.runtime.compilation import Translation
+from tile.runtime.driver import Bytes, DriverError, Launch, current_driver
+from tile.runtime.facts import specialise
+from tile.runtime.gpu import Gpu, find_gpu
+from tile.runtime.grid import Grid
+from tile.runtime.ordering import Ordering, choose_stream
+from tile.runtime.packing import list_table, pack
+from tile.runtime.settings import current_device
+from tile.runtime.staging import Staging
+
+# A graph reads the tables of its lists from the host again at each replay.
+_captured_tables: list[Bytes] = []
+
+
+@dataclass(frozen=True)
+class Launched:
+    """A launch that copied nothing, and so can be repeated on other addresses."""
+
+    translation: Translation
+    arguments: Sequence[Argument]
+    program: Program
+    launch: Launch
+    ordering: Ordering
+
+
+def run(
+    translation: Translation, arguments: Sequence[Argument], grid: Grid, stream: int | None
+) -> Launched | None:
+    for position in translation.written:
+        if any(view.read_only for view in arguments[position].views):
+            raise ValueError(
+                f"argument '{arguments[position].name}' is read-only, but "
+                f"{translation.function.name} writes to it"
+            )
+    gpu = gpu_for(arguments)
+    if 0 in grid:
+        return None
+    if gpu is None:
+        from tile.runtime.executor import execute
+
+        execute(translation.function, grid, [_host_value(argument) for argument in arguments])
+        return None
+    with gpu.active():
+        return _run_on_gpu(gpu, translation, arguments, grid, stream)
+
+
+def gpu_for(arguments: Sequence[Argument]) -> Gpu | None:
+    """The GPU that holds the device arrays, else that for host arrays, if they use one."""
+    names: dict[int, str] = {}
+    has_device_arrays = False
+    for argument in arguments:
+        for view in argument.views:
+            has_device_arrays |= not view.on_host
+            if view.on_host or not view.size:
+                continue
+            if view.ordinal is None:
+                view.ordinal = _ordinal_of(view.address, argument.name)
+            names.setdefault(view.ordinal, argument.name)
+    if len(names) > 1:
+        places = " and ".join(f"'{name}' is on GPU {ordinal}" for ordinal, name in names.items())
+        raise ValueError(f"a kernel's arrays must be on one GPU, but {places}")
+    if has_device_arrays or current_device() == "cuda":
+        return find_gpu(next(iter(names), None))
+    return None
+
+
+def _ordinal_of(address: int, name: str) -> int:
+    driver = current_driver()
+    try:
+        return driver.ordinal_of(address)
+    except DriverError as error:
+        raise ValueError(f"argument '{name}' does not point to GPU memory: {error}") from None
+
+
+def _host_value(argument: Argument) -> Any:
+    if not argument.views:
+        return np.array(argument.scalar)
+    arrays = [view.to_numpy() for view in argument.views]
+    return arrays if argument.is_list else arrays[0]
+
+
+def _run_on_gpu(
+    gpu: Gpu,
+    translation: Translation,
+    arguments: Sequence[Argument],
+    grid: Grid,
+    stream: int | None,
+) -> Launched | None:
+    driver = gpu.driver
+    on_host = {view: each.name for each in arguments for view in each.views if view.on_host}
+    on_device = [view for each in arguments for view in each.views if not view.on_host]
+    stream = choose_stream(gpu, on_device) if stream is None else stream
+    is_capturing = driver.is_capturing(stream)
+    if on_host and is_capturing:
+        raise RuntimeError(
+            f"argument '{next(iter(on_host.values()))}' is in host memory, which a captured graph "
+            "cannot use; move it to the GPU first, for example with tile.to_device"
+        )
+
+    # Staging changes none of the facts, so an error in compiling comes before any copy.
+    program = translation.program(specialise(arguments, grid), gpu.target())
+    with Staging(driver, stream) as staging:
+        staging.upload(list(on_host))
+        staged = staging.staged(arguments)
+        tables = {i: list_table(each.views) for i, each in enumerate(staged) if each.is_list}
+        if is_capturing:
+            _captured_tables.extend(tables.values())
+        addresses = {
+            position: staging.duplicate(*view_of_numpy(table).byte_range(), on_host=True)
+            for position, table in tables.items()
+        }
+
+        launch = pack(gpu, program, staged, addresses, grid, stream)
+        ordering = Ordering(gpu, stream, on_device)
+        ordering.around(lambda: driver.launch(launch), [view.owner for view in on_device])
+
+        results = [v for i in translation.written for v in arguments[i].views if v.on_host]
+        for view in results:
+            staging.write_back(view)
+        if on_host and not on_device and not results:
+            driver.synchronize()  # for what it prints or asserts
+    if on_host or tables:
+        return None
+    return Launched(translation, arguments, program, launch, ordering)

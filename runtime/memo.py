@@ -1,0 +1,35 @@
+"""A cache that many threads can fill at once."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+
+class Memo(Generic[K, V]):
+    """Each value is computed once. Threads wait only for the key that they ask for."""
+
+    def __init__(self) -> None:
+        self._values: dict[K, V] = {}
+        self._locks: dict[K, threading.RLock] = {}
+
+    def __contains__(self, key: K) -> bool:
+        return key in self._values
+
+    def __getitem__(self, key: K) -> V:
+        return self._values[key]
+
+    def get(self, key: K, compute: Callable[[], V]) -> V:
+        try:
+            return self._values[key]
+        except KeyError:
+            pass
+        with self._locks.setdefault(key, threading.RLock()):
+            if key not in self._values:
+                self._values[key] = compute()
+                del self._locks[key]
+        return self._values[key]

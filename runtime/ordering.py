@@ -1,0 +1,62 @@
+"""Putting a launch in order with the work of its arrays' producers, with no wait on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from tile.interop.libraries import ForeignLibrary, ambient_stream
+from tile.interop.streams import DEFAULT
+from tile.interop.view import ArrayView
+from tile.runtime.gpu import Gpu
+
+T = TypeVar("T")
+
+
+def choose_stream(gpu: Gpu, views: Sequence[ArrayView]) -> int:
+    """That of the first foreign array that names one."""
+    for view in views:
+        is_foreign = view.library is None or isinstance(view.library, ForeignLibrary)
+        if is_foreign and view.stream is not None:
+            return view.stream
+    return ambient_stream(gpu.ordinal)
+
+
+class Ordering:
+    """What must happen around a launch on `stream` that uses some device arrays."""
+
+    def __init__(self, gpu: Gpu, stream: int, views: Sequence[ArrayView]) -> None:
+        self.gpu, self.stream = gpu, stream
+        self.others = {view.stream for view in views if view.stream is not None} - {stream}
+        self.guarded: list[tuple[int, Callable[[Any], None]]] = []
+        self.held: list[int] = []
+        for position, view in enumerate(views):
+            # A pool reuses memory in the order of the stream it was taken on, which we cannot see.
+            # Only a library's array that is used on the default stream is taken to be safe.
+            if view.library is not None and stream == DEFAULT:
+                continue
+            if guard := view.library and view.library.guard(stream, gpu.ordinal):
+                self.guarded.append((position, guard))
+            else:
+                self.held.append(position)
+
+    def is_needed(self) -> bool:
+        return bool(self.others or self.guarded or self.held)
+
+    def around(self, start: Callable[[], T], owners: Sequence[Any]) -> T:
+        """Call `start` and return its result. `owners` has one object for each view."""
+        driver, stream = self.gpu.driver, self.stream
+        is_capturing = driver.is_capturing(stream)
+        # A graph cannot wait for work outside it, and its maker keeps its buffers alive.
+        others = [each for each in self.others if driver.is_capturing(each) == is_capturing]
+        for other in others:
+            driver.order(other, stream)
+        result = start()
+        for other in others:
+            driver.order(stream, other)
+        if not is_capturing:
+            for position, guard in self.guarded:
+                guard(owners[position])
+            if self.held:
+                self.gpu.hold([owners[position] for position in self.held], stream)
+        return result

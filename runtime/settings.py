@@ -1,0 +1,56 @@
+"""What the user's `with` blocks and environment say about where and how kernels run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tile.runtime.driver import DriverError, current_driver
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    device: str | None = None
+    compiler_timeout: float | None = None
+
+
+settings: ContextVar[Settings] = ContextVar("settings", default=Settings())  # noqa: B039
+
+
+@contextmanager
+def _changed(**changes: Any) -> Iterator[None]:
+    token = settings.set(replace(settings.get(), **changes))
+    try:
+        yield
+    finally:
+        settings.reset(token)
+
+
+def device(name: str) -> AbstractContextManager[None]:
+    """Within the `with` block, run kernels on host arrays on "cpu" or on "cuda"."""
+    return _changed(device=_checked_device(name, "the device"))
+
+
+def compiler_timeout(timeout_sec: float | None) -> AbstractContextManager[None]:
+    """Within the `with` block, raise `TileCompilerTimeoutError` if the back end takes longer."""
+    return _changed(compiler_timeout=timeout_sec)
+
+
+def _checked_device(name: str, what: str) -> str:
+    if name not in ("cpu", "cuda"):
+        raise ValueError(f"{what} must be 'cpu' or 'cuda', not {name!r}")
+    return name
+
+
+def current_device() -> str:
+    """Where kernels on host arrays run: "cpu" or "cuda"."""
+    if name := settings.get().device or os.environ.get("TILE_DEVICE"):
+        return _checked_device(name, "TILE_DEVICE")
+    try:
+        return "cuda" if current_driver().cards() else "cpu"
+    except DriverError:
+        return "cpu"

@@ -1,0 +1,81 @@
+"""One suite, three devices.
+
+A test that takes the `device` fixture simply launches on NumPy arrays. It runs on the CPU executor,
+on the simulator for each architecture, and on the GPU for each architecture if there is one.
+`--device` and TILE_ARCH narrow that.
+"""
+
+import os
+
+import pytest
+
+from tests.devices import KINDS, Device, all_devices, has_gpu
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        action="append",
+        choices=KINDS,
+        help="where kernels run; may be repeated (default: cpu, sim, and cuda if there is a GPU)",
+    )
+    parser.addoption("--sim-seed", type=int, default=0, help="how the simulator interleaves warps")
+
+
+def chosen_kinds(config):
+    return config.getoption("device") or (KINDS if has_gpu() else ("cpu", "sim"))
+
+
+def pytest_configure(config):
+    if "cuda" in (config.getoption("device") or ()) and not has_gpu():
+        raise pytest.UsageError("--device cuda needs a GPU")
+    # A test must never pass on what an earlier run compiled.
+    os.environ["TILE_CACHE_DIR"] = "off"
+
+
+def pytest_generate_tests(metafunc):
+    if "device" not in metafunc.fixturenames:
+        return
+    kinds, archs = KINDS, None
+    if marker := metafunc.definition.get_closest_marker("devices"):
+        kinds, archs = marker.args or KINDS, marker.kwargs.get("arch")
+    if metafunc.definition.get_closest_marker("cuda"):
+        kinds = ("cuda",)
+    devices = [
+        each
+        for each in all_devices()
+        if each.kind in kinds and (archs is None or each.arch in (None, archs))
+    ]
+    metafunc.parametrize("device", devices, ids=str, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    kinds, arch = chosen_kinds(config), os.environ.get("TILE_ARCH")
+
+    def is_chosen(item):
+        device = getattr(item, "callspec", None) and item.callspec.params.get("device")
+        if isinstance(device, Device):
+            return device.kind in kinds and device.is_available(arch)
+        if item.get_closest_marker("cuda"):
+            return "cuda" in kinds
+        return tuple(kinds) != ("cuda",)  # GPU time is for the tests that need it
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_chosen(item)])
+    items[:] = filter(is_chosen, items)
+
+
+@pytest.fixture
+def device(request):
+    """Runs the test's launches on a `Device`, which has `kind` and `arch`."""
+    with request.param.activate(request.config.getoption("sim_seed")):
+        yield request.param
+
+
+@pytest.fixture(autouse=True)
+def _cpu_unless_asked(request):
+    """A test that asks for no device behaves the same with and without a GPU."""
+    if "device" in request.fixturenames or request.node.get_closest_marker("cuda"):
+        yield
+    else:
+        with Device("cpu").activate():
+            yield

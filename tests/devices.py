@@ -1,0 +1,99 @@
+"""The devices that tests run kernels on."""
+
+import os
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from unittest import mock
+
+import numpy as np
+
+import tile
+from tile.interop.view import view_of_numpy
+from tile.runtime.cuda_driver import cuda_driver
+from tile.runtime.driver import DriverError, use_driver
+from tile.runtime.ptxas import assemble
+from tile.runtime.staging import Staging
+
+__all__ = ["ARCHS", "KINDS", "Device", "all_devices", "assemble", "has_gpu"]
+
+KINDS = ("cpu", "sim", "cuda")
+ARCHS = ("sm_80", "sm_90")
+
+
+@cache
+def has_gpu():
+    try:
+        return bool(cuda_driver().cards())
+    except DriverError:
+        return False
+
+
+@dataclass(frozen=True)
+class Device:
+    kind: str
+    arch: str | None = None
+
+    def __str__(self):
+        return f"{self.kind}-{self.arch}" if self.arch else self.kind
+
+    def is_available(self, only_arch=None):
+        if self.arch and only_arch not in (None, "", self.arch):
+            return False
+        if self.kind == "cuda":
+            return has_gpu() and self.arch in ("sm_80", cuda_driver().cards()[0].arch)
+        return True
+
+    @contextmanager
+    def activate(self, seed=0):
+        """Through the environment too, which threads and child processes inherit."""
+        name = "cpu" if self.kind == "cpu" else "cuda"
+        with ExitStack() as stack:
+            arch = {"TILE_ARCH": self.arch} if self.arch else {}
+            stack.enter_context(mock.patch.dict(os.environ, TILE_DEVICE=name, **arch))
+            stack.enter_context(tile.device(name))
+            stack.enter_context(mock.patch("tile.runtime.launching.Staging", WholeBufferStaging))
+            if self.kind == "sim":
+                stack.enter_context(use_driver(assembling_simulator(self.arch, seed)))
+            yield self
+
+
+def all_devices():
+    return [Device("cpu"), *(Device(kind, arch) for kind in KINDS[1:] for arch in ARCHS)]
+
+
+def assembling_simulator(arch, seed):
+    from tests.sim.driver import SimulatedDriver
+
+    class AssemblingSimulator(SimulatedDriver):
+        """Runs only PTX that ptxas accepts."""
+
+        def load(self, ptx, entry, shared_bytes):
+            assemble(ptx, arch)
+            return super().load(ptx, entry, shared_bytes)
+
+    return AssemblingSimulator(arch, seed)
+
+
+class WholeBufferStaging(Staging):
+    """Stages the whole array that a view was cut from, and brings all of it back.
+
+    Ordinary staging moves only the view, which would hide a kernel's stray reads and writes.
+    """
+
+    def upload(self, views):
+        self.buffers = {view: _whole_buffer(view) for view in views}
+        super().upload([*views, *self.buffers.values()])
+
+    def write_back(self, view):
+        super().write_back(self.buffers[view])
+
+
+def _whole_buffer(view):
+    array = view.owner
+    while isinstance(getattr(array, "base", None), np.ndarray):
+        array = array.base
+    if not isinstance(array, np.ndarray) or not array.flags.forc or array.nbytes > 1 << 28:
+        return view
+    whole = view_of_numpy(array)
+    return replace(whole, shape=(array.nbytes,), strides=(1,), dtype=np.dtype(np.uint8))
