@@ -1,15 +1,53 @@
-"""Tiles, as kernels see them."""
+"""Tiles, as kernels see them. Their operators and methods are the operations of the same name."""
 
 from __future__ import annotations
 
+import math
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import tile  # its operations are built on `Tile`, so they are looked up when they are called
 from tile.builtin import Proxy
+from tile.constants import describe, known
 from tile.dtypes import DType
+from tile.errors import TileTypeError
 from tile.ir.core import Value
 from tile.ir.types import Shape
+
+if TYPE_CHECKING:
+    from tile.ops.elementwise import Mode
+    from tile.ops.folds import Axes
+    from tile.ops.indexing import Key
+    from tile.ops.promotion import Operand
+
+
+def _operator(name: str, *, reflected: bool = False) -> Callable[[Tile, object], Tile]:
+    def method(self: Tile, other: object) -> Any:
+        if not tile.ops.promotion.is_operand(other):
+            return NotImplemented
+        return getattr(tile, name)(*((other, self) if reflected else (self, other)))
+
+    return method
+
+
+def _operators(name: str) -> tuple[Callable[[Tile, object], Tile], Callable[[Tile, object], Tile]]:
+    return _operator(name), _operator(name, reflected=True)
+
+
+def _as_tuple(arguments: tuple[Any, ...], keyword: Any) -> Any:
+    """A sequence that may be given as one argument, as several, or by keyword."""
+    if keyword is not None:
+        return keyword
+    return arguments[0] if len(arguments) == 1 else arguments
 
 
 class Tile(Proxy):
     """An immutable block of values with a constant shape and dtype. A scalar has shape `()`."""
+
+    __array_ufunc__ = None  # so that a NumPy scalar leaves its operators to ours
+    __iter__ = None
+    __hash__ = Proxy.__hash__
 
     def __init__(self, value: Value) -> None:
         self.value = value
@@ -26,5 +64,128 @@ class Tile(Proxy):
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
     def __repr__(self) -> str:
         return f"<tile {self.value.type}>"
+
+    def _constant(self) -> float:
+        number = known(self)
+        if not isinstance(number, int | float):
+            raise TypeError(f"{describe(self)} has no value at compile time")
+        return number
+
+    def __bool__(self) -> bool:
+        return bool(self._constant())
+
+    def __index__(self) -> int:
+        return operator.index(self._constant())  # type: ignore[arg-type]
+
+    def __int__(self) -> int:
+        return int(self._constant())
+
+    def __float__(self) -> float:
+        return float(self._constant())
+
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("sub")
+    __mul__, __rmul__ = _operators("mul")
+    __truediv__, __rtruediv__ = _operators("truediv")
+    __floordiv__, __rfloordiv__ = _operators("floordiv")
+    __mod__, __rmod__ = _operators("mod")
+    __divmod__, __rdivmod__ = _operators("divmod")
+    __pow__, __rpow__ = _operators("pow")
+    __matmul__, __rmatmul__ = _operators("matmul")
+    __lshift__, __rlshift__ = _operators("bitwise_lshift")
+    __rshift__, __rrshift__ = _operators("bitwise_rshift")
+    __xor__, __rxor__ = _operators("bitwise_xor")
+    __and__, __rand__ = _operators("bitwise_and")
+    __or__, __ror__ = _operators("bitwise_or")
+    __eq__ = _operator("equal")  # type: ignore[assignment]
+    __ne__ = _operator("not_equal")  # type: ignore[assignment]
+    __lt__ = _operator("less")
+    __le__ = _operator("less_equal")
+    __gt__ = _operator("greater")
+    __ge__ = _operator("greater_equal")
+
+    def __neg__(self) -> Tile:
+        return tile.negative(self)
+
+    def __pos__(self) -> Tile:
+        return tile.positive(self)
+
+    def __abs__(self) -> Tile:
+        return tile.abs(self)
+
+    def __invert__(self) -> Tile:
+        return tile.bitwise_not(self)
+
+    def __getitem__(self, key: Key | tuple[Key, ...]) -> Tile:
+        return tile.ops.indexing.subscript(self, key)
+
+    def item(self) -> Tile:
+        """The one element of this tile, as a scalar."""
+        if self.size != 1:
+            raise TileTypeError(f"`item` needs one element, but {describe(self)} has {self.size}")
+        return self.reshape(())
+
+    @property
+    def T(self) -> Tile:
+        """This tile with its axes in reverse order."""
+        return self.permute(tuple(reversed(range(self.ndim))))
+
+    def astype(self, dtype: object, *, rounding_mode: Mode = None) -> Tile:
+        return tile.astype(self, dtype, rounding_mode=rounding_mode)
+
+    def reshape(self, *extents: int | Shape, shape: Shape | None = None) -> Tile:
+        return tile.reshape(self, _as_tuple(extents, shape))
+
+    def permute(self, *order: int | Shape, axes: Shape | None = None) -> Tile:
+        return tile.permute(self, _as_tuple(order, axes))
+
+    def transpose(self, axis0: int | None = None, axis1: int | None = None) -> Tile:
+        return tile.transpose(self, axis0, axis1)
+
+    def extract(self, index: Operand | tuple[Operand, ...], shape: int | Shape) -> Tile:
+        return tile.extract(self, index, shape)
+
+    def insert(self, index: Operand | tuple[Operand, ...], value: Operand) -> Tile:
+        return tile.insert(self, index, value)
+
+    def clip(self, min: Operand | None = None, max: Operand | None = None) -> Tile:
+        return tile.clip(self, min, max)
+
+    def sum(self, axis: Axes = None, **options: Any) -> Tile:
+        return tile.sum(self, axis, **options)
+
+    def prod(self, axis: Axes = None, **options: Any) -> Tile:
+        return tile.prod(self, axis, **options)
+
+    def mean(self, axis: Axes = None, **options: Any) -> Tile:
+        return tile.mean(self, axis, **options)
+
+    def max(self, axis: Axes = None, **options: Any) -> Tile:
+        return tile.max(self, axis, **options)
+
+    def min(self, axis: Axes = None, **options: Any) -> Tile:
+        return tile.min(self, axis, **options)
+
+    def any(self, axis: Axes = None, **options: Any) -> Tile:
+        return tile.any(self, axis, **options)
+
+    def all(self, axis: Axes = None, **options: Any) -> Tile:
+        return tile.all(self, axis, **options)
+
+    def argmax(self, axis: int | None = None, **options: Any) -> Tile:
+        return tile.argmax(self, axis, **options)
+
+    def argmin(self, axis: int | None = None, **options: Any) -> Tile:
+        return tile.argmin(self, axis, **options)
+
+    def cumsum(self, axis: int = 0, **options: Any) -> Tile:
+        return tile.cumsum(self, axis, **options)
+
+    def cumprod(self, axis: int = 0, **options: Any) -> Tile:
+        return tile.cumprod(self, axis, **options)

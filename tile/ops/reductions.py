@@ -1,11 +1,16 @@
-"""Reductions and scans."""
+"""The ops that reduce and scan tiles."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
-from tile.ir.core import Op, Region, Values, op
+import numpy as np
+
+from tile.errors import TileTypeError
+from tile.ir.core import Execution, Op, Region, Values, op
 from tile.ir.types import TileType, Type
+from tile.ops.rounding import Array
 
 
 class Fold(Op):
@@ -21,6 +26,25 @@ class Fold(Op):
     combine: Region
     axis: int
 
+    def _check(self) -> None:
+        scalars = [TileType(tile.dtype) for tile in self.tiles]
+        signature = (*self.combine.arguments, *self.combine.yields, *self.identities)
+        if [value.type for value in signature] != scalars * 4:
+            raise TileTypeError("the function and the identities must have the tiles' dtypes")
+        if len({tile.shape for tile in self.tiles}) != 1:
+            raise TileTypeError("tiles that are combined together must have one shape")
+
+    def _inputs(self, run: Execution) -> list[Array]:
+        """The tiles, with the axis first."""
+        return [np.moveaxis(run[tile], self.axis, 0) for tile in self.tiles]
+
+    def _combined(
+        self, run: Execution, tiles: list[Array], earlier: slice, later: slice
+    ) -> list[Array]:
+        """Run `combine` on many pairs at once."""
+        arguments = [tile[part] for part in (earlier, later) for tile in tiles]
+        return [np.broadcast_to(x, arguments[0].shape) for x in run.call(self.combine, *arguments)]
+
 
 @op
 class Reduce(Fold):
@@ -33,9 +57,19 @@ class Reduce(Fold):
     commutes: bool
 
     def result_types(self) -> Sequence[Type]:
+        self._check()
         shape = list(self.tiles[0].shape)
         shape[self.axis] = 1
         return [TileType(tile.dtype, tuple(shape)) for tile in self.tiles]
+
+    def reference(self, run: Execution) -> Sequence[Any]:
+        tiles = self._inputs(run)
+        while paired := len(tiles[0]) // 2 * 2:
+            pairs = self._combined(run, tiles, slice(0, paired, 2), slice(1, paired, 2))
+            tiles = [
+                np.concatenate([new, old[paired:]]) for new, old in zip(pairs, tiles, strict=True)
+            ]
+        return [np.moveaxis(tile, 0, self.axis) for tile in tiles]
 
 
 @op
@@ -49,4 +83,16 @@ class Scan(Fold):
     reverse: bool
 
     def result_types(self) -> Sequence[Type]:
+        self._check()
         return [tile.type for tile in self.tiles]
+
+    def reference(self, run: Execution) -> Sequence[Any]:
+        order = slice(None, None, -1 if self.reverse else 1)
+        tiles, reach = [tile[order] for tile in self._inputs(run)], 1
+        while reach < len(tiles[0]):
+            pairs = self._combined(run, tiles, slice(-reach), slice(reach, None))
+            tiles = [
+                np.concatenate([old[:reach], new]) for new, old in zip(pairs, tiles, strict=True)
+            ]
+            reach *= 2
+        return [np.moveaxis(tile[order], 0, self.axis) for tile in tiles]

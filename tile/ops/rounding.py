@@ -41,12 +41,11 @@ def cast(x: Array, source: DType, target: DType, mode: RoundingMode | None = Non
         return np.asarray(x != 0)
     if target.kind in Kind.INTEGER:
         return _saturate(x, target) if source.kind is Kind.FLOAT else x.astype(target.numpy)
+    numpy_rounds_once = target is float32 or (source is float32 and target.kind is Kind.FLOAT)
+    if target is float64 or (mode is None and numpy_rounds_once):
+        return x.astype(target.numpy)
     if target in _SATURATION:
         x = np.clip(_to_float64(x), -_SATURATION[target], _SATURATION[target])
-    elif target is float64 or (mode is None and target is float32):
-        return x.astype(target.numpy)
-    elif mode is None and source is float32 and target.kind is Kind.FLOAT:
-        return x.astype(target.numpy)
     return narrow(_to_float64(x), target, mode or RoundingMode.RN)
 
 

@@ -1,0 +1,131 @@
+"""The rewrites that may change rounding. Both devices run them, so they still agree."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from tile.dtypes import Kind, float32, int32
+from tile.enums import RoundingMode
+from tile.ir.builder import emit
+from tile.ir.core import Function, Op, Region, Value
+from tile.ir.identities import uniform_literal
+from tile.ir.rewrite import rewrite
+from tile.ops.matmul import Mma
+from tile.ops.pointwise import FUNCTIONS, Bitcast, Elementwise, apply
+from tile.ops.promotion import broadcast, convert
+from tile.ops.views import Broadcast
+
+# How many elements must share a divisor for its reciprocal to be worth preparing.
+_LEAST_SHARING = 16
+
+
+def fuse(function: Function) -> bool:
+    """Apply the rewrites to simplified IR, and say whether any did apply."""
+    fusion = _Fusion(function)
+    rewrite(function.body, fusion.rule)
+    return fusion.changed
+
+
+class _Fusion:
+    def __init__(self, function: Function) -> None:
+        self.changed = False
+        self.uses: Counter[Value] = Counter()
+        self.homes: dict[Op, Region] = {}
+        self._survey(function.body)
+
+    def _survey(self, region: Region) -> None:
+        self.uses.update(region.yields)
+        for op in region.ops:
+            self.homes[op] = region
+            self.uses.update(op.operands)
+            for inner in op.regions:
+                self._survey(inner)
+
+    def rule(self, op: Op) -> Sequence[Value] | None:
+        if not isinstance(op, Elementwise):
+            return None
+        value = self._accumulate(op) or self._contract(op) or _divide_by_reciprocal(op)
+        if value is None:
+            return None
+        self.changed = True
+        value.name = op.result.name
+        return [value]
+
+    def _accumulate(self, op: Elementwise) -> Value | None:
+        """Let the tensor core do the addition:  c + mma(a, b, 0)  ->  mma(a, b, c)"""
+        if op.function.name != "add" or _options(op) != (None, False):
+            return None
+        for product, addend in (op.inputs, op.inputs[::-1]):
+            mma = product.op
+            if (
+                isinstance(mma, Mma)
+                and self.uses[product] == 1
+                and self.homes[mma] is self.homes[op]
+            ):
+                start = uniform_literal(mma.acc)
+                if start is not None and start.array == 0:
+                    return emit(Mma(mma.a, mma.b, addend, mma.fast_accumulation))
+        return None
+
+    def _contract(self, op: Elementwise) -> Value | None:
+        """a * b + c  ->  fma(a, b, c), and likewise for differences."""
+        if op.function.name not in ("add", "sub") or op.result.dtype.kind is not Kind.FLOAT:
+            return None
+        for place, product in enumerate(op.inputs):
+            mul = product.op
+            if not isinstance(mul, Elementwise) or mul.function.name != "mul":
+                continue
+            if self.uses[product] == 1 and _options(mul) == _options(op):
+                (a, b), c = mul.inputs, op.inputs[1 - place]
+                if op.function.name == "sub" and place == 0:
+                    c = apply("negative", c)
+                elif op.function.name == "sub":
+                    b = apply("negative", b)
+                return emit(Elementwise(FUNCTIONS["fma"], (a, b, c), *_options(op)))
+        return None
+
+
+def _options(op: Elementwise) -> tuple[RoundingMode | None, bool]:
+    return None if op.rounding is RoundingMode.RN else op.rounding, op.flush_to_zero
+
+
+def _divide_by_reciprocal(op: Elementwise) -> Value | None:
+    """x / broadcast(y)  ->  q + (x - q * y) * r,  where r = 1 / y and q = x * r
+
+    This gives the correctly rounded quotient (Brisebarre, Muller and Raina, 2004) with no branch,
+    unless the remainder underflows, which takes a dividend or a quotient below 2^-60.
+    """
+    if op.function.name != "truediv" or op.result.dtype is not float32:
+        return None
+    x, y = op.inputs
+    if op.rounding or op.flush_to_zero or not isinstance(y.op, Broadcast):
+        return None
+    if y.tile_type.size < _LEAST_SHARING * y.op.x.tile_type.size:
+        return None
+
+    def of(name: str, *inputs: Value | float) -> Value:
+        shape = next(each.shape for each in inputs if isinstance(each, Value))
+        values = (each if isinstance(each, Value) else convert(each, float32) for each in inputs)
+        return apply(name, *(broadcast(value, shape) for value in values))
+
+    literal = uniform_literal(y)
+    fraction, exponent = np.frexp(literal.array if literal else 0.0)
+    if abs(fraction) == 0.5 and abs(exponent) < 126:
+        return of("mul", x, float(np.ldexp(1 / fraction, -exponent)))
+
+    # Scale both so that y is positive and far from the ends of the range. Whatever depends on y
+    # alone is then moved before the broadcast by `simplify`.
+    size, largest = of("abs", y), float(np.finfo(np.float32).max)
+    scale = of("where", of("greater", size, 2.0**40), 2.0**-40, 1.0)
+    scale = of("where", of("less", size, 2.0**-40), 2.0**40, scale)
+    is_negative = apply("less", emit(Bitcast(y, int32)), broadcast(convert(0, int32), y.shape))
+    scale = of("where", is_negative, of("negative", scale), scale)
+    x, y = of("mul", x, scale), of("mul", y, scale)
+    reciprocal = of("truediv", 1.0, y)
+    # With a finite q and y, infinities and zeros come out right too.
+    q = of("maximum", of("minimum", of("mul", x, reciprocal), largest), -largest)
+    excess = of("fma", q, of("minimum", y, largest), of("negative", x))
+    return of("fma", of("negative", excess), reciprocal, q)

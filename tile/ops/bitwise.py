@@ -1,0 +1,130 @@
+"""Elementwise operations on the bits of integers and on bools."""
+
+from __future__ import annotations
+
+import operator
+
+import numpy as np
+
+from tile.builtin import builtin
+from tile.dtypes import Kind
+from tile.errors import TileTypeError, TileValueError
+from tile.ops.elementwise import MOST_CONSTANT_BITS, compute, elementwise
+from tile.ops.pointwise import Llvm
+from tile.ops.promotion import Operand, as_tile, constant_of, operand, promote
+from tile.ops.rounding import Array
+from tile.values import Tile
+
+_BITS = Kind.INTEGER | Kind.BOOL
+
+
+def _logical(name: str, x: Operand, y: Operand) -> Tile:
+    if isinstance(x, Tile) and isinstance(y, Tile) and x.dtype is not y.dtype:
+        raise TileTypeError(
+            f"`{name}` needs operands of the same dtype, not {x.dtype} and {y.dtype}",
+            hint="Convert one of them with `astype`.",
+        )
+    return compute(name, x, y)
+
+
+@elementwise(np.bitwise_and, {_BITS: Llvm("and $T $x, $y")}, python=operator.and_, commutes=True)
+def bitwise_and(x: Operand, y: Operand, /) -> Tile:
+    """`x & y`, for integers or bools of one dtype."""
+    return _logical("bitwise_and", x, y)
+
+
+@elementwise(np.bitwise_or, {_BITS: Llvm("or $T $x, $y")}, python=operator.or_, commutes=True)
+def bitwise_or(x: Operand, y: Operand, /) -> Tile:
+    """`x | y`, for integers or bools of one dtype."""
+    return _logical("bitwise_or", x, y)
+
+
+@elementwise(np.bitwise_xor, {_BITS: Llvm("xor $T $x, $y")}, python=operator.xor, commutes=True)
+def bitwise_xor(x: Operand, y: Operand, /) -> Tile:
+    """`x ^ y`, for integers or bools of one dtype."""
+    return _logical("bitwise_xor", x, y)
+
+
+@elementwise(
+    np.invert,
+    {Kind.INTEGER: Llvm("xor $T $x, -1"), Kind.BOOL: Llvm("xor $T $x, true")},
+    python=lambda x: not x if isinstance(x, bool) else ~x,
+)
+def bitwise_not(x: Operand, /) -> Tile:
+    """`~x`: the complement of an integer, the opposite of a bool."""
+    return compute("bitwise_not", x)
+
+
+def _shift_in_zeros(instruction: str) -> Llvm:
+    return Llvm(f"""
+        $within = icmp ult $T $y, $bits
+        $shifted = {instruction} $T $x, $y
+        select i1 $within, $T $shifted, $T 0
+    """)
+
+
+def _shift(name: str, x: Operand, y: Operand) -> Tile:
+    x, y = operand(x), operand(y)
+    count = constant_of(y)
+    if constant_of(x) is not None and isinstance(count, int):
+        is_typed = isinstance(x, Tile) or isinstance(y, Tile)
+        limit = promote(x, y).bitwidth if is_typed else MOST_CONSTANT_BITS
+        if not 0 <= count < limit:
+            raise TileValueError(f"the shift count {count} is not between 0 and {limit - 1}")
+    return compute(name, x, y)
+
+
+@elementwise(np.left_shift, {Kind.INTEGER: _shift_in_zeros("shl")}, python=operator.lshift)
+def bitwise_lshift(x: Operand, y: Operand, /) -> Tile:
+    """`x << y`. A count that is negative or past the width shifts every bit out."""
+    return _shift("bitwise_lshift", x, y)
+
+
+@elementwise(
+    np.right_shift,
+    {
+        Kind.UNSIGNED: _shift_in_zeros("lshr"),
+        Kind.SIGNED: Llvm("""
+            $most = sub $T $bits, 1
+            $within = icmp ult $T $y, $bits
+            $count = select i1 $within, $T $y, $T $most
+            ashr $T $x, $count
+        """),
+    },
+    python=operator.rshift,
+)
+def bitwise_rshift(x: Operand, y: Operand, /) -> Tile:
+    """`x >> y`, keeping the sign. A count that is negative or past the width shifts all out."""
+    return _shift("bitwise_rshift", x, y)
+
+
+def _count_ones(x: Array) -> Array:
+    bytes_ = np.ascontiguousarray(x).reshape(*x.shape, 1).view(np.uint8)
+    return np.asarray(np.unpackbits(bytes_, axis=-1).sum(axis=-1))
+
+
+def _count_leading_zeros(x: Array) -> Array:
+    for step in (1, 2, 4, 8, 16, 32):
+        x = x | x >> step
+    return _count_ones(np.asarray(~x))
+
+
+@elementwise(_count_ones, {Kind.INTEGER: Llvm("call $T @llvm.ctpop.$suffix($T $x)")})
+def popcount(x: Operand, /) -> Tile:
+    """The number of bits that are set, in the dtype of `x`."""
+    return compute("popcount", as_tile(x))
+
+
+@elementwise(
+    _count_leading_zeros, {Kind.INTEGER: Llvm("call $T @llvm.ctlz.$suffix($T $x, i1 false)")}
+)
+def count_leading_zeros(x: Operand, /) -> Tile:
+    """The number of zero bits above the highest one that is set. Zero gives the width."""
+    return compute("count_leading_zeros", as_tile(x))
+
+
+@builtin
+def count_trailing_zeros(x: Operand, /) -> Tile:
+    """The number of zero bits below the lowest one that is set. Zero gives the width."""
+    x = as_tile(x)
+    return popcount(~(x | -x))

@@ -1,0 +1,80 @@
+"""Making tiles from scalars."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tile.builtin import builtin
+from tile.constants import const_int, const_shape, describe
+from tile.dtypes import DType, as_dtype, bool_, float32, int32
+from tile.errors import TileTypeError
+from tile.ir.builder import emit
+from tile.ir.types import Shape
+from tile.ops.comparisons import where
+from tile.ops.creation import Iota
+from tile.ops.promotion import Operand, broadcast, constant_of, convert, shape_of
+from tile.ops.rounding import is_narrow
+from tile.values import Tile
+
+
+def _scalar(x: Operand, dtype: DType, name: str) -> Tile:
+    if shape_of(x):
+        raise TileTypeError(f"{name} must be a scalar, not {describe(x)}")
+    return Tile(convert(x, dtype))
+
+
+@builtin
+def full(shape: int | Shape, fill_value: Operand, dtype: object) -> Tile:
+    """A tile whose elements are all the scalar `fill_value`, converted as by `astype`."""
+    scalar = _scalar(fill_value, as_dtype(dtype), "fill_value")
+    return Tile(broadcast(scalar.value, const_shape(shape)))
+
+
+@builtin
+def zeros(shape: int | Shape, dtype: object) -> Tile:
+    """A tile of zeros."""
+    return full(shape, 0, dtype)
+
+
+@builtin
+def ones(shape: int | Shape, dtype: object) -> Tile:
+    """A tile of ones."""
+    return full(shape, 1, dtype)
+
+
+@builtin
+def arange(size: int, /, *, dtype: object = int32, start: Operand = 0, step: Operand = 1) -> Tile:
+    """The vector of `size` elements `start`, `start + step`, `start + 2 * step` and so on."""
+    (length,) = const_shape(const_int(size, "size"), "size")
+    target = as_dtype(dtype)
+    wide = float32 if is_narrow(target) else int32 if target is bool_ else target
+    start, step = _scalar(start, target, "start"), _scalar(step, target, "step")
+    result = Tile(emit(Iota(length))).astype(wide)
+    if constant_of(step) != 1:
+        result *= step.astype(wide)
+    if constant_of(start) != 0:
+        result += start.astype(wide)
+    return result.astype(target)
+
+
+@builtin
+def astile(value: Operand | tuple[Any, ...], /, *, dtype: object) -> Tile:
+    """A tile from a scalar, or from nested tuples of scalars, which may be run-time values."""
+    target = as_dtype(dtype)
+    shape, items = _flatten(value)
+    result, *others = (_scalar(item, target, "each item") for item in items)
+    if not shape:
+        return result
+    position = arange(len(items))
+    for index, item in enumerate(others, 1):
+        result = where(position == index, item, result)
+    return Tile(broadcast(result.value, (len(items),))).reshape(shape)
+
+
+def _flatten(value: Any) -> tuple[Shape, list[Operand]]:
+    if not isinstance(value, tuple):
+        return (), [value]
+    rows = [_flatten(row) for row in value]
+    if len({shape for shape, _ in rows}) != 1:
+        raise TileTypeError("the tuples of a tile must not be empty or differ in length")
+    return (len(rows), *rows[0][0]), [item for _, items in rows for item in items]

@@ -1,0 +1,324 @@
+"""Sums, extremes and custom combinations along the axes of a tile."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tile.builtin import builtin, call
+from tile.constants import const_axis, const_bool, describe
+from tile.dtypes import DType, Kind, bool_, float32, int32
+from tile.enums import RoundingMode
+from tile.errors import TileSyntaxError, TileTypeError
+from tile.ir.builder import append, emit, new_region
+from tile.ir.core import Region, Value, Values
+from tile.ir.types import TileType
+from tile.ops.arithmetic import extremum_name, positive
+from tile.ops.comparisons import where
+from tile.ops.constructors import zeros
+from tile.ops.elementwise import Mode, float_options, require
+from tile.ops.indexing import const_axes, positions
+from tile.ops.memory import Access
+from tile.ops.pointwise import FUNCTIONS, Elementwise, Pointwise, cast
+from tile.ops.promotion import (
+    Number,
+    Operand,
+    as_tile,
+    as_value,
+    broadcast_together,
+    convert,
+    fit,
+    shape_of,
+)
+from tile.ops.reductions import Reduce, Scan
+from tile.ops.rounding import DIRECTED, is_narrow
+from tile.values import Tile
+
+Axes = int | tuple[int, ...] | None
+
+
+def _identity(primitive: str, dtype: DType, mode: RoundingMode | None) -> Number:
+    """The value that a primitive can take in without effect."""
+    if dtype.kind is Kind.FLOAT:
+        zero = 0.0 if mode is RoundingMode.RM else -0.0
+        infinities = {"maximum_or_nan": -math.inf, "minimum_or_nan": math.inf}
+        return {"add": zero, "mul": 1.0, **infinities}.get(primitive, math.nan)
+    values = dtype.integers
+    limits = {"maximum": values[0], "minimum": values[-1], "bitwise_and": values[-1]}
+    return {"mul": 1, **limits}.get(primitive, 0)
+
+
+class _Accumulation:
+    """A tile on its way through a built-in reduction or scan. Narrow floats go in float32."""
+
+    def __init__(
+        self,
+        name: str,
+        primitive: str,
+        x: Tile,
+        rounding_mode: Mode = None,
+        flush_to_zero: bool = False,
+    ) -> None:
+        self.function, self.dtype = FUNCTIONS[primitive], x.dtype
+        require(self.function, x.dtype, name)
+        mode, self.flush = float_options(self.function, x.dtype, rounding_mode, flush_to_zero)
+        self.mode = mode if mode in DIRECTED else None
+        self.value = cast(x.value, float32) if is_narrow(x.dtype) else x.value
+
+    def _parts(self) -> tuple[Values, Values, Region]:
+        dtype = self.value.dtype
+        identity = convert(_identity(self.function.name, dtype, self.mode), dtype)
+        with new_region(TileType(dtype), TileType(dtype)) as combine:
+            step = Elementwise(self.function, combine.arguments, self.mode, self.flush)
+            combine.yields = (emit(step),)
+        return (self.value,), (identity,), combine
+
+    def _result(self) -> Tile:
+        return Tile(cast(self.value, self.dtype, self.mode))
+
+    def reduce(self, axis: Axes, keepdims: bool) -> Tile:
+        axes = sorted(const_axes(axis, len(self.value.shape)))
+        for each in axes:
+            if self.value.shape[each] > 1:
+                self.value = emit(Reduce(*self._parts(), each, commutes=True))
+        return _dropping(self._result(), axes, keepdims)
+
+    def scan(self, axis: int, reverse: bool) -> Tile:
+        axis = const_axis(axis, len(self.value.shape))
+        self.value = emit(Scan(*self._parts(), axis, const_bool(reverse, "reverse")))
+        return self._result()
+
+
+def _dropping(x: Tile, axes: Sequence[int], keepdims: bool) -> Tile:
+    if const_bool(keepdims, "keepdims"):
+        return x
+    return x.reshape(tuple(extent for axis, extent in enumerate(x.shape) if axis not in axes))
+
+
+def _numeric(x: Operand) -> Tile:
+    return positive(as_tile(x))
+
+
+@builtin
+def sum(
+    x: Operand,
+    /,
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    rounding_mode: Mode = None,
+    flush_to_zero: bool = False,
+) -> Tile:
+    """The sum along some axes, by default all. It has the dtype of `x`; bools give int32."""
+    adding = _Accumulation("sum", "add", _numeric(x), rounding_mode, flush_to_zero)
+    return adding.reduce(axis, keepdims)
+
+
+@builtin
+def prod(
+    x: Operand,
+    /,
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    rounding_mode: Mode = None,
+    flush_to_zero: bool = False,
+) -> Tile:
+    """The product along some axes, by default all. It has the dtype of `x`; bools give int32."""
+    multiplying = _Accumulation("prod", "mul", _numeric(x), rounding_mode, flush_to_zero)
+    return multiplying.reduce(axis, keepdims)
+
+
+@builtin
+def mean(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Tile:
+    """The average along some axes, by default all. Integers and bools give float32."""
+    x = _numeric(x)
+    require(FUNCTIONS["add"], x.dtype, "mean")
+    dtype = x.dtype if x.dtype.kind is Kind.FLOAT else float32
+    total = sum(x.astype(float32 if is_narrow(dtype) else dtype), axis, keepdims=keepdims)
+    return (total / (x.size // total.size)).astype(dtype)
+
+
+@builtin
+def max(
+    x: Operand,
+    /,
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    flush_to_zero: bool = False,
+    propagate_nan: bool = False,
+) -> Tile:
+    """The greatest element along some axes. NaNs are skipped, unless `propagate_nan`."""
+    primitive = extremum_name("maximum", propagate_nan, x)
+    return _Accumulation("max", primitive, _numeric(x), None, flush_to_zero).reduce(axis, keepdims)
+
+
+@builtin
+def min(
+    x: Operand,
+    /,
+    axis: Axes = None,
+    *,
+    keepdims: bool = False,
+    flush_to_zero: bool = False,
+    propagate_nan: bool = False,
+) -> Tile:
+    """The least element along some axes. NaNs are skipped, unless `propagate_nan`."""
+    primitive = extremum_name("minimum", propagate_nan, x)
+    return _Accumulation("min", primitive, _numeric(x), None, flush_to_zero).reduce(axis, keepdims)
+
+
+@builtin
+def any(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Tile:
+    """Whether some element along the axes is true or nonzero."""
+    return _Accumulation("any", "bitwise_or", Tile(convert(x, bool_))).reduce(axis, keepdims)
+
+
+@builtin
+def all(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Tile:
+    """Whether every element along the axes is true or nonzero."""
+    return _Accumulation("all", "bitwise_and", Tile(convert(x, bool_))).reduce(axis, keepdims)
+
+
+def _first_place(x: Tile, best: Tile, axis: int | None, keepdims: bool) -> Tile:
+    """Where `x` first equals `best`, counting along one axis or in row-major order."""
+    place = zeros((), int32)
+    for each in range(x.ndim) if axis is None else [const_axis(axis, x.ndim)]:
+        place = place * x.shape[each] + positions(x.shape[each], each, x.ndim)
+    matches = x == best
+    if x.dtype.kind is Kind.FLOAT:
+        matches |= (x != x) & (best != best)
+    return min(where(matches, place, x.size), axis, keepdims=keepdims)
+
+
+@builtin
+def argmax(
+    x: Operand, /, axis: int | None = None, *, keepdims: bool = False, propagate_nan: bool = False
+) -> Tile:
+    """The int32 position of the first greatest element, along an axis or in the flat tile."""
+    best = max(x, axis, keepdims=True, propagate_nan=propagate_nan)
+    return _first_place(as_tile(x), best, axis, keepdims)
+
+
+@builtin
+def argmin(
+    x: Operand, /, axis: int | None = None, *, keepdims: bool = False, propagate_nan: bool = False
+) -> Tile:
+    """The int32 position of the first least element, along an axis or in the flat tile."""
+    best = min(x, axis, keepdims=True, propagate_nan=propagate_nan)
+    return _first_place(as_tile(x), best, axis, keepdims)
+
+
+@builtin
+def cumsum(
+    x: Operand,
+    /,
+    axis: int = 0,
+    *,
+    reverse: bool = False,
+    rounding_mode: Mode = None,
+    flush_to_zero: bool = False,
+) -> Tile:
+    """The running sum along an axis, from its start or, with `reverse`, from its end."""
+    adding = _Accumulation("cumsum", "add", _numeric(x), rounding_mode, flush_to_zero)
+    return adding.scan(axis, reverse)
+
+
+@builtin
+def cumprod(
+    x: Operand,
+    /,
+    axis: int = 0,
+    *,
+    reverse: bool = False,
+    rounding_mode: Mode = None,
+    flush_to_zero: bool = False,
+) -> Tile:
+    """The running product along an axis, from its start or, with `reverse`, from its end."""
+    multiplying = _Accumulation("cumprod", "mul", _numeric(x), rounding_mode, flush_to_zero)
+    return multiplying.scan(axis, reverse)
+
+
+def _as_tuple(x: Any) -> tuple[Any, ...]:
+    return x if isinstance(x, tuple) else (x,)
+
+
+def _one_each(items: Any, tiles: Values, what: str) -> list[tuple[Any, DType]]:
+    """Pair the scalars in `items` with the dtypes of the tiles that they belong to."""
+    scalars = _as_tuple(items)
+    if len(scalars) != len(tiles):
+        raise TileTypeError(f"{what} must be {len(tiles)} scalar(s), not {describe(items)}")
+    for scalar in scalars:
+        if shape_of(scalar):
+            raise TileTypeError(f"{what} must be a scalar, not {describe(scalar)}")
+    return [(scalar, tile.dtype) for scalar, tile in zip(scalars, tiles, strict=True)]
+
+
+def _custom_parts(x: Any, func: Callable[..., Any], identity: Any) -> tuple[Values, Values, Region]:
+    tiles = broadcast_together(*map(as_value, _as_tuple(x)))
+    if not tiles:
+        raise TileTypeError("there must be at least one tile to combine")
+    identities = tuple(convert(*each) for each in _one_each(identity, tiles, "identity"))
+    with new_region(*(TileType(tile.dtype) for tile in tiles * 2)) as combine:
+        results = call(func, *map(Tile, combine.arguments))
+        what = "the result of func"
+        combine.yields = tuple(fit(*each, what) for each in _one_each(results, tiles, what))
+    _keep_pointwise(combine)
+    return tiles, identities, combine
+
+
+def _keep_pointwise(combine: Region) -> None:
+    """Move out what does not depend on the arguments, and refuse all but scalar arithmetic."""
+    varying: set[Value] = set(combine.arguments)
+    ops, combine.ops = combine.ops, []
+    for op in ops:
+        varies = not varying.isdisjoint(op.operands)
+        is_scalar_arithmetic = isinstance(op, Pointwise) and op.result.is_scalar
+        if op.regions or op.must_stay() or isinstance(op, Access) or varies > is_scalar_arithmetic:
+            raise TileSyntaxError(
+                "the function of a reduction or scan can only compute with scalars",
+                op.loc,
+                hint="It cannot branch, loop, print, access memory or reduce. Use `tile.where`.",
+            )
+        if varies:
+            varying.update(op.results)
+            combine.ops.append(op)
+        else:
+            append(op)
+
+
+def _commutes(combine: Region) -> bool:
+    match combine.ops:
+        case [Elementwise(function, inputs) as step] if combine.yields == step.results:
+            return function.commutes and set(inputs) == set(combine.arguments)
+    return False
+
+
+@builtin
+def reduce(
+    x: Any, /, axis: int, func: Callable[..., Any], identity: Any, *, keepdims: bool = False
+) -> Any:
+    """Combine the elements along an axis with an associative function, which need not commute.
+
+    `x` is a tile, or a tuple of N tiles. `func` takes N earlier scalars and then N later ones,
+    and returns N. `identity` holds the N scalars that `func` can take in without effect.
+    """
+    tiles, identities, combine = _custom_parts(x, func, identity)
+    axis = const_axis(axis, len(tiles[0].shape))
+    op = append(Reduce(tiles, identities, combine, axis, _commutes(combine)))
+    results = tuple(_dropping(Tile(result), [axis], keepdims) for result in op.results)
+    return results if isinstance(x, tuple) else results[0]
+
+
+@builtin
+def scan(
+    x: Any, /, axis: int, func: Callable[..., Any], identity: Any, *, reverse: bool = False
+) -> Any:
+    """The running form of `reduce`. With `reverse`, the far end counts as the earlier one."""
+    tiles, identities, combine = _custom_parts(x, func, identity)
+    axis = const_axis(axis, len(tiles[0].shape))
+    op = append(Scan(tiles, identities, combine, axis, const_bool(reverse, "reverse")))
+    results = tuple(map(Tile, op.results))
+    return results if isinstance(x, tuple) else results[0]

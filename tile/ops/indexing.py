@@ -1,0 +1,237 @@
+"""Picking elements out of tiles, and putting tiles together."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from types import EllipsisType
+
+from tile.builtin import builtin
+from tile.constants import const_axis, const_int, const_ints, const_shape, describe
+from tile.dtypes import Kind, int32, int64
+from tile.errors import TileTypeError
+from tile.ir.builder import emit
+from tile.ir.types import Shape
+from tile.ops.arithmetic import clip
+from tile.ops.comparisons import where
+from tile.ops.constructors import arange, zeros
+from tile.ops.promotion import Operand, as_tile, constant_of, dtype_of, fit, operand, shape_of
+from tile.ops.shapes import broadcast_to
+from tile.ops.views import Take
+from tile.values import Tile
+
+Key = int | Tile | slice | EllipsisType | None
+
+
+def positions(extent: int, axis: int, rank: int) -> Tile:
+    """0 to `extent - 1`, along one axis of a tile whose other extents are 1."""
+    return arange(extent).reshape(tuple(extent if k == axis else 1 for k in range(rank)))
+
+
+def take(x: Tile, coordinates: Mapping[int, Tile]) -> Tile:
+    """Read `x` at the given coordinates along some axes, and in order along the others.
+
+    The coordinates are int32 tiles of the rank of `x`, in range, that broadcast together.
+    """
+    if not coordinates:
+        return x
+    index = zeros((), int32)
+    for axis, extent in enumerate(x.shape):
+        along = coordinates[axis] if axis in coordinates else positions(extent, axis, x.ndim)
+        index += along * math.prod(x.shape[axis + 1 :])
+    return Tile(emit(Take(x.value, index.value)))
+
+
+def _clamped(index: Operand, count: int) -> Tile:
+    """An integer index of any dtype as an int32 in `range(count)`."""
+    dtype = dtype_of(index)
+    if dtype.kind not in Kind.INTEGER:
+        raise TileTypeError(f"an index must be an integer, not {describe(index)}")
+    return clip(as_tile(index), 0, min(count - 1, dtype.integers[-1])).astype(int32)
+
+
+def _cell(index: Operand, count: int) -> Tile:
+    """One of `count` places. A constant must be in range; a run-time scalar is clamped."""
+    if shape_of(index):
+        raise TileTypeError(f"an index must be a scalar, not {describe(index)}")
+    cell, number = _clamped(index, count), constant_of(operand(index))
+    if number is not None and not 0 <= number < count:
+        raise TileTypeError(f"the index {number} is out of range: it must be below {count}")
+    return cell
+
+
+def _from_start(index: Operand, extent: int) -> Operand:
+    """Count a negative index from the end, as Python does."""
+    if dtype_of(index).kind is not Kind.SIGNED:
+        return index
+    wide = as_tile(index).astype(int64 if dtype_of(index) is int64 else int32)
+    return where((wide < 0) & (wide >= -extent), wide + extent, wide)
+
+
+def _sliced(key: slice, extent: int) -> range:
+    parts = (key.start, key.stop, key.step)
+    start, stop, step = (None if n is None else const_int(n, "a slice bound") for n in parts)
+    if step == 0:
+        raise TileTypeError("the step of a slice cannot be zero")
+    chosen = range(extent)[start:stop:step]
+    if not chosen:
+        raise TileTypeError(f"the slice selects nothing from an axis of extent {extent}")
+    return chosen
+
+
+def subscript(x: Tile, key: Key | tuple[Key, ...]) -> Tile:
+    """`x[key]`, with NumPy's meaning for integers, constant slices, `None` and `...`."""
+    keys = list(key) if isinstance(key, tuple) else [key]
+    ellipses = [place for place, each in enumerate(keys) if each is Ellipsis]
+    used = sum(each is not None for each in keys) - len(ellipses)
+    if len(ellipses) > 1:
+        raise TileTypeError("a subscript can have only one `...`")
+    if used > x.ndim:
+        raise TileTypeError(f"too many indices for {describe(x)}: it has {x.ndim} axes")
+    gap = ellipses[0] if ellipses else len(keys)
+    keys[gap : gap + 1] = [slice(None)] * (x.ndim - used)
+
+    shape: list[int] = []
+    coordinates: dict[int, Tile] = {}
+    axes = enumerate(x.shape)
+    for each in keys:
+        if each is None or each is Ellipsis:
+            shape.append(1)
+            continue
+        axis, extent = next(axes)
+        if isinstance(each, slice):
+            chosen = _sliced(each, extent)
+            shape.append(len(chosen))
+            if chosen != range(extent):
+                step = chosen.step if len(chosen) > 1 else 0
+                coordinates[axis] = positions(len(chosen), axis, x.ndim) * step + chosen.start
+        else:
+            cell = _cell(_from_start(each, extent), extent)
+            if extent > 1:
+                coordinates[axis] = cell.reshape((1,) * x.ndim)
+    return take(x, coordinates).reshape(tuple(shape))
+
+
+def _cells(x: Tile, index: Operand | tuple[Operand, ...], shape: Shape) -> list[Tile]:
+    """Check the position of a sub-tile of `shape`, counted in such sub-tiles."""
+    indices = index if isinstance(index, tuple) else (index,)
+    if len(indices) != x.ndim:
+        raise TileTypeError(f"the index has {len(indices)} entries, but the tile has rank {x.ndim}")
+    if len(shape) != x.ndim or any(n % part for n, part in zip(x.shape, shape, strict=True)):
+        raise TileTypeError(f"a tile of shape {x.shape} does not divide into parts of {shape}")
+    return [_cell(i, n // part) for i, n, part in zip(indices, x.shape, shape, strict=True)]
+
+
+@builtin
+def extract(x: Tile, /, index: Operand | tuple[Operand, ...], shape: int | Shape) -> Tile:
+    """One cell of a grid of `shape` laid over `x`. A `shape` of `()` picks one element.
+
+    `index` counts cells. At run time it is clamped to the grid.
+    """
+    x, shape = as_tile(x), const_shape(shape)
+    parts = shape or (1,) * x.ndim
+    coordinates = {
+        axis: cell * parts[axis] + positions(parts[axis], axis, x.ndim)
+        for axis, cell in enumerate(_cells(x, index, parts))
+        if parts[axis] < x.shape[axis]
+    }
+    return take(x, coordinates).reshape(shape)
+
+
+def _repeated(x: Tile, shape: Shape, start: int = 0) -> Tile:
+    """Copies of `x` side by side, filling `shape`. One of them begins at `start`."""
+    coordinates = {
+        axis: (positions(total, axis, x.ndim) + -start % extent) % extent
+        for axis, (extent, total) in enumerate(zip(x.shape, shape, strict=True))
+        if extent not in (1, total)
+    }
+    return broadcast_to(take(x, coordinates), shape)
+
+
+@builtin
+def insert(x: Tile, /, index: Operand | tuple[Operand, ...], value: Operand) -> Tile:
+    """A copy of `x` in which `value` replaces the cell that `extract` would give."""
+    x = as_tile(x)
+    part = value if isinstance(value, Tile) else Tile(fit(value, x.dtype))
+    if part.dtype is not x.dtype:
+        raise TileTypeError(f"cannot insert {describe(part)} into a {x.dtype} tile")
+    part = part.reshape(part.shape or (1,) * x.ndim)
+    inside = as_tile(True)
+    for axis, cell in enumerate(_cells(x, index, part.shape)):
+        inside &= positions(x.shape[axis], axis, x.ndim) // part.shape[axis] == cell
+    return where(inside, _repeated(part, x.shape), x)
+
+
+@builtin
+def cat(tiles: tuple[Tile, ...], /, axis: int) -> Tile:
+    """Join tiles of one dtype along an axis. Their other extents must be equal."""
+    if not isinstance(tiles, tuple) or not tiles:
+        raise TileTypeError(f"`cat` needs a tuple of tiles, not {describe(tiles)}")
+    first, *others = pieces = [as_tile(piece) for piece in tiles]
+    axis = const_axis(axis, first.ndim)
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    for piece in others:
+        others_match = (piece.shape[:axis], piece.shape[axis + 1 :]) == (before, after)
+        if piece.dtype is not first.dtype or piece.ndim != first.ndim or not others_match:
+            raise TileTypeError(
+                f"cannot join {first.value.type} and {piece.value.type} along axis {axis}"
+            )
+    shape = (*before, sum(piece.shape[axis] for piece in pieces), *after)
+    position = positions(shape[axis], axis, first.ndim)
+    result, start = _repeated(first, shape), first.shape[axis]
+    for piece in others:
+        result = where(position < start, result, _repeated(piece, shape, start))
+        start += piece.shape[axis]
+    return result
+
+
+def const_axes(axis: int | tuple[int, ...] | None, rank: int) -> list[int]:
+    """The distinct axes that an argument names, in its order. None names them all."""
+    if axis is None:
+        return list(range(rank))
+    axes = [const_axis(each, rank) for each in const_ints(axis, "axis")]
+    if len(set(axes)) < len(axes):
+        raise TileTypeError(f"an axis is repeated in {tuple(axes)}")
+    return axes
+
+
+@builtin
+def flip(x: Tile, /, axis: int | tuple[int, ...] | None = None) -> Tile:
+    """Reverse the order of the elements along some axes, by default all."""
+    x = as_tile(x)
+    axes = const_axes(axis, x.ndim)
+    return x[tuple(slice(None, None, -1 if k in axes else 1) for k in range(x.ndim))]
+
+
+@builtin
+def roll(x: Tile, /, shift: Operand, axis: int | None = None) -> Tile:
+    """Move elements `shift` places up an axis, wrapping round. With no axis, `x` counts as flat.
+
+    `shift` is an integer scalar, which may be a run-time value.
+    """
+    x = as_tile(x)
+    if axis is None:
+        return roll(x.reshape((-1,)), shift, 0).reshape(x.shape)
+    axis = const_axis(axis, x.ndim)
+    extent, dtype = x.shape[axis], dtype_of(shift)
+    if shape_of(shift) or dtype.kind not in Kind.INTEGER:
+        raise TileTypeError(f"shift must be an integer scalar, not {describe(shift)}")
+    distance = (as_tile(shift).astype(int32 if dtype.bitwidth < 32 else dtype) % extent).astype(
+        int32
+    )
+    return take(x, {axis: (positions(extent, axis, x.ndim) + (extent - distance)) % extent})
+
+
+@builtin
+def take_along_axis(x: Tile, /, indices: Tile, axis: int = -1) -> Tile:
+    """Pick elements along an axis, by an integer tile of the same rank.
+
+    Along the other axes the two broadcast. A negative index counts from the end, and an index
+    out of range is clamped.
+    """
+    x, indices = as_tile(x), as_tile(indices)
+    axis = const_axis(axis, x.ndim)
+    if indices.ndim != x.ndim:
+        raise TileTypeError(f"indices of shape {indices.shape} need the rank of {x.value.type}")
+    extent = x.shape[axis]
+    return take(x, {axis: _clamped(_from_start(indices, extent), extent)})

@@ -1,0 +1,88 @@
+"""Raising to a power."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tile.dtypes import Kind, float32
+from tile.ops.arithmetic import abs, wrapping_mul
+from tile.ops.comparisons import where
+from tile.ops.elementwise import MOST_CONSTANT_BITS, compute, elementwise, in_float64, require
+from tile.ops.pointwise import FUNCTIONS, libdevice
+from tile.ops.promotion import (
+    Number,
+    Operand,
+    as_tile,
+    broadcast,
+    constant_of,
+    convert,
+    dtype_of,
+    fit,
+    operand,
+    promote,
+)
+from tile.ops.rounding import is_narrow
+from tile.values import Tile
+
+# Up to here, multiplying floats out is as accurate as the library's `pow`.
+_MOST_FLOAT_FACTORS = 4
+
+
+def _python_power(x: Number, y: Number) -> Any:
+    if isinstance(x, int) and isinstance(y, int) and x not in (-1, 0, 1) and y > MOST_CONSTANT_BITS:
+        raise OverflowError
+    result = x**y
+    if isinstance(result, complex):
+        raise ValueError
+    return result
+
+
+@elementwise(in_float64(np.power), {Kind.FLOAT: libdevice("pow", 2)}, python=_python_power)
+def pow(x: Operand, y: Operand, /) -> Tile:
+    """`x ** y`. Integer powers wrap, and those with a negative exponent round toward zero."""
+    x, y = operand(x), operand(y)
+    if not isinstance(x, Tile) and not isinstance(y, Tile):
+        return compute("pow", x, y)
+    dtype = promote(x, y)
+    require(FUNCTIONS["mul"], dtype, "pow")
+    base, count = Tile(fit(x, dtype)), constant_of(y)
+    is_constant = count is not None and constant_of(x) is not None
+    if dtype.kind in Kind.INTEGER:
+        if count is not None and count >= 0:
+            return _multiplied_out(base, int(count))
+        return _integer_power(base, Tile(fit(y, dtype)))
+
+    if is_narrow(dtype):
+        base = base.astype(float32)
+    if is_constant:
+        result = compute("pow", base, y)
+    elif count in range(_MOST_FLOAT_FACTORS + 1):
+        result = _multiplied_out(base, int(count))
+    elif dtype_of(y).kind in Kind.INTEGER:
+        # As a float, a large exponent is always even.
+        is_odd = (as_tile(y) & 1) == 1
+        result = compute("pow", where(is_odd, base, abs(base)), y)
+        result = where(is_odd & (base < 0), -abs(result), result)
+    else:
+        result = compute("pow", base, Tile(fit(y, dtype)))
+    return result.astype(dtype)
+
+
+def _multiplied_out(x: Tile, count: int) -> Tile:
+    if count == 0:
+        return Tile(broadcast(convert(1, x.dtype), x.shape))
+    result = x
+    for digit in f"{count:b}"[1:]:
+        result = result * result
+        if digit == "1":
+            result = result * x
+    return result
+
+
+def _integer_power(x: Tile, y: Tile) -> Tile:
+    result = Tile(convert(1, x.dtype))
+    for bit in reversed(range(x.dtype.bitwidth)):
+        result = wrapping_mul(wrapping_mul(result, result), where((y >> bit) & 1, x, 1))
+    return where((y < 0) & (abs(x) != 1), 0, result)

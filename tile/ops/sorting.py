@@ -1,0 +1,98 @@
+"""Sorting, by a bitonic network whose exchanges are known at compile time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tile.builtin import builtin
+from tile.constants import const_axis, const_bool, const_int
+from tile.dtypes import DType, Kind, bool_, int8, integer_dtype
+from tile.errors import TileTypeError
+from tile.ops.arithmetic import maximum, minimum
+from tile.ops.comparisons import where
+from tile.ops.conversion import bitcast
+from tile.ops.elementwise import require
+from tile.ops.indexing import positions, take
+from tile.ops.pointwise import FUNCTIONS
+from tile.ops.promotion import as_tile
+from tile.ops.shapes import broadcast_to
+from tile.values import Tile
+
+
+def _exchanges(x: Tile, axis: int) -> Iterator[tuple[dict[int, Tile], Tile]]:
+    """Each step of the network: where an element's partner is, and whether it comes later.
+
+    Every exchange puts the lesser element first. So the elements that would fill the axis up to
+    a power of two can be thought of as infinite, and their partners left alone.
+    """
+    extent = x.shape[axis]
+    place = positions(extent, axis, x.ndim)
+    for level in range((extent - 1).bit_length()):
+        for flipped in ((2 << level) - 1, *(1 << bit for bit in reversed(range(level)))):
+            partner = place ^ flipped
+            if extent.bit_count() > 1:
+                partner = where(partner < extent, partner, place)
+            yield {axis: partner}, place < partner
+
+
+def _reflect_negatives(bits: Tile) -> Tile:
+    """Map the bits of floats to integers in the same order, and back."""
+    return where(bits < 0, bits ^ bits.dtype.integers[-1], bits)
+
+
+def _to_keys(x: Tile, descending: bool) -> Tile:
+    """Integers whose ascending order is the one wanted. NaN is the greatest float."""
+    if x.dtype is bool_:
+        x = x.astype(int8)
+    require(FUNCTIONS["minimum"], x.dtype, "sort")
+    if x.dtype.kind is Kind.FLOAT:
+        bits = bitcast(x, integer_dtype(x.dtype.bitwidth))
+        x = where(x != x, bits.dtype.integers[-1], _reflect_negatives(bits))
+    return ~x if descending else x
+
+
+def _from_keys(keys: Tile, dtype: DType, descending: bool) -> Tile:
+    keys = ~keys if descending else keys
+    return (
+        bitcast(_reflect_negatives(keys), dtype) if dtype.kind is Kind.FLOAT else keys.astype(dtype)
+    )
+
+
+@builtin
+def sort(x: Tile, /, axis: int = -1, descending: bool = False) -> Tile:
+    """The elements in order along an axis. NaN counts as greater than infinity."""
+    x, descending = as_tile(x), const_bool(descending, "descending")
+    keys = _to_keys(x, descending)
+    for partner, is_first in _exchanges(x, const_axis(axis, x.ndim)):
+        others = take(keys, partner)
+        keys = where(is_first, minimum(keys, others), maximum(keys, others))
+    return _from_keys(keys, x.dtype, descending)
+
+
+@builtin
+def argsort(x: Tile, /, axis: int = -1, descending: bool = False) -> Tile:
+    """The int32 positions that would sort `x`. Equal elements keep their order."""
+    x = as_tile(x)
+    axis = const_axis(axis, x.ndim)
+    one_zero = x + 0.0 if x.dtype.kind is Kind.FLOAT else x
+    keys = _to_keys(one_zero, const_bool(descending, "descending"))
+    places = broadcast_to(positions(x.shape[axis], axis, x.ndim), x.shape)
+    for partner, is_first in _exchanges(x, axis):
+        other_keys, other_places = take(keys, partner), take(places, partner)
+        is_less = (keys < other_keys) | ((keys == other_keys) & (places < other_places))
+        stays = is_less == is_first
+        keys, places = where(stays, keys, other_keys), where(stays, places, other_places)
+    return places
+
+
+@builtin
+def topk(x: Tile, /, k: int, axis: int = -1, largest: bool = True) -> tuple[Tile, Tile]:
+    """The `k` largest (or smallest) elements along an axis, best first, and their positions."""
+    x, k = as_tile(x), const_int(k, "k")
+    axis = const_axis(axis, x.ndim)
+    if not 1 <= k <= x.shape[axis]:
+        raise TileTypeError(f"k must be between 1 and the extent {x.shape[axis]}, not {k}")
+    places = take(
+        argsort(x, axis, const_bool(largest, "largest")), {axis: positions(k, axis, x.ndim)}
+    )
+    return take(x, {axis: places}), places
