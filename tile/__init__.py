@@ -43,10 +43,62 @@ from tile.ops.random import philox, random_uniform, random_normal
 from tile.ops.shapes import reshape, expand_dims, broadcast_to, permute, transpose
 from tile.ops.sorting import sort, argsort, topk
 from tile.values import Tile
-# from tile.runtime.autotuning import autotune
-# from tile.runtime.device_array import DeviceArray, empty, empty_like, to_device
-# from tile.runtime.gpu import synchronize
-# from tile.runtime.kernel import kernel, launch
-# from tile.runtime.settings import compiler_timeout, current_device, device
-# from tile.runtime.timing import benchmark
-# from tile import tune
+from tile.runtime.autotuning import autotune
+from tile.runtime.device_array import DeviceArray, empty, empty_like, to_device
+from tile.runtime.gpu import synchronize
+from tile.runtime.kernel import kernel, launch
+from tile.runtime.settings import compiler_timeout, current_device, device
+from tile.runtime.timing import benchmark
+from tile import tune
+from tile import compilation
+from tile.frontend.calls import function
+from tile.frontend.static import (
+    ensure_constant,
+    static_assert,
+    static_eval,
+    static_exception,
+    static_iter,
+)
+from tile.frontend.strings import print
+from tile.ops.arrays import Array
+from tile.ops.atomics import (
+    atomic_add,
+    atomic_and,
+    atomic_cas,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_xchg,
+    atomic_xor,
+)
+from tile.ops.control import (
+    bid,
+    grid_dependency_control_launch_dependents,
+    grid_dependency_control_wait,
+    num_blocks,
+)
+from tile.ops.debug import assert_, assume_divisible_by, printf
+from tile.ops.indexed import (
+    Slice,
+    gather,
+    load_advanced_indexing,
+    scatter,
+    store_advanced_indexing,
+)
+from tile.ops.tiled import TiledView, in_bounds, load, num_tiles, store
+from tile.unsupported import (
+    MulticastArray,
+    float4_e2m1fn,
+    float8_e5m3fnu,
+    float8_e8m0fnu,
+    foreign_pointer_dtype,
+    mma_scaled,
+    multicast_array_from_torch_symmetric_memory,
+    multicast_atomic_store_add,
+    multicast_atomic_store_and,
+    multicast_atomic_store_max,
+    multicast_atomic_store_min,
+    multicast_atomic_store_or,
+    multicast_atomic_store_xor,
+    multicast_store,
+)

@@ -1,0 +1,79 @@
+"""Values that only group other values: tuples, dataclasses, dicts and bound methods.
+
+They exist at compile time alone. Whatever moves values through branches, loops and arguments
+takes them apart with `split`, so a new kind of group needs a case here and nowhere else.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from types import MethodType
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# Metadata for a field of one of our own dataclasses that is a constant on every path.
+STATIC = {"static": True}
+
+
+@dataclass(frozen=True)
+class Parts:
+    """A group taken apart. Groups of equal `form` differ only in their `items`."""
+
+    form: object
+    items: Sequence[Any]
+    rebuild: Callable[[Sequence[Any]], Any]
+
+
+def is_record(value: object) -> bool:
+    """Whether `value` is an instance of a dataclass."""
+    return dataclasses.is_dataclass(value) and not isinstance(value, type)
+
+
+def make_record(cls: type[T], fields: dict[str, Any]) -> T:
+    """An instance of a frozen dataclass, made without running any of its code."""
+    record = object.__new__(cls)
+    for name, value in fields.items():
+        object.__setattr__(record, name, value)
+    return record
+
+
+def split(value: Any) -> Parts | None:
+    """Take a group apart by one level. Anything else gives None."""
+    cls = type(value)
+    if isinstance(value, tuple):
+        return Parts((tuple, len(value)), value, lambda items: tuple.__new__(cls, items))
+    if isinstance(value, dict):
+        keys = tuple(value)
+        return Parts(keys, tuple(value.values()), lambda items: dict(zip(keys, items, strict=True)))
+    if isinstance(value, MethodType):
+        return Parts(value.__func__, [value.__self__], lambda it: MethodType(value.__func__, *it))
+    if not is_record(value):
+        return None
+    fields = dataclasses.fields(value)
+    fixed = {each.name: getattr(value, each.name) for each in fields if each.metadata == STATIC}
+    names = [each.name for each in fields if each.name not in fixed]
+    return Parts(
+        (cls, fixed),
+        [getattr(value, name) for name in names],
+        lambda items: make_record(cls, fixed | dict(zip(names, items, strict=True))),
+    )
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """Everything in `value` that is not itself a group, depth first."""
+    parts = split(value)
+    if parts is None:
+        yield value
+    else:
+        for item in parts.items:
+            yield from leaves(item)
+
+
+def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
+    parts = split(value)
+    if parts is None:
+        return change(value)
+    return parts.rebuild([map_leaves(change, item) for item in parts.items])

@@ -1,0 +1,201 @@
+"""Calls: operations run at once, and everything else is inlined."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from enum import EnumType
+from types import FunctionType, MethodType
+from typing import Any, TypeVar, overload
+
+from tile.builtin import Native, Proxy, is_builtin, permitting
+from tile.constants import describe, known
+from tile.dtypes import DType
+from tile.errors import Location, TileTypeError, TileValueError, UnsupportedCallError
+from tile.frontend import records, static
+from tile.frontend.host import admit
+from tile.frontend.limits import Budget
+from tile.frontend.paths import RESULT, Exit, Path
+from tile.frontend.python import meaning_of
+from tile.frontend.scopes import Closure, Frame, Unusable, Variables
+from tile.frontend.source import capture_source, find_source
+from tile.frontend.statements import ContextManager, OnYield, Statements
+from tile.frontend.syntax import check_syntax
+from tile.ir.builder import cursor, is_building
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# The code that all functions under `@contextmanager` share.
+_MANAGER_FACTORY = contextlib.contextmanager(iter).__code__
+
+
+@overload
+def function(func: F, /, *, host: bool = False, tile: bool = True) -> F: ...
+@overload
+def function(*, host: bool = False, tile: bool = True) -> Callable[[F], F]: ...
+def function(func: Any = None, /, *, host: bool = False, tile: bool = True) -> Any:
+    """Say who may call a function: kernels (`tile`), the host, or both.
+
+    Kernels can call any Python function, so this is optional.
+    """
+    if func is None:
+        return functools.partial(function, host=host, tile=tile)
+    if not isinstance(func, FunctionType):
+        raise TypeError(f"tile.function takes a Python function, not {func!r}")
+    capture_source(func)
+
+    @functools.wraps(func)
+    def marked(*args: Any, **kwargs: Any) -> Any:
+        if not host and not is_building():
+            raise RuntimeError(f"{func.__name__}() can be called only inside a kernel")
+        return func(*args, **kwargs)
+
+    vars(marked)["_allowed_in_kernels"] = tile
+    return marked
+
+
+_MARKED_FUNCTION = function(lambda: None).__code__
+
+
+class Inliner:
+    """Makes the calls of one kernel."""
+
+    def __init__(self) -> None:
+        self.budget = Budget()
+        self._closures: dict[FunctionType, Closure] = {}
+
+    def call(self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if static.is_form(callee):
+            raise static.misplaced(callee)
+        if isinstance(callee, MethodType):
+            if isinstance(callee.__self__, Native):
+                return _call_directly(callee, args, kwargs)
+            return self.call(callee.__func__, (callee.__self__, *args), kwargs)
+        if isinstance(callee, Closure):
+            return self._inline(callee, args, kwargs)
+        if method := records.special_method(callee, "__call__"):
+            return self.call(method, (callee, *args), kwargs)
+        if not callable(callee):
+            raise TileTypeError(f"{describe(callee)} cannot be called")
+        if is_builtin(callee) or isinstance(callee, DType):
+            return _call_directly(callee, args, kwargs)
+        if meaning := meaning_of(callee):
+            return _call_directly(meaning, args, kwargs, callee.__name__)
+        if isinstance(callee, FunctionType):
+            return self._call_function(callee, args, kwargs)
+        return _instantiate(callee, args, kwargs)
+
+    def closure(self, function: FunctionType, *, is_manager: bool = False) -> Closure:
+        if function not in self._closures:
+            file, node = find_source(function)
+            defaults, keywords = function.__defaults__ or (), function.__kwdefaults__ or {}
+            closure = Closure(node, file, function, None, defaults, keywords)
+            check_syntax(closure, cursor().loc, is_manager=is_manager)
+            if is_manager:
+                return closure
+            self._closures[function] = closure
+        return self._closures[function]
+
+    def run(
+        self,
+        function: Closure,
+        variables: Variables,
+        caller: Location | None,
+        on_yield: OnYield | None = None,
+    ) -> Any:
+        """Compile a function's body at the cursor, and return its result."""
+        ops = cursor().ops
+        names = function.local_names
+        frame = Frame(function, names, function.enclosing, variables, ops, caller, self.budget)
+        path = Path(ops, variables)
+        with self.budget.nested_call(), permitting(None):
+            Statements(frame, on_yield).compile(function.body, path)
+        for end in path.ends(Exit.NEXT):
+            end.variables[RESULT] = None
+        frame.variables = path.join_as(Exit.RETURN)  # for the closures that outlive the call
+        result = frame.variables[RESULT]
+        if isinstance(result, Unusable):
+            raise result.error(f"the result of {function.__name__}()")
+        return result
+
+    def _call_function(
+        self, callee: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        if callee.__code__ is _MARKED_FUNCTION:
+            if not vars(callee)["_allowed_in_kernels"]:
+                raise UnsupportedCallError(f"{callee.__name__}() is marked as only for the host")
+            return self.call(vars(callee)["__wrapped__"], args, kwargs)
+        if callee.__code__ is _MANAGER_FACTORY:
+            generator = self.closure(vars(callee)["__wrapped__"], is_manager=True)
+            variables, caller = _bind(generator, args, kwargs), cursor().loc
+            return ContextManager(lambda body: self.run(generator, variables, caller, body))
+        return self._inline(self.closure(callee), args, kwargs)
+
+    def _inline(self, function: Closure, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return self.run(function, _bind(function, args, kwargs), cursor().loc)
+
+
+def _bind(function: Closure, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Variables:
+    bound = _match(function.__name__, function.signature, args, kwargs)
+    given = set(bound.arguments)
+    bound.apply_defaults()
+    variables = dict(bound.arguments)
+    for name, parameter in function.signature.parameters.items():
+        if (
+            name not in given
+            and parameter.default is not parameter.empty
+            and not function.enclosing
+        ):
+            variables[name] = admit(parameter.default, f"the default of `{name}`")
+    return variables
+
+
+def _match(
+    name: str, signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> inspect.BoundArguments:
+    try:
+        return signature.bind(*args, **kwargs)
+    except TypeError as error:
+        shown = [
+            each.replace(annotation=each.empty, default=each.empty)
+            for each in signature.parameters.values()
+        ]
+        hint = f"Its parameters are {inspect.Signature(shown)}."
+        raise TileTypeError(f"{name}(): {error}", hint=hint) from None
+
+
+def _call_directly(
+    callee: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], name: str = ""
+) -> Any:
+    try:
+        return callee(*args, **kwargs)
+    except TypeError:
+        _match(name or callee.__name__, inspect.signature(callee), args, kwargs)
+        raise
+
+
+def _instantiate(cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if isinstance(cls, EnumType):
+        return _call_directly(functools.partial(_enum_member, cls), args, kwargs, cls.__name__)
+    if isinstance(cls, type):
+        is_native = issubclass(cls, Native)
+        if (is_native and not issubclass(cls, Proxy)) or hasattr(cls, "_fields"):
+            return _call_directly(cls, args, kwargs)
+        if dataclasses.is_dataclass(cls):
+            return records.construct(cls, *args, **kwargs)
+    raise UnsupportedCallError(
+        f"{cls.__name__}() cannot be called in a kernel",
+        hint="It can be called on constants inside `tile.static_eval` or `tile.static_iter`.",
+    )
+
+
+def _enum_member(cls: EnumType, value: Any, /) -> Any:
+    if isinstance(known(value), Proxy):
+        raise TileTypeError(f"{cls.__name__}() needs a constant, not {describe(value)}")
+    try:
+        return cls(known(value))
+    except ValueError as error:
+        raise TileValueError(str(error)) from None

@@ -1,0 +1,210 @@
+"""Evaluating expressions, which emits the ops that compute them."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tile.builtin import Proxy, active_compiler
+from tile.constants import describe, known
+from tile.errors import Location, TileError, TileInternalError, TileSyntaxError, TileTypeError
+from tile.frontend import operators, static
+from tile.frontend.attributes import get_attribute
+from tile.frontend.host import admit
+from tile.frontend.merging import choose
+from tile.frontend.scopes import Closure, Frame, assigned_names
+from tile.frontend.strings import format_field
+from tile.frontend.syntax import format_spec
+from tile.ir.builder import cursor
+from tile.ops.printing import concatenate
+
+
+class At:
+    """Gives a place to the ops that are emitted, and the errors raised, within it."""
+
+    def __init__(self, loc: Location) -> None:
+        self.loc = loc
+
+    def __enter__(self) -> None:
+        self.cursor = cursor()
+        self.outer, self.cursor.loc = self.cursor.loc, self.loc
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.cursor.loc = self.outer
+        if isinstance(error, TileError):
+            error.loc = error.loc or self.loc
+        elif isinstance(error, Exception) and not isinstance(error, RecursionError):
+            message = f"the compiler failed here with {type(error).__name__}: {error}"
+            raise TileInternalError(message, self.loc) from error
+
+
+def evaluate(node: ast.expr, frame: Frame) -> Any:
+    with At(frame.locate(node)):
+        frame.budget.spend()
+        match node:
+            case ast.Name():
+                return frame.read(node.id)
+            case ast.Constant():
+                return admit(node.value, "this literal")
+            case ast.Attribute():
+                return get_attribute(evaluate(node.value, frame), node.attr)
+            case ast.Call():
+                return _call(node, frame)
+            case ast.Tuple():
+                return _items(node.elts, frame)
+            case ast.BinOp():
+                left, right = evaluate(node.left, frame), evaluate(node.right, frame)
+                return operators.binary(operators.BINARY[type(node.op)], left, right)
+            case ast.UnaryOp(op=ast.Not()):
+                return operators.logical_not(evaluate(node.operand, frame))
+            case ast.UnaryOp():
+                return operators.unary(
+                    operators.UNARY[type(node.op)], evaluate(node.operand, frame)
+                )
+            case ast.BoolOp():
+                return _short_circuit(node.values, isinstance(node.op, ast.And), frame)
+            case ast.Compare():
+                return _compare(evaluate(node.left, frame), node.ops, node.comparators, frame)
+            case ast.IfExp(test=test, body=then, orelse=otherwise):
+                return choose(
+                    condition(test, frame),
+                    lambda: evaluate(then, frame),
+                    lambda: evaluate(otherwise, frame),
+                )
+            case ast.Subscript():
+                return operators.get_item(evaluate(node.value, frame), evaluate(node.slice, frame))
+            case ast.Slice():
+                parts = node.lower, node.upper, node.step
+                return make_slice(*(part and evaluate(part, frame) for part in parts))
+            case ast.Lambda():
+                return make_closure(node, frame)
+            case ast.GeneratorExp():
+                names = frozenset(assigned_names(clause.target for clause in node.generators))
+                scope = replace(frame, local_names=names, enclosing=frame, variables={})
+                return tuple(_generate(node.elt, node.generators, scope, frame))
+            case ast.JoinedStr():
+                return concatenate([evaluate(part, frame) for part in node.values])
+            case ast.FormattedValue():
+                return format_field(evaluate(node.value, frame), format_spec(node))
+        raise TileSyntaxError("this expression is not supported in a kernel")
+
+
+def condition(node: ast.expr, frame: Frame) -> Any:
+    """Evaluate to a bool, or to a run-time bool scalar."""
+    with At(frame.locate(node)):
+        return operators.truth(evaluate(node, frame))
+
+
+def assign(target: ast.expr, value: Any, frame: Frame) -> None:
+    with At(frame.locate(target)):
+        match target:
+            case ast.Name():
+                if isinstance(known(value), Proxy) and not value.value.name:
+                    value.value.name = target.id
+                frame.variables[target.id] = value
+            case ast.Subscript():
+                container, key = evaluate(target.value, frame), evaluate(target.slice, frame)
+                operators.set_item(container, key, value)
+            case ast.Tuple(elts=targets) | ast.List(elts=targets):
+                if not isinstance(value, tuple) or len(value) != len(targets):
+                    raise TileTypeError(
+                        f"cannot unpack {describe(value)} into {len(targets)} names"
+                    )
+                for each, item in zip(targets, value, strict=True):
+                    assign(each, item, frame)
+
+
+def make_closure(node: ast.FunctionDef | ast.Lambda, frame: Frame) -> Closure:
+    defaults = [evaluate(default, frame) for default in node.args.defaults]
+    keywords = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
+    by_keyword = {each.arg: evaluate(default, frame) for each, default in keywords if default}
+    return Closure(node, frame.function.file, frame.function.host, frame, defaults, by_keyword)
+
+
+def make_slice(*bounds: Any) -> slice:
+    for bound in bounds:
+        if isinstance(known(bound), Proxy):
+            raise TileTypeError(
+                f"the bounds of a slice must be constants, not {describe(bound)}",
+                hint="For run-time bounds, use `array.slice(axis, start, stop)` or `tile.extract`.",
+            )
+    return slice(*map(known, bounds))
+
+
+def _items(nodes: Sequence[ast.expr], frame: Frame) -> tuple[Any, ...]:
+    items: list[Any] = []
+    for node in nodes:
+        if not isinstance(node, ast.Starred):
+            items.append(evaluate(node, frame))
+        elif isinstance(value := evaluate(node.value, frame), tuple):
+            items += value
+        else:
+            raise TileTypeError(f"`*` needs a tuple, not {describe(value)}", frame.locate(node))
+    return tuple(items)
+
+
+def _call(node: ast.Call, frame: Frame) -> Any:
+    form = static.form_of(node, frame.function)
+    if form is static.static_eval:
+        return static.run_eval(node, frame)
+    if form is static.static_assert:
+        return static.run_assert(node, frame)
+    function = evaluate(node.func, frame)
+    args = _items(node.args, frame)
+    kwargs: dict[str, Any] = {}
+    for keyword in node.keywords:
+        value = evaluate(keyword.value, frame)
+        entries = {keyword.arg: value} if keyword.arg else value
+        if not isinstance(entries, dict):
+            raise TileTypeError(f"`**` needs a dict of keywords, not {describe(value)}")
+        if repeated := sorted(entries.keys() & kwargs.keys()):
+            raise TileTypeError(f"the keyword `{repeated[0]}` is given twice")
+        kwargs |= entries
+    return active_compiler.get().call(function, args, kwargs)
+
+
+def _short_circuit(nodes: Sequence[ast.expr], is_and: bool, frame: Frame) -> Any:
+    first = condition(nodes[0], frame)
+    if len(nodes) == 1:
+        return first
+
+    def rest() -> Any:
+        return _short_circuit(nodes[1:], is_and, frame)
+
+    return choose(first, rest, lambda: False) if is_and else choose(first, lambda: True, rest)
+
+
+def _compare(left: Any, kinds: list[ast.cmpop], nodes: list[ast.expr], frame: Frame) -> Any:
+    right = evaluate(nodes[0], frame)
+    result = operators.compare(kinds[0], left, right)
+    if len(nodes) == 1:
+        return result
+    return choose(
+        operators.truth(result), lambda: _compare(right, kinds[1:], nodes[1:], frame), lambda: False
+    )
+
+
+def _generate(
+    element: ast.expr, clauses: list[ast.comprehension], scope: Frame, source: Frame
+) -> Iterator[Any]:
+    """The items of a comprehension. As in Python, the first iterable is outside its scope."""
+    if not clauses:
+        yield evaluate(element, scope)
+        return
+    clause = clauses[0]
+    assert isinstance(clause.iter, ast.Call)
+    with At(source.locate(clause.iter)):
+        items = static.run_iter(clause.iter, source)
+    for item in items:
+        assign(clause.target, item, scope)
+        if all(_filter(test, scope) for test in clause.ifs):
+            yield from _generate(element, clauses[1:], scope, scope)
+
+
+def _filter(node: ast.expr, frame: Frame) -> bool:
+    passes = condition(node, frame)
+    if not isinstance(passes, bool):
+        raise TileTypeError("the filter of a comprehension must be a constant", frame.locate(node))
+    return passes

@@ -1,0 +1,88 @@
+"""Which of the host's values a kernel can use: globals, defaults and constant arguments."""
+
+from __future__ import annotations
+
+import dataclasses
+from enum import Enum
+from types import (
+    BuiltinFunctionType,
+    EllipsisType,
+    FunctionType,
+    ModuleType,
+    NoneType,
+    NotImplementedType,
+)
+from typing import Any
+
+import numpy as np
+
+from tile.aggregates import is_record, split
+from tile.builtin import Inlinable, Native
+from tile.constants import describe
+from tile.dtypes import find_dtype
+from tile.errors import TileTypeError, TileValueError
+from tile.ops.creation import literal
+from tile.unsupported import Unsupported
+from tile.values import Tile
+
+_AS_THEY_ARE = (
+    *(NoneType, EllipsisType, NotImplementedType, bool, str, slice, Enum),
+    *(type, FunctionType, BuiltinFunctionType, ModuleType, Native, Inlinable),
+)
+_INTEGERS = range(-(2**63), 2**64)
+
+
+def admit(value: Any, subject: str) -> Any:
+    """`value` as a kernel sees it. `subject` names it in an error."""
+    if isinstance(value, Unsupported):
+        value.refuse()
+    if dtype := find_dtype(value):
+        return dtype
+    if isinstance(value, np.generic) and (dtype := find_dtype(value.dtype)):
+        return Tile(literal(value, dtype))
+    if isinstance(value, _AS_THEY_ARE):
+        return value
+    if isinstance(value, int):
+        if int(value) not in _INTEGERS:
+            raise TileValueError(f"{subject} does not fit in 64 bits")
+        return int(value)
+    if isinstance(value, float):
+        return float(value)
+    if is_record(value):
+        check_record_class(type(value))
+    if not isinstance(value, dict) and (parts := split(value)):
+        return parts.rebuild([admit(item, f"a part of {subject}") for item in parts.items])
+    if hasattr(type(value), "replace_hints"):
+        raise TileTypeError(
+            f"{subject} is a kernel, and kernels can be launched only from the host",
+            hint="To call it from another kernel, remove its `@tile.kernel` decorator.",
+        )
+    raise TileTypeError(
+        f"{subject} is {describe(value)}, which a kernel cannot use", hint=_way_out(value)
+    )
+
+
+def check_record_class(cls: Any) -> None:
+    """Refuse a dataclass whose instances are more than an immutable group of their fields."""
+    fields = dataclasses.fields(cls)
+    if "__dataclass_fields__" not in vars(cls):
+        problem = "it must be a dataclass itself, not only inherit from one"
+    elif not cls.__dataclass_params__.frozen:
+        problem = "it must be declared with `@dataclass(frozen=True)`"
+    elif cls.__new__ is not object.__new__:
+        problem = "it has a `__new__` of its own"
+    elif not all(field.init for field in fields):
+        problem = "it has a field with `init=False`"
+    else:
+        return
+    raise TileTypeError(f"a kernel cannot use {cls.__name__}: {problem}")
+
+
+def _way_out(value: object) -> str:
+    if isinstance(value, np.ufunc):
+        return "Use the function of the same meaning from `tile`."
+    if hasattr(value, "shape"):
+        return "Pass arrays to the kernel as arguments."
+    if isinstance(value, list):
+        return "Make it a tuple."
+    return "Read what you need from it inside `tile.static_eval(...)`, or pass that as an argument."

@@ -1,0 +1,53 @@
+"""How far the front end unrolls and inlines before it refuses a kernel."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tile.errors import TileRecursionError, TileUnsupportedFeatureError
+
+MAX_CALL_DEPTH = 1000
+MAX_STATIC_ITEMS = 1000
+MAX_EXPRESSIONS = 100_000  # evaluated in one kernel, counting every unrolled and inlined copy
+
+_PYTHON_FRAMES_PER_CALL = 50
+_recursion_limit_lock = threading.Lock()
+
+
+class Budget:
+    """What one kernel has used of the limits."""
+
+    def __init__(self) -> None:
+        self.expressions = 0
+        self.depth = 0
+
+    def spend(self) -> None:
+        self.expressions += 1
+        if self.expressions > MAX_EXPRESSIONS:
+            raise TileUnsupportedFeatureError(
+                f"unrolling and inlining take this kernel past {MAX_EXPRESSIONS:,} expressions",
+                hint="Loop over `range`, which is not unrolled, or work on whole tiles.",
+            )
+
+    @contextmanager
+    def nested_call(self) -> Iterator[None]:
+        if self.depth >= MAX_CALL_DEPTH:
+            raise TileRecursionError(
+                f"calls are nested more than {MAX_CALL_DEPTH} deep",
+                hint="Every call is inlined, so recursion must end on a constant condition.",
+            )
+        self.depth += 1
+        _move_recursion_limit(_PYTHON_FRAMES_PER_CALL)
+        try:
+            yield
+        finally:
+            self.depth -= 1
+            _move_recursion_limit(-_PYTHON_FRAMES_PER_CALL)
+
+
+def _move_recursion_limit(frames: int) -> None:
+    with _recursion_limit_lock:
+        sys.setrecursionlimit(sys.getrecursionlimit() + frames)

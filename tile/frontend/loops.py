@@ -1,0 +1,220 @@
+"""Run-time loops, and the variables that they carry."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from tile.aggregates import map_leaves
+from tile.builtin import Proxy
+from tile.errors import TileTypeError
+from tile.frontend.merging import (
+    ANYTHING,
+    Exports,
+    Mismatch,
+    adopt,
+    blank,
+    paired_leaves,
+    proxy_for,
+    type_of,
+    value_of,
+)
+from tile.frontend.paths import RESULT, Arrival, Exit, Path
+from tile.frontend.scopes import Unusable, Variables, here
+from tile.ir.builder import appending_to
+from tile.ir.core import Region, Value
+from tile.ops.comparisons import where
+from tile.ops.control import For, Range, Repeat
+from tile.values import Tile
+
+_AGAIN = "<again>"
+_RETURNED = "<returned>"
+_GOING_ROUND = Exit.NEXT, Exit.CONTINUE
+
+
+def compile_for(
+    path: Path, names: Sequence[str], bounds: Range, body: Callable[[Path, Tile], None]
+) -> None:
+    """Compile a loop over a range at the end of `path`. `names` are those that it assigns."""
+    index = Tile(Value(bounds.start.value.type))
+    loop = _compile_trip(path, names, lambda trip: body(trip, index))
+    if any(loop.trip.ends(Exit.BREAK, Exit.RETURN)):
+        loop.count_by_hand(index, bounds)
+        loop.emit_repeat()
+    else:
+        loop.emit_for(index, bounds)
+
+
+def compile_while(path: Path, names: Sequence[str], body: Callable[[Path], None]) -> None:
+    """Compile a loop that runs until its body breaks or returns."""
+    loop = _compile_trip(path, names, body)
+    if not any(loop.trip.ends(Exit.BREAK, Exit.RETURN)):
+        raise TileTypeError("this loop can never end", hint="Add a condition, or a `break`.")
+    loop.emit_repeat()
+
+
+def _compile_trip(path: Path, names: Sequence[str], body: Callable[[Path], None]) -> _Loop:
+    """A variable whose type changes in a trip cannot be carried, which is fine if no trip reads
+    the old value. So compile the body again with that variable unusable on entry."""
+    while True:
+        loop = _Loop(path, names)
+        body(loop.trip)
+        unstable = loop.unstable_variables()
+        if not unstable:
+            return loop
+        path.variables = path.variables | unstable
+
+
+class _Loop:
+    def __init__(self, path: Path, names: Sequence[str]) -> None:
+        self.path = path
+        self.names = names
+        self.line = here().line
+        # By the body's arguments: what they start as, what a trip makes of them, and the results.
+        self.initial: dict[Value, Value] = {}
+        self.updated: dict[Value, Value] = {}
+        self.results: dict[Value, Value] = {}
+        self.carried = {
+            name: map_leaves(partial(self._carry, name=name), path.variables[name])
+            for name in names
+            if name in path.variables and not isinstance(path.variables[name], Unusable)
+        }
+        self.trip = Path([], path.variables | self.carried)
+
+    def unstable_variables(self) -> Variables:
+        unstable = {}
+        for end in self.trip.ends(*_GOING_ROUND):
+            for name in self.carried:
+                if problem := self._change_of_type(name, end):
+                    unstable[name] = problem
+        return unstable
+
+    def emit_for(self, index: Tile, bounds: Range) -> None:
+        for end in self.trip.ends(*_GOING_ROUND):
+            end.variables = {name: end.variables[name] for name in self.carried}
+        self._update(self.trip.join_as(Exit.CONTINUE))
+        body = Region((index.value, *self.initial), self.trip.ops, self._yields())
+        start, stop, step = bounds.start.value, bounds.stop.value, bounds.step.value
+        loop = For(start, stop, step, tuple(self.initial.values()), body)
+        adopt(loop, list(self.results.values()))
+        after = {name: self._result(name) for name in self.names}
+        self.path.variables = self.path.variables | after
+
+    def count_by_hand(self, index: Tile, bounds: Range) -> None:
+        """Make each trip test and advance the index itself, as a `For` cannot be left early."""
+
+        def precedes(first: Tile, second: Tile) -> Tile:
+            return where(bounds.step > 0, first < second, (bounds.step < 0) & (first > second))
+
+        self._add_slot(index.value, bounds.start.value)
+        in_range = self._carry(precedes(bounds.start, bounds.stop), "in_range")
+        body, self.trip = self.trip, Path([], self.path.variables | self.carried)
+        with appending_to(self.trip.ops):
+            following = index + bounds.step
+            has_not_wrapped = precedes(index, following)
+            self.updated[index.value] = following.value
+            self.updated[in_range.value] = (
+                has_not_wrapped & precedes(following, bounds.stop)
+            ).value
+        _, finished = self.trip.fork(in_range.value, body)
+        finished.exit = Exit.BREAK
+
+    def emit_repeat(self) -> None:
+        breaks = list(self.trip.ends(Exit.BREAK))
+        returns = any(self.trip.ends(Exit.RETURN))
+        # A variable leaves in the slot that carries it, unless it has another type at a `break`.
+        apart = [name for name in self.names if not self._leaves_in_its_slot(name, breaks)]
+        for end in self.trip.ends(*Exit):
+            end.variables = self._at_end_of_trip(end, apart)
+        final = self.trip.join_as(Exit.CONTINUE)
+        self._update(final)
+        with appending_to(self.trip.ops):
+            again = value_of(final[_AGAIN])
+
+        exports = Exports(Region(tuple(self.initial), self.trip.ops), self._export)
+        after = {name: self._result(name) for name in self.names}
+        broken = {name: exports.outside(final[f"<{name}>"]) for name in apart if breaks}
+        returned, result = exports.outside(final[_RETURNED]), exports.outside(final[RESULT])
+        body = Region(tuple(self.initial), self.trip.ops, (again, *self._yields()))
+        adopt(Repeat(tuple(self.initial.values()), body), list(self.results.values()))
+
+        arrivals = {}
+        if returns:
+            arrivals[Exit.RETURN] = Arrival(
+                returned, self.path.variables | after | {RESULT: result}
+            )
+        if breaks:
+            arrivals[Exit.NEXT] = Arrival(ANYTHING, self.path.variables | after | broken)
+        self.path.reopen(arrivals)
+
+    def _leaves_in_its_slot(self, name: str, breaks: list[Path]) -> bool:
+        return name in self.carried and not any(self._change_of_type(name, end) for end in breaks)
+
+    def _at_end_of_trip(self, end: Path, apart: list[str]) -> Variables:
+        """The same set of variables for every exit, so that all can be joined into one."""
+        goes_round, breaks = end.exit in _GOING_ROUND, end.exit is Exit.BREAK
+        variables = {
+            name: end.variables[name] if goes_round or not self._change_of_type(name, end) else same
+            for name, same in self.carried.items()
+        }
+        for name in apart:
+            variables[f"<{name}>"] = end.variables.get(name, self._unset()) if breaks else ANYTHING
+        variables[_AGAIN] = goes_round
+        variables[_RETURNED] = ANYTHING if goes_round else not breaks
+        variables[RESULT] = end.variables[RESULT] if end.exit is Exit.RETURN else ANYTHING
+        return variables
+
+    def _change_of_type(self, name: str, end: Path) -> Unusable | None:
+        value = end.variables[name]
+        if isinstance(value, Unusable):
+            return value
+        try:
+            list(paired_leaves(self.carried[name], value))
+        except Mismatch as mismatch:
+            return Unusable(
+                f"is {mismatch.first} before the loop on line {self.line}, but {mismatch.second} "
+                "after a trip",
+                "A loop keeps the dtype and shape of each variable. Start from a value of the "
+                "final type, such as `tile.zeros(shape, dtype)`, or convert with `astype`.",
+            )
+        return None
+
+    def _carry(self, leaf: Any, name: str) -> Any:
+        type = type_of(leaf)
+        if type is None:
+            return leaf
+        return proxy_for(self._add_slot(Value(type, name=name), value_of(leaf)), leaf)
+
+    def _export(self, value: Value) -> Value:
+        slot = self._add_slot(Value(value.type, name=value.name), blank(value.type))
+        self.updated[slot] = value
+        return self.results[slot]
+
+    def _add_slot(self, argument: Value, initial: Value) -> Value:
+        self.initial[argument] = initial
+        self.results[argument] = Value(argument.type, name=argument.name)
+        return argument
+
+    def _update(self, final: Variables) -> None:
+        with appending_to(self.trip.ops):
+            for name, carried in self.carried.items():
+                for argument, leaf in paired_leaves(carried, final[name]):
+                    self.updated[argument.value] = value_of(leaf)
+
+    def _yields(self) -> tuple[Value, ...]:
+        return tuple(self.updated[argument] for argument in self.initial)
+
+    def _result(self, name: str) -> Any:
+        def result(leaf: Any) -> Any:
+            return proxy_for(self.results[leaf.value], leaf) if isinstance(leaf, Proxy) else leaf
+
+        if name in self.carried:
+            return map_leaves(result, self.carried[name])
+        return self.path.variables.get(name, self._unset())
+
+    def _unset(self) -> Unusable:
+        return Unusable(
+            f"is set only inside the loop on line {self.line}, which may make no trips",
+            "Give it a value before the loop.",
+        )

@@ -1,0 +1,206 @@
+"""Where values from two run-time paths meet."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+from tile.aggregates import split
+from tile.builtin import Proxy
+from tile.constants import describe, known
+from tile.dtypes import bool_
+from tile.errors import TileTypeError
+from tile.frontend.scopes import Closure, Unusable, here
+from tile.ir.builder import append, appending_to, emit
+from tile.ir.core import Op, Region, Value
+from tile.ir.types import ArrayType, TileType, Type
+from tile.ops.arrays import EmptyArray
+from tile.ops.control import If
+from tile.ops.creation import Literal, literal
+from tile.ops.pointwise import apply
+from tile.ops.promotion import as_value, broadcast, convert, dtype_of
+from tile.values import Tile
+
+ANYTHING: Any = object()  # the value of a variable on a path that never reads it
+
+
+class Mismatch(Exception):
+    """Two values that one variable cannot hold, described."""
+
+    def __init__(self, first: object, second: object) -> None:
+        self.first, self.second = _describe_type(first), _describe_type(second)
+
+
+def type_of(leaf: object) -> Type | None:
+    """The type that a value has at run time, or None if it exists only at compile time."""
+    if isinstance(leaf, Proxy):
+        return leaf.value.type
+    return TileType(dtype_of(leaf)) if isinstance(leaf, int | float) else None
+
+
+def value_of(leaf: Any) -> Value:
+    if isinstance(leaf, Value):
+        return leaf
+    return leaf.value if isinstance(leaf, Proxy) else as_value(leaf)
+
+
+def proxy_for(value: Value, *sources: Any) -> Proxy:
+    """Wrap a value that may have come from any of `sources`."""
+    if isinstance(value.type, TileType):
+        return Tile(value)
+    proxy: Proxy = sources[0].rebound(value, *sources[1:])
+    return proxy
+
+
+def is_same_constant(first: object, second: object) -> bool:
+    if isinstance(first, Proxy) or isinstance(second, Proxy):
+        if isinstance(known(first), Proxy) or type_of(first) != type_of(second):
+            return False
+        first, second = known(first), known(second)
+    # Comparing the text of floats tells -0.0 from 0.0, and lets NaN equal itself.
+    same = repr(first) == repr(second) if isinstance(first, float) else first == second
+    return type(first) is type(second) and same
+
+
+def paired_leaves(first: Any, second: Any) -> Iterator[tuple[Any, Any]]:
+    """The matching run-time leaves of two values. Raises `Mismatch` unless their types agree."""
+    parts, others = split(first), split(second)
+    if parts and others and parts.form == others.form:
+        for item, other in zip(parts.items, others.items, strict=True):
+            yield from paired_leaves(item, other)
+    elif parts or others or type_of(first) != type_of(second):
+        raise Mismatch(first, second)
+    elif type_of(first):
+        yield first, second
+    elif not is_same_constant(first, second):
+        raise Mismatch(first, second)
+
+
+def blank(type: Type) -> Value:
+    """A value for paths on which it is never read."""
+    if isinstance(type, TileType):
+        return broadcast(convert(1, type.dtype), type.shape)
+    if isinstance(type, ArrayType):
+        return emit(EmptyArray(type))
+    raise TileTypeError("a list that is chosen at run time cannot leave this branch or loop")
+
+
+def copy_constant(constant: Any) -> Any:
+    """The same constant, usable here even if it was made in an inner region."""
+    if isinstance(constant, Tile) and isinstance(made := constant.value.op, Literal):
+        return Tile(emit(Literal(made.bits, made.dtype)))
+    return constant
+
+
+class Exports:
+    """Brings values that were made in a region out of it."""
+
+    def __init__(self, region: Region, export: Callable[[Value], Value]) -> None:
+        self.region = region
+        self.export = export
+
+    @cached_property
+    def local_values(self) -> set[Value]:
+        return {*self.region.arguments, *(value for op in self.region.ops for value in op.results)}
+
+    def outside(self, value: Any) -> Any:
+        if parts := split(value):
+            items = [self.outside(item) for item in parts.items]
+            unusable = [item for item in items if isinstance(item, Unusable)]
+            return unusable[0] if unusable else parts.rebuild(items)
+        if isinstance(value, Closure) and value.depends_on(self.region.ops):
+            return Unusable("is a function that cannot leave the branch or loop that made it")
+        if not isinstance(value, Proxy) or value.value not in self.local_values:
+            return value
+        if isinstance(value.value.op, Literal):
+            return copy_constant(value)
+        return proxy_for(self.export(value.value), value, value)
+
+
+def adopt(op: Op, results: list[Value]) -> None:
+    """Append `op`, with results that were handed out before it could be made."""
+    append(op).results = tuple(results)
+    for result in results:
+        result.op = op
+
+
+class Branch:
+    """An `If` in the making. Fill its arms, `merge` what they compute, then `emit` it."""
+
+    def __init__(self, condition: Value) -> None:
+        self.condition = condition
+        self.loc = here()
+        self.arms = Region(), Region()
+        self._results: list[Value] = []
+        self._exports = (
+            Exports(self.arms[0], lambda value: self._select(value, ANYTHING, value.type)),
+            Exports(self.arms[1], lambda value: self._select(ANYTHING, value, value.type)),
+        )
+
+    def merge(self, first: Any, second: Any) -> Any:
+        """What is `first` after the first arm and `second` after the other. May be `Unusable`."""
+        if first is second:
+            return first
+        if first is ANYTHING or second is ANYTHING:
+            arm = int(first is ANYTHING)
+            return self._exports[arm].outside((first, second)[arm])
+        if unusable := [each for each in (first, second) if isinstance(each, Unusable)]:
+            return unusable[0]
+        try:
+            list(paired_leaves(first, second))
+        except Mismatch as mismatch:
+            return Unusable(
+                f"is {mismatch.first} or {mismatch.second}, depending on the condition on line "
+                f"{self.loc.line}",
+                "Give it one dtype and shape on every path, or make the condition a constant.",
+            )
+        return self._merge_alike(first, second)
+
+    def emit(self) -> None:
+        op = If(self.condition, *self.arms)
+        op.loc = self.loc
+        adopt(op, self._results)
+
+    def _merge_alike(self, first: Any, second: Any) -> Any:
+        if (parts := split(first)) and (others := split(second)):
+            pairs = zip(parts.items, others.items, strict=True)
+            return parts.rebuild([self._merge_alike(item, other) for item, other in pairs])
+        type = type_of(first)
+        if first is second or type is None:
+            return first
+        if is_same_constant(first, second):
+            return copy_constant(first if isinstance(first, Tile) else second)
+        if first is True and second is False:
+            return Tile(self.condition)
+        if first is False and second is True:
+            return Tile(apply("equal", self.condition, literal(False, bool_)))
+        return proxy_for(self._select(first, second, type), first, second)
+
+    def _select(self, first: Any, second: Any, type: Type) -> Value:
+        for arm, leaf in zip(self.arms, (first, second), strict=True):
+            with appending_to(arm.ops):
+                arm.yields += (blank(type) if leaf is ANYTHING else value_of(leaf),)
+        self._results.append(Value(type))
+        return self._results[-1]
+
+
+def choose(condition: bool | Tile, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """The value of `then() if condition else otherwise()`."""
+    if isinstance(condition, bool):
+        return then() if condition else otherwise()
+    branch = Branch(condition.value)
+    with appending_to(branch.arms[0].ops):
+        first = then()
+    with appending_to(branch.arms[1].ops):
+        second = otherwise()
+    result = branch.merge(first, second)
+    if isinstance(result, Unusable):
+        raise result.error("this")
+    branch.emit()
+    return result
+
+
+def _describe_type(value: Any) -> str:
+    type = None if split(value) else type_of(value)
+    return str(type) if type else describe(value)

@@ -1,0 +1,65 @@
+"""Frozen dataclasses in kernels."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from types import FunctionType
+from typing import Any
+
+from tile.aggregates import is_record, make_record
+from tile.builtin import Native, call
+from tile.constants import describe
+from tile.errors import TileTypeError
+from tile.frontend.host import admit, check_record_class
+
+
+def is_user_record(value: object) -> bool:
+    return is_record(value) and not isinstance(value, Native)
+
+
+def is_generated(method: object) -> bool:
+    """Whether `@dataclass` wrote the method, in which case it has no source."""
+    if not isinstance(method, FunctionType):
+        return False
+    return "__create_fn__" in inspect.unwrap(method).__code__.co_qualname
+
+
+def special_method(value: object, name: str) -> FunctionType | None:
+    """The method that the user wrote for an operator or a builtin, if `value` is a record."""
+    method = getattr(type(value), name, None) if is_user_record(value) else None
+    return method if isinstance(method, FunctionType) and not is_generated(method) else None
+
+
+def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    check_record_class(cls)
+    if not is_generated(cls.__init__):
+        raise TileTypeError(f"a kernel cannot make a {cls.__name__}: it has its own `__init__`")
+    fields = dataclasses.fields(cls)
+    if any(field.default_factory is not dataclasses.MISSING for field in fields):
+        raise TileTypeError(f"a kernel cannot make a {cls.__name__}: it has a `default_factory`")
+    try:
+        bound = inspect.signature(cls).bind(*args, **kwargs)
+    except TypeError as error:
+        raise TileTypeError(f"{cls.__name__}(): {error}") from None
+    given = set(bound.arguments)
+    bound.apply_defaults()
+    values = {
+        name: value if name in given else admit(value, f"the default of `{name}`")
+        for name, value in bound.arguments.items()
+    }
+    record = make_record(cls, {field.name: values.pop(field.name) for field in fields})
+    if post_init := special_method(record, "__post_init__"):
+        call(post_init, record, *values.values())  # what is left are the `InitVar`s
+    return record
+
+
+def replace(record: Any, /, **changes: Any) -> Any:
+    if not is_user_record(record):
+        raise TileTypeError(f"replace() needs a dataclass, not {describe(record)}")
+    current = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    return construct(type(record), **current | changes)
+
+
+def compared_fields(record: Any) -> tuple[Any, ...]:
+    return tuple(getattr(record, each.name) for each in dataclasses.fields(record) if each.compare)

@@ -1,0 +1,168 @@
+"""Functions being inlined, and what the names in them mean."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from inspect import Parameter, Signature
+from types import FunctionType, ModuleType
+from typing import Any
+
+from tile.builtin import Inlinable, active_compiler
+from tile.errors import Location, TileSyntaxError, TileTypeError
+from tile.frontend.host import admit
+from tile.frontend.limits import Budget
+from tile.frontend.source import FunctionNode, SourceFile
+from tile.ir.builder import cursor
+from tile.ir.core import Op
+
+Variables = dict[str, Any]
+
+_MISSING = object()
+_NESTED_SCOPES = (ast.Lambda, ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp)
+
+
+def here() -> Location:
+    """The place in the source that is being compiled."""
+    loc = cursor().loc
+    assert loc is not None
+    return loc
+
+
+class Unusable:
+    """What a variable holds when it has no one type. That is an error only if it is read."""
+
+    def __init__(self, reason: str, hint: str = "") -> None:
+        self.reason = reason
+        self.hint = hint
+
+    def error(self, subject: str) -> TileTypeError:
+        return TileTypeError(f"{subject} {self.reason}", hint=self.hint)
+
+
+def assigned_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    """The names that `nodes` bind in their own scope, in source order and with repeats."""
+    for node in nodes:
+        if isinstance(node, ast.FunctionDef):
+            yield node.name
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id
+        elif not isinstance(node, _NESTED_SCOPES):
+            yield from assigned_names(ast.iter_child_nodes(node))
+
+
+class Closure(Inlinable):
+    """A function that can be inlined: a Python function, or a `def` or `lambda` within one."""
+
+    def __init__(
+        self,
+        node: FunctionNode,
+        file: SourceFile,
+        host: FunctionType,  # the outermost function around it, which Python has compiled
+        enclosing: Frame | None,
+        defaults: Iterable[Any],
+        keyword_defaults: dict[str, Any],
+    ) -> None:
+        self.node, self.file, self.host, self.enclosing = node, file, host, enclosing
+        self.__name__: str = getattr(node, "name", "<lambda>")
+        self.signature = _signature(node.args, list(defaults), keyword_defaults)
+
+    @cached_property
+    def body(self) -> list[ast.stmt]:
+        if isinstance(self.node, ast.Lambda):
+            return [ast.copy_location(ast.Return(self.node.body), self.node.body)]
+        return self.node.body
+
+    @cached_property
+    def local_names(self) -> frozenset[str]:
+        return frozenset([*self.signature.parameters, *assigned_names(self.body)])
+
+    def host_value(self, name: str, default: object = _MISSING) -> Any:
+        """What a name that is not local means to Python."""
+        cells = dict(zip(self.host.__code__.co_freevars, self.host.__closure__ or (), strict=True))
+        try:
+            if name in cells:
+                return cells[name].cell_contents
+            return (
+                self.host.__globals__[name]
+                if name in self.host.__globals__
+                else vars(builtins)[name]
+            )
+        except (KeyError, ValueError):  # the second is from an empty cell
+            if default is _MISSING:
+                raise TileSyntaxError(f"the name `{name}` is not defined") from None
+            return default
+
+    def spelled(self, node: ast.expr) -> object:
+        """What a global name, or a path through modules from one, refers to. Otherwise None."""
+        if isinstance(node, ast.Name) and node.id not in self.local_names:
+            return self.host_value(node.id, None)
+        if isinstance(node, ast.Attribute):
+            module = self.spelled(node.value)
+            return vars(module).get(node.attr) if isinstance(module, ModuleType) else None
+        return None
+
+    def depends_on(self, ops: list[Op]) -> bool:
+        """Whether it sees the variables of a call that was inlined into `ops`."""
+        return self.enclosing is not None and any(f.home is ops for f in self.enclosing.outwards())
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return active_compiler.get().call(self, args, kwargs)
+
+
+@dataclass(eq=False)
+class Frame:
+    """One inlined call, or one comprehension within it."""
+
+    function: Closure
+    local_names: frozenset[str]
+    enclosing: Frame | None
+    variables: Variables  # on the path that is being compiled
+    home: list[Op]
+    caller: Location | None
+    budget: Budget
+
+    def outwards(self) -> Iterator[Frame]:
+        frame: Frame | None = self
+        while frame is not None:
+            yield frame
+            frame = frame.enclosing
+
+    def locate(self, node: ast.expr | ast.stmt) -> Location:
+        return self.function.file.locate(node, self.function.__name__, self.caller)
+
+    def owner(self, name: str) -> Frame | None:
+        return next((frame for frame in self.outwards() if name in frame.local_names), None)
+
+    def read(self, name: str) -> Any:
+        owner = self.owner(name)
+        if owner is None:
+            return admit(self.function.host_value(name), f"`{name}`")
+        if name not in owner.variables:
+            raise TileTypeError(f"`{name}` is read before it is assigned")
+        value = owner.variables[name]
+        if isinstance(value, Unusable):
+            raise value.error(f"`{name}`")
+        return value
+
+
+def _signature(spec: ast.arguments, defaults: list[Any], by_keyword: dict[str, Any]) -> Signature:
+    positional = [each.arg for each in spec.posonlyargs + spec.args]
+    default_of = dict(zip(reversed(positional), reversed(defaults), strict=False)) | by_keyword
+    groups = {
+        Parameter.POSITIONAL_ONLY: spec.posonlyargs,
+        Parameter.POSITIONAL_OR_KEYWORD: spec.args,
+        Parameter.VAR_POSITIONAL: [spec.vararg] if spec.vararg else [],
+        Parameter.KEYWORD_ONLY: spec.kwonlyargs,
+        Parameter.VAR_KEYWORD: [spec.kwarg] if spec.kwarg else [],
+    }
+    return Signature(
+        [
+            Parameter(each.arg, kind, default=default_of.get(each.arg, Parameter.empty))
+            for kind, group in groups.items()
+            for each in group
+        ]
+    )

@@ -1,0 +1,77 @@
+"""`str`, `repr`, f-strings and `print`, for values that may be known only at run time."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+from enum import Enum
+from typing import Any
+
+from tile.builtin import Proxy, builtin, call
+from tile.constants import describe, known
+from tile.errors import TileTypeError
+from tile.frontend.records import is_user_record, special_method
+from tile.ops.debug import write
+from tile.ops.printing import String, Text, concatenate, format_number
+from tile.ops.promotion import Operand
+from tile.values import Tile
+
+
+@builtin
+def print(*args: object, sep: str = " ", end: str = "\n") -> None:
+    """Write to standard output, once per block. Python's own `print` does the same in a kernel.
+
+    It takes tiles, strings, f-strings, tuples, dataclasses and constants.
+    """
+    separator, ending = _string(sep, "sep"), _string(end, "end")
+    write(concatenate([concatenate(map(to_str, args), separator), ending]))
+
+
+def to_str(value: Any = "", /) -> String:
+    if method := special_method(value, "__str__"):
+        return _string(call(method, value), "the result of __str__")
+    if isinstance(value, str | Text):
+        return value
+    return str(value) if isinstance(value, type | Enum) else to_repr(value)
+
+
+def to_repr(value: Any, /) -> String:
+    value = known(value)
+    if method := special_method(value, "__repr__"):
+        return _string(call(method, value), "the result of __repr__")
+    if isinstance(value, Tile):
+        return format_number(value, "")
+    if isinstance(value, Text):
+        return concatenate(["'", value, "'"])
+    if isinstance(value, Proxy):
+        raise TileTypeError(f"cannot print {describe(value)}", hint="Print a tile loaded from it.")
+    if isinstance(value, tuple):
+        return _enclosed("(", map(to_repr, value), ",)" if len(value) == 1 else ")")
+    if isinstance(value, dict):
+        return _enclosed(
+            "{", (concatenate([f"{k!r}: ", to_repr(v)]) for k, v in value.items()), "}"
+        )
+    if is_user_record(value):
+        names = [field.name for field in dataclasses.fields(value) if field.repr]
+        entries = (concatenate([f"{name}=", to_repr(getattr(value, name))]) for name in names)
+        return _enclosed(f"{type(value).__qualname__}(", entries, ")")
+    return repr(value)
+
+
+def format_field(value: Any, spec: str) -> String:
+    """What `{value:spec}` stands for in an f-string."""
+    if not spec:
+        return to_str(value)
+    if not isinstance(value, Operand):
+        raise TileTypeError(f"the format {spec!r} is for numbers and tiles, not {describe(value)}")
+    return format_number(value, spec)
+
+
+def _string(value: object, name: str) -> String:
+    if not isinstance(value, str | Text):
+        raise TileTypeError(f"{name} must be a string, not {describe(value)}")
+    return value
+
+
+def _enclosed(opening: str, items: Iterable[String], closing: str) -> String:
+    return concatenate([opening, concatenate(items, ", "), closing])

@@ -1,0 +1,98 @@
+"""Translating a kernel for one set of arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from inspect import Parameter
+from types import FunctionType
+from typing import Any
+
+from tile.aggregates import split
+from tile.builtin import Proxy, active_compiler
+from tile.errors import TileError, TileInternalError, TileRecursionError, TileSyntaxError
+from tile.frontend.calls import Inliner
+from tile.frontend.expressions import At
+from tile.frontend.host import admit
+from tile.ir.builder import appending_to
+from tile.ir.core import Function, Region, Value
+from tile.ir.dead_code import remove_dead_code
+from tile.ir.types import ArrayType, TileType, Type
+from tile.ops.arrays import Array, ArrayList, Geometry
+from tile.ops.promotion import weak_float
+from tile.values import Tile
+
+
+@dataclass(frozen=True)
+class Placeholder:
+    """Stands for a run-time argument: a scalar, an array or a list of arrays."""
+
+    type: Type
+    static_extents: dict[int, int] = field(default_factory=dict)  # by axis, counted from 0
+    static_strides: dict[int, int] = field(default_factory=dict)  # in elements
+    is_python_float: bool = False  # a float64 parameter that promotes as float32
+    long_axes: frozenset[int] = frozenset()  # those whose extents do not fit in int32
+
+
+def translate(kernel: FunctionType, arguments: Sequence[Any]) -> Function:
+    """The IR of a kernel, with its constants built in.
+
+    There is an argument for each parameter: a constant, a `Placeholder`, or a tuple or dataclass
+    of these. The placeholders become the parameters of the result, in order.
+    """
+    inliner = Inliner()
+    token = active_compiler.set(inliner)
+    try:
+        return _translate(inliner, kernel, arguments)
+    except RecursionError:
+        raise TileRecursionError(f"`{kernel.__name__}` is nested too deeply to compile") from None
+    except TileInternalError:
+        raise
+    except TileError as error:
+        raise error.with_traceback(None) from error.__cause__  # our own frames would not help
+    finally:
+        active_compiler.reset(token)
+
+
+def _translate(inliner: Inliner, kernel: FunctionType, arguments: Sequence[Any]) -> Function:
+    body = Region()
+    with appending_to(body.ops) as cursor:
+        function = inliner.closure(kernel)
+        cursor.loc = function.file.locate(function.node, function.__name__, None)
+        parameters = function.signature.parameters
+        variables = {}
+        with At(cursor.loc):
+            if any(each.kind in _VARIADIC for each in parameters.values()):
+                raise TileSyntaxError("a kernel cannot have `*` or `**` parameters", hint=_GROUP)
+            for name, argument in zip(parameters, arguments, strict=True):
+                variables[name] = admit(_with_proxies(argument, name, body), f"`{name}`")
+        inliner.run(function, variables, None)
+    translated = Function(kernel.__name__, body)
+    remove_dead_code(translated)
+    return translated
+
+
+_VARIADIC = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
+_GROUP = "Pass a tuple or a frozen dataclass."
+
+
+def _with_proxies(argument: Any, name: str, body: Region) -> Any:
+    if isinstance(argument, Placeholder):
+        body.arguments += (Value(argument.type, name=name),)
+        return _proxy(argument, body.arguments[-1])
+    if parts := split(argument):
+        return parts.rebuild([_with_proxies(item, name, body) for item in parts.items])
+    return argument
+
+
+def _proxy(placeholder: Placeholder, parameter: Value) -> Proxy:
+    if placeholder.is_python_float:
+        scalar = weak_float(parameter)
+        scalar.value.name = parameter.name
+        return scalar
+    if isinstance(parameter.type, TileType):
+        return Tile(parameter)
+    geometry = Geometry(
+        placeholder.static_extents, placeholder.static_strides, placeholder.long_axes
+    )
+    return (Array if isinstance(parameter.type, ArrayType) else ArrayList)(parameter, geometry)

@@ -1,0 +1,70 @@
+"""The options that memory operations share: padding, ordering and hints."""
+
+from __future__ import annotations
+
+import math
+
+from tile.constants import const_bool, const_enum, const_int, known
+from tile.dtypes import DType, Kind
+from tile.enums import MemoryOrder, MemoryScope, PaddingMode
+from tile.errors import TileTypeError, TileValueError
+from tile.ir.core import Value
+from tile.ops.promotion import convert, fit
+from tile.values import Tile
+
+LOAD_ORDERS = MemoryOrder.WEAK, MemoryOrder.RELAXED, MemoryOrder.ACQUIRE
+STORE_ORDERS = MemoryOrder.WEAK, MemoryOrder.RELAXED, MemoryOrder.RELEASE
+ATOMIC_ORDERS = tuple(order for order in MemoryOrder if order is not MemoryOrder.WEAK)
+
+_SCOPES = MemoryScope.BLOCK, MemoryScope.DEVICE, MemoryScope.SYS
+_FILLS = {
+    PaddingMode.NAN: math.nan,
+    PaddingMode.POS_INF: math.inf,
+    PaddingMode.NEG_INF: -math.inf,
+    PaddingMode.NEG_ZERO: -0.0,
+}
+
+
+def check_hints(latency: object, allow_tma: object = None) -> None:
+    """cuTile's hints are checked and then dropped, since the scheduler decides these things."""
+    if latency is not None and (level := const_int(latency, "latency")) not in range(1, 11):
+        raise TileValueError(f"latency must be from 1 to 10, not {level}")
+    if allow_tma is not None:
+        const_bool(allow_tma, "allow_tma")
+
+
+def ordering(
+    order: object, scope: object, allowed: tuple[MemoryOrder, ...]
+) -> tuple[MemoryOrder, MemoryScope]:
+    order = const_enum(order, MemoryOrder, "memory_order")
+    scope = const_enum(scope, MemoryScope, "memory_scope")
+    if order not in allowed:
+        names = ", ".join(each.name for each in allowed)
+        raise TileTypeError(f"memory_order must be one of {names} here, not {order.name}")
+    scopes = (MemoryScope.NONE,) if order is MemoryOrder.WEAK else _SCOPES
+    if scope not in scopes:
+        names = " or ".join(each.name for each in scopes)
+        raise TileTypeError(
+            f"memory_order {order.name} needs memory_scope {names}, not {scope.name}"
+        )
+    return order, scope
+
+
+def padding_of_mode(mode: object, dtype: DType) -> Value:
+    fill = _FILLS.get(const_enum(mode, PaddingMode, "padding_mode"), 0)
+    return convert(fill, dtype) if fill == 0 else padding_of_value(fill, dtype)
+
+
+def padding_of_value(fill: object, dtype: DType) -> Value:
+    number = known(fill)
+    if isinstance(number, float) and not math.isfinite(number) and not _holds(dtype, number):
+        raise TileTypeError(
+            f"{dtype} cannot hold the padding {number}",
+            hint="Give a `padding_value` that it can hold, such as its lowest or highest value.",
+        )
+    return fit(fill, dtype, "the padding")
+
+
+def _holds(dtype: DType, number: float) -> bool:
+    is_float = dtype.kind in Kind.ANY_FLOAT
+    return is_float and str(known(Tile(convert(number, dtype)))) == str(number)

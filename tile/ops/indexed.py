@@ -1,0 +1,210 @@
+"""Reading and writing elements by tiles of indices."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from tile.aggregates import STATIC
+from tile.builtin import Native, builtin
+from tile.constants import const_bool, const_int, const_shape, describe
+from tile.dtypes import Kind, bool_, int32, int64
+from tile.enums import PaddingMode
+from tile.errors import TileTypeError
+from tile.ir.builder import append, emit
+from tile.ir.core import Value, Values
+from tile.ir.types import Shape
+from tile.ops import access_options as options
+from tile.ops.arrays import Array, check_array
+from tile.ops.creation import Iota
+from tile.ops.memory import Gather, Scatter
+from tile.ops.pointwise import apply, cast
+from tile.ops.positions import Index, integer_tile, one_per_axis, signed_scalar
+from tile.ops.promotion import (
+    Operand,
+    as_value,
+    broadcast,
+    broadcast_shapes,
+    constant_of,
+    convert,
+    dtype_of,
+    fit,
+    shape_of,
+)
+from tile.ops.views import reshaped
+from tile.values import Tile
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """The elements that an access touches. The indices and the mask have one shape."""
+
+    array: Array
+    indices: Values
+    mask: Value
+    check_bounds: bool = True
+
+    def spread(self, value: Value, what: str) -> Value:
+        """Broadcast a value to all the lanes."""
+        return _broadcast_to_indices(value, self.mask.shape, what)
+
+    def read(self, padding: Value) -> Tile:
+        padding = self.spread(padding, "the padding")
+        return Tile(
+            emit(Gather(self.array.value, self.indices, self.mask, padding, self.check_bounds))
+        )
+
+    def write(self, value: Operand) -> None:
+        tile = self.spread(fit(value, self.array.dtype, "the stored value"), "the stored value")
+        append(Scatter(self.array.value, self.indices, self.mask, tile, self.check_bounds))
+
+
+def select_lanes(array: Array, indices: object, mask: Operand | None, check_bounds: bool) -> Lanes:
+    entries = one_per_axis(indices, check_array(array).ndim, "`indices`")
+    values = [_index(array, axis, entry) for axis, entry in enumerate(entries)]
+    shape = broadcast_shapes(*(value.shape for value in values))
+    if mask is not None and dtype_of(mask) is not bool_:
+        raise TileTypeError(f"the mask must have dtype bool_, but is {describe(mask)}")
+    return Lanes(
+        array,
+        tuple(broadcast(value, shape) for value in values),
+        _broadcast_to_indices(as_value(True if mask is None else mask), shape, "the mask"),
+        const_bool(check_bounds, "check_bounds"),
+    )
+
+
+@builtin
+def gather(
+    array: Array,
+    indices: Index,
+    /,
+    *,
+    mask: Operand | None = None,
+    padding_value: Operand = 0,
+    check_bounds: bool = True,
+    latency: int | None = None,
+) -> Tile:
+    """Read the elements at `indices`: an integer tile per axis, which broadcast together.
+
+    Lanes that are masked off or outside the array give `padding_value`. A negative index is
+    outside. `check_bounds=False` promises that every lane that is not masked off is inside.
+    """
+    options.check_hints(latency)
+    lanes = select_lanes(array, indices, mask, check_bounds)
+    return lanes.read(options.padding_of_value(padding_value, array.dtype))
+
+
+@builtin
+def scatter(
+    array: Array,
+    indices: Index,
+    value: Operand,
+    /,
+    *,
+    mask: Operand | None = None,
+    check_bounds: bool = True,
+    latency: int | None = None,
+) -> None:
+    """Write `value` to the elements that `gather` would read. Of repeated indices, one wins."""
+    options.check_hints(latency)
+    select_lanes(array, indices, mask, check_bounds).write(value)
+
+
+@dataclass(frozen=True)
+class Slice(Native):
+    """A constant number of elements from a `start`, for `load_advanced_indexing`."""
+
+    start: Tile | int
+    length: int = field(metadata=STATIC)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "length", const_int(self.length, "the length of a Slice"))
+
+
+@builtin
+def load_advanced_indexing(
+    array: Array,
+    indices: tuple[Tile | Slice, ...],
+    /,
+    *,
+    padding_mode: PaddingMode | str = PaddingMode.UNDETERMINED,
+    latency: int | None = None,
+    allow_tma: bool | None = None,
+) -> Tile:
+    """Read chosen rows: `indices` has a vector for one axis, and a `Slice` for each other."""
+    options.check_hints(latency, allow_tma)
+    return _advanced_lanes(array, indices).read(options.padding_of_mode(padding_mode, array.dtype))
+
+
+@builtin
+def store_advanced_indexing(
+    array: Array,
+    indices: tuple[Tile | Slice, ...],
+    tile: Tile,
+    /,
+    *,
+    latency: int | None = None,
+    allow_tma: bool | None = None,
+) -> None:
+    """Write the tile that `load_advanced_indexing` would read."""
+    options.check_hints(latency, allow_tma)
+    lanes = _advanced_lanes(array, indices)
+    if shape_of(tile) != lanes.mask.shape:
+        raise TileTypeError(f"the indices select {lanes.mask.shape}, but this is {describe(tile)}")
+    lanes.write(tile)
+
+
+def run_along(start: Value, axis: int, shape: Shape) -> Value:
+    """A tile that counts up from the scalar `start` along one axis."""
+    size = shape[axis]
+    run = apply("add", broadcast(start, (size,)), cast(emit(Iota(size)), start.dtype))
+    return broadcast(_along(run, axis, len(shape)), shape)
+
+
+def _along(vector: Value, axis: int, rank: int) -> Value:
+    return reshaped(vector, (1,) * axis + vector.shape + (1,) * (rank - axis - 1))
+
+
+def _index(array: Array, axis: int, entry: object) -> Value:
+    """An index as int32 if that holds it, else as int64, where a huge uint64 is still outside."""
+    index = integer_tile(entry, "an index")
+    if axis in array.geometry.long_axes:
+        if index.dtype.bitwidth < 64 and constant_of(index) is None:
+            raise TileTypeError(
+                f"axis {axis} of {describe(array)} is too long for {index.dtype} indices",
+                hint="Compute them in int64, as in `tile.int64(tile.bid(0)) * size + ...`.",
+            )
+        return convert(index, int64)
+    bits = index.dtype.bitwidth + (index.dtype.kind is Kind.UNSIGNED)
+    return convert(index, int32 if bits <= 32 else int64)
+
+
+def _broadcast_to_indices(value: Value, shape: Shape, what: str) -> Value:
+    try:
+        return broadcast(value, shape)
+    except TileTypeError:
+        message = (
+            f"{what} has shape {value.shape}, which does not broadcast to the indices' {shape}"
+        )
+        raise TileTypeError(message) from None
+
+
+def _advanced_lanes(array: Array, indices: object) -> Lanes:
+    rank = check_array(array).ndim
+    if rank < 2:
+        raise TileTypeError("advanced indexing needs at least two axes", hint="Use `tile.gather`.")
+    entries = one_per_axis(indices, rank, "`indices`")
+    vectors = [entry for entry in entries if not isinstance(entry, Slice)]
+    if len(vectors) != 1 or len(shape_of(vectors[0])) != 1:
+        raise TileTypeError("`indices` must hold exactly one 1-d tile, and otherwise only Slices")
+    positions = []
+    for axis, entry in enumerate(entries):
+        if isinstance(entry, Slice):
+            start = signed_scalar(entry.start, "the start of a Slice")
+            # An int32 run that wraps was outside already, unless the axis is long.
+            is_wide = start.dtype is int64 or axis in array.geometry.long_axes
+            length = const_shape(entry.length, "the length of a Slice")
+            vector = run_along(convert(start, int64 if is_wide else int32), 0, length)
+        else:
+            vector = integer_tile(entry, "an index").value
+        positions.append(Tile(_along(vector, axis, rank)))
+    return select_lanes(array, tuple(positions), None, True)

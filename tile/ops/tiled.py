@@ -1,0 +1,336 @@
+"""Loading and storing whole tiles."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import reduce
+
+from tile.aggregates import STATIC
+from tile.builtin import Native, builtin
+from tile.constants import const_axis, const_bool, const_enum, const_ints, const_shape, describe
+from tile.dtypes import DType, bool_, int32, int64
+from tile.enums import MemoryOrder, MemoryScope, PaddingMode
+from tile.errors import TileTypeError
+from tile.ir.builder import append, emit
+from tile.ir.core import Value, Values
+from tile.ir.types import Shape
+from tile.ops import access_options as options
+from tile.ops.arrays import Array, check_array, extent
+from tile.ops.atomics import update_atomically
+from tile.ops.creation import literal
+from tile.ops.indexed import Lanes, run_along
+from tile.ops.memory import AtomicKind, Load, Store
+from tile.ops.pointwise import apply, cast
+from tile.ops.positions import Index, one_per_axis, signed_scalar
+from tile.ops.promotion import Operand, broadcast, convert, fit, shape_of
+from tile.ops.views import permuted, reshaped
+from tile.values import Tile
+
+Order = str | tuple[int, ...]
+
+_FARTHEST = 2**62  # offsets are clamped to this, which is outside every array
+
+
+@dataclass(frozen=True)
+class _Window:
+    """A tile's place in an array. `offsets` and `extents` follow the array's own axes."""
+
+    offsets: Values
+    extents: Shape
+    axes: tuple[int, ...]  # the array's axis for each of the tile's
+    is_scalar: bool
+
+    def to_tile(self, value: Value) -> Tile:
+        return Tile(reshaped(value, ()) if self.is_scalar else permuted(value, self.axes))
+
+    def from_tile(self, value: Value) -> Value:
+        if self.is_scalar:
+            return reshaped(value, self.extents)
+        return permuted(value, _inverse(self.axes))
+
+    def positions(self) -> Values:
+        """For each axis, the int64 index of every element."""
+        return tuple(run_along(at, axis, self.extents) for axis, at in enumerate(self.offsets))
+
+
+@builtin
+def load(
+    array: Array,
+    /,
+    index: Index | None = None,
+    shape: int | Shape | None = None,
+    *,
+    offset: Index | None = None,
+    order: Order = "C",
+    padding_mode: PaddingMode | str = PaddingMode.UNDETERMINED,
+    padding_value: Operand | None = None,
+    check_bounds: bool = True,
+    latency: int | None = None,
+    allow_tma: bool | None = None,
+    memory_order: MemoryOrder | str = MemoryOrder.WEAK,
+    memory_scope: MemoryScope | str = MemoryScope.NONE,
+) -> Tile:
+    """Read a tile of `shape`, or one element if that is `()`.
+
+    `index` counts tiles. In its place, `offset` counts elements and may be negative. `order`
+    transposes the array first: it is "C", "F" or a permutation. Elements outside the array are
+    zero, or as `padding_mode` or the scalar `padding_value` says. `check_bounds=False` promises
+    that there are none.
+    """
+    window = _window(check_array(array), index, offset, _tile_shape(shape), order)
+    options.check_hints(latency, allow_tma)
+    ordering = options.ordering(memory_order, memory_scope, options.LOAD_ORDERS)
+    return _load(array, window, padding_mode, padding_value, check_bounds, *ordering)
+
+
+@builtin
+def store(
+    array: Array,
+    /,
+    index: Index | None = None,
+    tile: Operand | None = None,
+    *,
+    offset: Index | None = None,
+    order: Order = "C",
+    check_bounds: bool = True,
+    latency: int | None = None,
+    allow_tma: bool | None = None,
+    memory_order: MemoryOrder | str = MemoryOrder.WEAK,
+    memory_scope: MemoryScope | str = MemoryScope.NONE,
+) -> None:
+    """Write a tile, or one element if it is a scalar. Elements outside the array are dropped.
+
+    The tile must convert to the array's dtype implicitly. The rest is as for `load`.
+    """
+    if tile is None:
+        raise TileTypeError("store() needs a tile to write")
+    window = _window(check_array(array), index, offset, shape_of(tile), order)
+    options.check_hints(latency, allow_tma)
+    ordering = options.ordering(memory_order, memory_scope, options.STORE_ORDERS)
+    _store(array, window, fit(tile, array.dtype, "the stored tile"), check_bounds, *ordering)
+
+
+@builtin
+def in_bounds(
+    array: Array,
+    /,
+    index: Index | None = None,
+    shape: int | Shape | None = None,
+    *,
+    offset: Index | None = None,
+    order: Order = "C",
+) -> Tile:
+    """The mask of the elements that `load`, given the same arguments, finds inside the array."""
+    window = _window(check_array(array), index, offset, _tile_shape(shape), order)
+    tests = []
+    for axis, start in enumerate(window.offsets):
+        shape_along = tuple(n if each == axis else 1 for each, n in enumerate(window.extents))
+        positions = Tile(run_along(start, axis, shape_along))
+        inside = (positions >= 0) & (positions < Tile(extent(array, axis)))
+        tests.append(broadcast(inside.value, window.extents))
+    if not tests:
+        return Tile(literal(True, bool_))
+    return window.to_tile(reduce(lambda first, second: apply("bitwise_and", first, second), tests))
+
+
+@builtin
+def num_tiles(array: Array, /, axis: int, shape: int | Shape, order: Order = "C") -> Tile:
+    """How many tiles of `shape` cover an axis of the array, transposed as for `load`."""
+    extents = _full_rank(check_array(array), const_shape(shape))
+    axis = const_axis(axis, array.ndim)
+    return _count(array, _axes(order, array.ndim)[axis], extents[axis])
+
+
+@dataclass(frozen=True)
+class TiledView(Native):
+    """An array seen as a grid of tiles. `Array.tiled_view` makes one."""
+
+    _array: Array
+    tile_shape: Shape = field(metadata=STATIC)
+    traversal_steps: Shape = field(metadata=STATIC)
+    _padding_mode: PaddingMode = field(metadata=STATIC)
+
+    @property
+    def dtype(self) -> DType:
+        return self._array.dtype
+
+    def num_tiles(self, axis: int) -> Tile:
+        """How many tiles start inside the array along an axis."""
+        axis = const_axis(axis, self._array.ndim)
+        return _count(self._array, axis, self.traversal_steps[axis])
+
+    def load(
+        self,
+        index: Index,
+        *,
+        check_bounds: bool = True,
+        latency: int | None = None,
+        allow_tma: bool | None = None,
+    ) -> Tile:
+        """As `tile.load`, with the view's shape and padding."""
+        options.check_hints(latency, allow_tma)
+        return _load(self._array, self._window(index), self._padding_mode, None, check_bounds)
+
+    def store(
+        self,
+        index: Index,
+        tile: Operand,
+        *,
+        check_bounds: bool = True,
+        latency: int | None = None,
+        allow_tma: bool | None = None,
+    ) -> None:
+        """As `tile.store`, but the tile is broadcast to the view's shape."""
+        options.check_hints(latency, allow_tma)
+        value = broadcast(fit(tile, self.dtype, "the stored tile"), self.tile_shape)
+        _store(self._array, self._window(index), value, check_bounds)
+
+    def atomic_store_add(self, index: Index, update: Operand, /) -> None:
+        """Add to each element of a tile atomically, with relaxed order. The rest are alike."""
+        self._update("add", index, update)
+
+    def atomic_store_max(self, index: Index, update: Operand, /) -> None:
+        self._update("max", index, update)
+
+    def atomic_store_min(self, index: Index, update: Operand, /) -> None:
+        self._update("min", index, update)
+
+    def atomic_store_and(self, index: Index, update: Operand, /) -> None:
+        self._update("and", index, update)
+
+    def atomic_store_or(self, index: Index, update: Operand, /) -> None:
+        self._update("or", index, update)
+
+    def atomic_store_xor(self, index: Index, update: Operand, /) -> None:
+        self._update("xor", index, update)
+
+    def _window(self, index: Index) -> _Window:
+        return _window(self._array, index, None, self.tile_shape, "C", self.traversal_steps)
+
+    def _update(self, kind: AtomicKind, index: Index, update: Operand) -> None:
+        window = self._window(index)
+        positions = tuple(reshaped(each, self.tile_shape) for each in window.positions())
+        lanes = Lanes(self._array, positions, broadcast(literal(True, bool_), self.tile_shape))
+        update_atomically(kind, lanes, [update], MemoryOrder.RELAXED, MemoryScope.DEVICE)
+
+
+def make_tiled_view(array: Array, shape: object, padding_mode: object, steps: object) -> TiledView:
+    tile_shape = const_shape(shape, "tile_shape")
+    strides = _full_rank(array, tile_shape)
+    if steps is not None:
+        strides = const_ints(steps, "traversal_steps")
+        one_per_axis(strides, array.ndim, "traversal_steps")
+        if any(step < 1 for step in strides):
+            raise TileTypeError(f"traversal_steps must be positive, not {strides}")
+    return TiledView(
+        array, tile_shape, strides, const_enum(padding_mode, PaddingMode, "padding_mode")
+    )
+
+
+def _load(
+    array: Array,
+    window: _Window,
+    mode: object,
+    fill: Operand | None,
+    check_bounds: bool,
+    order: MemoryOrder = MemoryOrder.WEAK,
+    scope: MemoryScope = MemoryScope.NONE,
+) -> Tile:
+    mode = const_enum(mode, PaddingMode, "padding_mode")
+    checked = const_bool(check_bounds, "check_bounds")
+    if fill is None:
+        padding = options.padding_of_mode(mode if checked else PaddingMode.ZERO, array.dtype)
+    elif mode is not PaddingMode.UNDETERMINED:
+        raise TileTypeError("give `padding_mode` or `padding_value`, not both")
+    elif shape_of(fill):
+        raise TileTypeError(f"padding_value must be a scalar, not {describe(fill)}")
+    else:
+        padding = options.padding_of_value(fill, array.dtype)
+    op = Load(array.value, window.offsets, padding, window.extents, checked, order, scope)
+    return window.to_tile(emit(op))
+
+
+def _store(
+    array: Array,
+    window: _Window,
+    value: Value,
+    check_bounds: bool,
+    order: MemoryOrder = MemoryOrder.WEAK,
+    scope: MemoryScope = MemoryScope.NONE,
+) -> None:
+    checked = const_bool(check_bounds, "check_bounds")
+    append(Store(array.value, window.offsets, window.from_tile(value), checked, order, scope))
+
+
+def _window(
+    array: Array,
+    index: Index | None,
+    offset: Index | None,
+    shape: Shape,
+    order: Order,
+    steps: Shape | None = None,
+) -> _Window:
+    if (index is None) == (offset is None):
+        raise TileTypeError(
+            "give either `index`, counted in tiles, or `offset`, counted in elements"
+        )
+    extents = _full_rank(array, shape)
+    if offset is None:
+        what, place, steps = "the index", index, steps or extents
+    else:
+        what, place, steps = "the offset", offset, (1,) * array.ndim
+    scalars = [signed_scalar(each, what) for each in one_per_axis(place, array.ndim, what)]
+    offsets = [_scaled(scalar, step) for scalar, step in zip(scalars, steps, strict=True)]
+    axes = _axes(order, array.ndim)
+    inverse = _inverse(axes)
+    return _Window(
+        tuple(offsets[i] for i in inverse), tuple(extents[i] for i in inverse), axes, not shape
+    )
+
+
+def _scaled(index: Tile, step: int) -> Value:
+    """`index * step` as an int64 that cannot wrap."""
+    value, limit = convert(index, int64), _FARTHEST // step
+    if index.dtype.integers.stop > limit:
+        value = apply(
+            "maximum", apply("minimum", value, literal(limit, int64)), literal(-limit, int64)
+        )
+    return value if step == 1 else apply("mul", value, literal(step, int64))
+
+
+def _count(array: Array, axis: int, step: int) -> Tile:
+    length = extent(array, axis)
+    count = apply("cdiv", length, literal(min(step, length.dtype.integers[-1]), length.dtype))
+    return Tile(count if axis in array.geometry.long_axes else cast(count, int32))
+
+
+def _tile_shape(shape: object) -> Shape:
+    if shape is None:
+        raise TileTypeError("the tile's `shape` is missing")
+    return const_shape(shape)
+
+
+def _full_rank(array: Array, shape: Shape) -> Shape:
+    """The extents that a tile has in an array: all 1 for a scalar."""
+    if shape and len(shape) != array.ndim:
+        raise TileTypeError(
+            f"a tile of shape {shape} does not have the rank of {describe(array)}",
+            hint="Give the tile one extent per axis of the array, such as (1, n) for a row.",
+        )
+    return shape or (1,) * array.ndim
+
+
+def _axes(order: object, rank: int) -> tuple[int, ...]:
+    if isinstance(order, str):
+        if order not in ("C", "F"):
+            raise TileTypeError(f'order must be "C", "F" or a permutation, not {order!r}')
+        return tuple(range(rank))[:: 1 if order == "C" else -1]
+    given = const_ints(order, "order")
+    axes = tuple(const_axis(axis, rank) for axis in given)
+    if sorted(axes) != list(range(rank)):
+        raise TileTypeError(f"order {given} must name each of the array's {rank} axes once")
+    return axes
+
+
+def _inverse(axes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(axes.index(axis) for axis in range(len(axes)))
