@@ -33,7 +33,7 @@ class ArrayFacts:
     stride_divisors: tuple[int, ...]
     extent_divisors: tuple[int, ...]
     contiguous_axis: int | None  # its stride is the item size
-    is_regular: bool  # not empty, every stride in (0, 2^40), every extent below 2^31
+    is_regular: bool  # not empty, every stride in (0, 2^40), every extent below 2^30
     alias_group: int  # arguments whose bytes may overlap share a group
 
 

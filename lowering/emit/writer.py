@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 T = TypeVar("T")
 Lines = list[Any]  # strings, and nested lists that can still be filled in
 
-_CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
+_CONSTRAINTS = dict(i1="b", i16="h", i32="r", i64="l", ptr="l", float="f", double="d")
 
 
 class Typed(NamedTuple):
@@ -108,7 +108,9 @@ class Writer:
         constraints += [_CONSTRAINTS[each.type] for each in arguments]
         constraints += map(str, range(len(updates)))
         result = "{" + ", ".join(types) + "}" if len(types) > 1 else types[0] if types else "void"
-        name = self.asm(text, ",".join(constraints), *map(str, (*arguments, *updates)), result=result)
+        name = self.asm(
+            text, ",".join(constraints), *map(str, (*arguments, *updates)), result=result
+        )
         if len(types) < 2:
             return [name] * len(types)
         return [self.value(f"extractvalue {result} {name}, {i}") for i in range(len(types))]
@@ -122,7 +124,9 @@ class Writer:
         result = "true"
         for condition in conditions:
             if condition != "true":
-                result = condition if result == "true" else self.pure(f"and i1 {result}, {condition}")
+                result = (
+                    condition if result == "true" else self.pure(f"and i1 {result}, {condition}")
+                )
         return result
 
     def placeholder(self) -> Lines:
@@ -179,7 +183,9 @@ class Writer:
         phis, carried = self.placeholder(), [f"%{self.fresh()}" for _ in initial]
         again, updated = self._nested(lambda: body(carried))
         for name, first, later in zip(carried, initial, updated, strict=True):
-            phis.append(f"{name} = phi {first.type} [{first.name}, %{before}], [{later}, %{self.block}]")
+            phis.append(
+                f"{name} = phi {first.type} [{first.name}, %{before}], [{later}, %{self.block}]"
+            )
         self.statement(f"br i1 {again}, label %{head}, label %{after}, !llvm.loop !0")
         self._start(after)
         return updated

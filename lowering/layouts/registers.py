@@ -152,7 +152,9 @@ def complete(shape: Shape, register: Digits, lane: Digits, warp: Digits) -> Layo
     return Layout(shape, register + without(existing, register + lane + warp), lane, warp)
 
 
-def blocked(shape: Shape, warps: int, axis: int | None = None, vector: int = 1) -> Layout:
+def blocked(
+    shape: Shape, warps: int, axis: int | None = None, vector: int = 1, shrinks: bool = True
+) -> Layout:
     """The layout for global memory: a vector along `axis` per thread, then neighbouring lanes.
 
     Shape (4, 16) with vectors of 2 on one warp. Each cell reads lane.register:
@@ -161,12 +163,13 @@ def blocked(shape: Shape, warps: int, axis: int | None = None, vector: int = 1) 
         row  0   0.0   0.1   1.0   1.1  ...   7.1
         row  1   8.0   8.1   9.0   9.1  ...  15.1
 
-    Warps prefer the other axes, so that a row can be reduced with shuffles alone.
+    Warps prefer the other axes, so that a row can be reduced with shuffles alone. If the tile
+    is too small to give every thread a vector, the vector `shrinks`.
     """
     axes = sorted(reversed(range(len(shape))), key=lambda each: each != axis)
     digits = all_digits(shape, axes)
     binary = [digit for digit in digits if digit.radix == 2]
-    share = max(1, span(binary) // (warps << LANE_DIGITS))
+    share = max(1, span(binary) // (warps << LANE_DIGITS)) if shrinks else vector
     register = leading((digit for digit in binary if digit.axis == axis), min(vector, share))
     lane = deal(without(digits, register), [2] * LANE_DIGITS)
     rest = sorted(without(digits, register + lane), key=lambda digit: digit.axis == axes[0])

@@ -1,0 +1,105 @@
+"""How wide the accesses to global memory can be, and which need bounds checks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tile.enums import MemoryOrder
+from tile.ir.core import Value
+from tile.ir.types import Shape
+from tile.lowering.analysis.facts import Facts
+from tile.lowering.layouts.digits import binary_part
+from tile.lowering.layouts.registers import Layout, blocked
+from tile.lowering.program import VECTOR_BYTES
+from tile.ops.arrays import Extent
+from tile.ops.control import For
+from tile.ops.creation import Literal
+from tile.ops.memory import Access, Atomic, IndexedAccess, Load, Store
+from tile.ops.pointwise import Cast, Elementwise
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """How the elements of an access lie in memory. Widths count elements."""
+
+    shape: Shape
+    axis: int | None  # the axis of the tile along which elements are neighbours in memory
+    width: int  # so many can move at once, as far as addresses go
+    checked_width: int  # and so many are either all inside the array or all outside
+    alignment: int  # of any one element, in bytes: less than its size in a packed record
+
+    def layout(self, warps: int) -> Layout:
+        return blocked(self.shape, warps, self.axis, self.width)
+
+
+def access_shape(op: Access) -> Shape:
+    if isinstance(op, IndexedAccess):
+        return op.mask.shape
+    assert isinstance(op, Load | Store)
+    return op.shape if isinstance(op, Load) else op.tile.shape
+
+
+def pattern(op: Access, facts: Facts) -> Pattern:
+    array, shape, itemsize = facts.array(op.array), access_shape(op), op.array.dtype.itemsize
+    alignment = min(itemsize, array.base_divisor, *array.stride_divisors)
+    contiguous = array.contiguous_axis
+    if contiguous is None or not shape:
+        return Pattern(shape, None, 1, 1, alignment)
+
+    axis: int | None
+    if isinstance(op, IndexedAccess):
+        runs = facts[op.indices[contiguous]].runs
+        axis = max(reversed(range(len(shape))), key=lambda each: runs[each].rising)
+        steady = [index for i, index in enumerate(op.indices) if i != contiguous] + [op.mask]
+        run = min(runs[axis].rising, runs[axis].start, *(facts[t].runs[axis].equal for t in steady))
+        multiples = [facts[index].divisor for index in op.indices]
+        axis = axis if runs[axis].rising > 1 else None
+    else:
+        assert isinstance(op, Load | Store)
+        run = min(binary_part(shape[contiguous]), facts[op.offsets[contiguous]].divisor)
+        multiples = [
+            facts[at].divisor if n == 1 else 1 for at, n in zip(op.offsets, shape, strict=True)
+        ]
+        axis = contiguous if shape[contiguous] > 1 else None
+
+    others = [n * array.stride_divisors[i] for i, n in enumerate(multiples) if i != contiguous]
+    width = max(1, min(run, min(VECTOR_BYTES, array.base_divisor, *others) // itemsize))
+    if isinstance(op, Atomic) or op.order is not MemoryOrder.WEAK or alignment < itemsize:
+        width = 1
+    checked_width = min(width, array.extent_divisors[contiguous]) if op.check_bounds else width
+    if isinstance(op, IndexedAccess):  # there is no one test that all of a gather is inside
+        width = checked_width
+    return Pattern(shape, axis, width, checked_width, alignment)
+
+
+def is_inside(op: Load | Store, axis: int, facts: Facts, loops: list[For]) -> bool:
+    """Whether a tile is proved to lie inside its array along an axis.
+
+    That is so when it is at most as long as the array's extent is divisible, and is indexed by
+    one of the enclosing `loops` over that extent: `for k in range(cdiv(extent, size))`.
+    """
+    size = access_shape(op)[axis]
+    if not op.check_bounds:
+        return True
+    if facts[op.offsets[axis]].low < 0 or facts.array(op.array).extent_divisors[axis] % size:
+        return False
+    index = _unscaled(op.offsets[axis], "mul", size)
+    for loop in loops:
+        if loop.index is index and facts[loop.step].low > 0:
+            limit = _unscaled(loop.stop, "cdiv", size)
+            source = limit.op if limit else None
+            return isinstance(source, Extent) and (source.array, source.axis) == (op.array, axis)
+    return False
+
+
+def _unscaled(value: Value, function: str, size: int) -> Value | None:
+    """The `x` of `function(x, size)`, looking through a cast to 64 bits."""
+    match value.op:
+        case Elementwise(applied, (x, Value(op=Literal() as factor))) if applied.name == function:
+            if int(factor.array) != size:
+                return None
+            value = x
+        case _ if size != 1:
+            return None
+    is_widened = isinstance(value.op, Cast) and value.dtype.bitwidth == 64
+    return value.op.operands[0] if value.op and is_widened else value

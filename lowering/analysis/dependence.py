@@ -1,0 +1,76 @@
+"""What each op needs: its operands, whatever flows into them, and the control around it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from tile.ir.core import Function, Op, Region, Value
+from tile.ops.control import Control, For, Loop
+
+
+class Dependences:
+    def __init__(self, function: Function) -> None:
+        self.region: dict[Op, Region] = {}
+        self.owner: dict[Region, Op] = {}
+        self.position: dict[Op, int] = {}
+        self._sources: dict[Value, tuple[Op, tuple[Value, ...]]] = {}
+        self._index(function.body)
+
+    def _index(self, region: Region) -> None:
+        for op in region.ops:
+            self.region[op], self.position[op] = region, len(self.position)
+            if isinstance(op, Control):
+                for holders, sources in op.merges():
+                    self._sources.update(dict.fromkeys(holders, (op, sources)))
+            if isinstance(op, For):
+                self._sources[op.index] = (op, ())
+            for inner in op.regions:
+                self.owner[inner] = op
+                self._index(inner)
+
+    def enclosing(self, op: Op) -> Iterator[Op]:
+        """The ops that contain `op`, innermost first."""
+        while owner := self.owner.get(self.region[op]):
+            yield owner
+            op = owner
+
+    def loops(self, op: Op) -> list[Loop]:
+        return [owner for owner in self.enclosing(op) if isinstance(owner, Loop)]
+
+    def may_precede(self, first: Op, second: Op) -> bool:
+        """Whether `first` may run before `second`, in the same trip of a loop or an earlier one."""
+        shares_loop = not set(self.loops(first)).isdisjoint(self.loops(second))
+        return shares_loop or self.position[first] < self.position[second]
+
+    def needed_by(self, op: Op) -> set[Op]:
+        """The ops that must run for `op` to run with the right operands."""
+        return self.needed_for(op.operands, self.enclosing(op))
+
+    def needed_for(self, values: Iterable[Value], ops: Iterable[Op] = ()) -> set[Op]:
+        needed: set[Op] = set()
+        seen: set[Value] = set()
+        pending: list[Value | Op] = [*values, *ops]
+        while pending:
+            item = pending.pop()
+            if isinstance(item, Op) and item not in needed:
+                needed.add(item)
+                pending += item.steering() if isinstance(item, Control) else item.operands
+                pending += self.enclosing(item)
+            elif isinstance(item, Value) and item not in seen:
+                seen.add(item)
+                maker, sources = self._sources.get(item, (item.op, ()))
+                pending += [maker, *sources] if maker else []
+        return needed
+
+
+def inputs(op: Op) -> Iterator[Value]:
+    """Every use of a value by `op`, or inside it."""
+    for inner in op.walk():
+        yield from inner.operands
+        for region in inner.regions:
+            yield from region.yields
+
+
+def use_counts(region: Region) -> Counter[Value]:
+    return Counter([*(value for op in region.ops for value in inputs(op)), *region.yields])

@@ -1,0 +1,73 @@
+"""Tiles that need no registers of their own, such as indices and masks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tile.errors import TileInternalError
+from tile.ir.core import Function, Op, Region, Value
+from tile.lowering.layouts.views import operand_digits
+from tile.ops.creation import Iota, Literal
+from tile.ops.pointwise import Pointwise
+from tile.ops.views import View
+
+_LONGEST_CHAIN = 48  # a longer computation is too dear to repeat
+
+
+def free_values(function: Function) -> set[Value]:
+    """The tiles made from scalars and ranges alone. Each use rebuilds them in its own layout."""
+    depths: dict[Value, int] = {}
+    for op in function.body.walk():
+        is_cheap = isinstance(op, Iota | Pointwise | View) and not op.result.is_scalar
+        if is_cheap and (not isinstance(op, View) or operand_digits(op) is not None):
+            tiles = (depths.get(x, _LONGEST_CHAIN) for x in op.operands if not x.is_scalar)
+            depth = 1 + max(tiles, default=0)
+            if depth <= _LONGEST_CHAIN:
+                depths[op.result] = depth
+    return set(depths)
+
+
+class Constants:
+    """Computes the tiles that depend on no argument, by the ops' own reference semantics."""
+
+    block = grid = (0, 0, 0)
+
+    def __init__(self) -> None:
+        self._known: dict[Value, Any] = {}
+
+    def __getitem__(self, value: Value) -> Any:
+        """The tile as a NumPy array, or None if it is not known at compile time."""
+        pending = [value]
+        while pending:
+            op = pending[-1].op
+            if op is None or not isinstance(op, Literal | Iota | Pointwise | View):
+                self._known[pending.pop()] = None
+            elif missing := [x for x in op.operands if x not in self._known]:
+                pending += missing
+            elif (current := pending.pop()) not in self._known:
+                self._known[current] = self._evaluate(op)
+        return self._known[value]
+
+    def _evaluate(self, op: Op) -> Any:
+        if any(self._known[operand] is None for operand in op.operands):
+            return None
+        with np.errstate(all="ignore"):
+            return np.asarray(op.reference(self)[0])
+
+    def call(self, region: Region, *arguments: Any) -> Sequence[Any]:
+        raise TileInternalError("constants have no regions")
+
+
+def splat_literal(value: Value) -> Literal | None:
+    """The literal that fills a tile, if one does."""
+    while isinstance(value.op, View):
+        value = value.op.x
+    return value.op if isinstance(value.op, Literal) else None
+
+
+def is_zero(value: Value) -> bool:
+    literal = splat_literal(value)
+    return literal is not None and literal.bits == 0

@@ -1,0 +1,82 @@
+"""The order of the passes."""
+
+from __future__ import annotations
+
+from tile.errors import TileUnsupportedFeatureError
+from tile.ir.core import Function
+from tile.ir.rewrite import clone_function
+from tile.ir.simplify import remove_dead_code
+from tile.lowering.analysis.facts import Facts
+from tile.lowering.emit.allocation import OutOfSharedMemory
+from tile.lowering.emit.kernel import emit_kernel
+from tile.lowering.emit.module import Module, Options
+from tile.lowering.llvm import compile_to_ptx
+from tile.lowering.notes import Notes
+from tile.lowering.passes.padding import pad_extents
+from tile.lowering.program import Program, Specialisation
+from tile.lowering.schedule.operands import plan_products
+from tile.lowering.schedule.overlap import place_waits
+from tile.lowering.schedule.persistence import make_persistent
+from tile.lowering.schedule.rings import form_rings, place_releases
+from tile.lowering.schedule.roles import split_roles
+from tile.lowering.schedule.warps import choose_warps
+from tile.lowering.target import WARP, Target
+
+_ATTEMPTS = (
+    Options(),
+    Options(bulk_stores=False),
+    Options(bulk_stores=False, overlap=False),
+    Options(bulk_stores=False, overlap=False, rings=False),
+)
+
+
+def lower(function: Function, specialisation: Specialisation, target: Target) -> Program:
+    """Compile an optimised kernel, which is left unchanged."""
+    for options in _ATTEMPTS:
+        try:
+            return _lower(clone_function(function), specialisation, target, options)
+        except OutOfSharedMemory as shortage:
+            need = shortage.need
+    raise TileUnsupportedFeatureError(
+        f"kernel `{function.name}` needs {need} bytes of shared memory, and {target.name} "
+        f"has {target.shared_bytes}",
+        hint="Use smaller tiles.",
+    )
+
+
+def _lower(
+    function: Function, specialisation: Specialisation, target: Target, options: Options
+) -> Program:
+    notes = Notes()
+    pad_extents(function)
+    warps = choose_warps(function, target)
+    facts = Facts(function, specialisation)
+    rings = form_rings(function, facts, target, notes) if options.rings else []
+    plan_products(function, facts, warps, target, notes)
+    remove_dead_code(function)  # so that a slot is not held for a read that nothing uses
+    place_releases(function.body)
+    is_persistent = bool(rings) or specialisation.large_grid
+    if is_persistent:
+        make_persistent(function, notes)
+    roles = split_roles(function, rings, warps, target)
+    place_waits(roles[0].function, options.overlap, notes)
+
+    module = Module(function.name, specialisation, options, notes, is_persistent)
+    shared_bytes = emit_kernel(module, roles, rings, target)
+    threads = roles[-1].end_warp * WARP
+    llvm, slots = module.finish(threads, resident_blocks=int(bool(rings)))
+    for role in roles:
+        registers = f" with {role.registers} registers a thread" if role.registers else ""
+        notes.add(None, f"{role.name}: {role.warps} warps{registers}")
+    notes.add(None, f"{threads} threads and {shared_bytes} bytes of shared memory a block")
+    return Program(
+        entry=module.entry,
+        ptx=compile_to_ptx(llvm, target),
+        llvm=llvm,
+        slots=slots,
+        threads=threads,
+        shared_bytes=shared_bytes,
+        persistent=is_persistent,
+        starts_early=target.is_hopper,
+        notes=notes.all(),
+    )

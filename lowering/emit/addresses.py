@@ -1,0 +1,95 @@
+"""The addresses and bounds checks of accesses to global memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tile.lowering.analysis.accesses import is_inside
+from tile.lowering.emit.context import Context
+from tile.lowering.emit.scalar import llvm_type
+from tile.lowering.emit.words import Word
+from tile.lowering.layouts.digits import Digits, along
+from tile.lowering.layouts.registers import Layout
+from tile.ops.control import For
+from tile.ops.memory import Access, IndexedAccess, Load, Store
+
+
+class Vector(NamedTuple):
+    """Registers that are neighbours in memory, from `address + offset` on."""
+
+    registers: list[int]
+    address: Word
+    offset: int
+    is_active: str
+
+
+def vectors(context: Context, op: Access, layout: Layout, digits: Digits) -> Iterator[Vector]:
+    """An access cut into vectors of `digits`. Each is checked by its first element alone."""
+    if isinstance(op, IndexedAccess):
+        return _indexed_vectors(context, op, layout, digits)
+    assert isinstance(op, Load | Store)
+    return _tile_vectors(context, op, layout, digits)
+
+
+def _tile_vectors(
+    context: Context, op: Load | Store, layout: Layout, digits: Digits
+) -> Iterator[Vector]:
+    address, _, strides = context.arrays[op.array]
+    contiguous = context.facts.array(op.array).contiguous_axis
+    axes = range(len(layout.shape))
+    own = [context.threads.sum(layout, along(axis)) for axis in axes]
+    for axis in axes:
+        address += (context.word(op.offsets[axis]) + own[axis].to("i64")) * strides[axis]
+    checks = [_Bounds(context, op, axis, layout.shape[axis], own[axis]) for axis in axes]
+
+    # Stepping from row to row keeps fewer multiples of the strides in registers.
+    previous = (0,) * len(axes)
+    rows = {previous: address}
+    for group in layout.groups(digits):
+        coordinates = layout.coordinates[group[0]]
+        row = tuple(0 if axis == contiguous else coordinates[axis] for axis in axes)
+        if row not in rows:
+            rows[row] = sum((strides[a] * (row[a] - previous[a]) for a in axes), rows[previous])
+            previous = row
+        offset = 0 if contiguous is None else coordinates[contiguous] * op.array.dtype.itemsize
+        inside = [check.holds(at) for check, at in zip(checks, coordinates, strict=True)]
+        yield Vector(group, rows[row], offset, context.writer.all_of(*inside))
+
+
+class _Bounds:
+    """Along one axis, the coordinates of a thread's elements that are inside the array."""
+
+    def __init__(self, context: Context, op: Load | Store, axis: int, size: int, own: Word) -> None:
+        self._writer = context.writer
+        self._first: Word | None = None
+        self._end: Word | None = None
+        loops = [loop for loop in context.dependences.loops(op) if isinstance(loop, For)]
+        if is_inside(op, axis, context.facts, loops):
+            return
+        offset, extent = context.word(op.offsets[axis]), context.arrays[op.array].extents[axis]
+        self._end = (extent - offset).clamp(0, size).to("i32") - own
+        if context.facts[op.offsets[axis]].low < 0:
+            self._first = (offset.like(0) - offset).clamp(0, size).to("i32") - own
+
+    def holds(self, coordinate: int) -> str:
+        from_start = self._first <= coordinate if self._first else "true"
+        return self._writer.all_of(from_start, self._end > coordinate if self._end else "true")
+
+
+def _indexed_vectors(
+    context: Context, op: IndexedAccess, layout: Layout, digits: Digits
+) -> Iterator[Vector]:
+    base, extents, strides = context.arrays[op.array]
+    for group in layout.groups(digits):
+        address, conditions = base, [context.element(op.mask, layout, group[0])]
+        for tile, extent, stride in zip(op.indices, extents, strides, strict=True):
+            index = context.threads.word(
+                context.element(tile, layout, group[0]), llvm_type(tile.dtype)
+            )
+            address += index.to("i64") * stride
+            if op.check_bounds:  # as unsigned, a negative index is too large
+                is_narrow = index.type == llvm_type(op.array.array_type.index_dtype)
+                compared = index if is_narrow else index.to("i64")
+                conditions.append(compared.test("ult", extent.to(compared.type)))
+        yield Vector(group, address, 0, context.writer.all_of(*conditions))

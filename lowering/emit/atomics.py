@@ -1,0 +1,78 @@
+"""Emits atomic updates. Of the threads that hold an element, only its owner makes one."""
+
+from __future__ import annotations
+
+from tile.dtypes import DType, Kind, bfloat16, float16, float32, float64
+from tile.errors import TileUnsupportedFeatureError
+from tile.lowering.analysis.accesses import pattern
+from tile.lowering.emit import packing
+from tile.lowering.emit.addresses import vectors
+from tile.lowering.emit.context import Context, emit_op
+from tile.lowering.emit.convert import through_shared
+from tile.lowering.emit.ordering import acquires, ordered, semantics
+from tile.lowering.emit.writer import Typed
+from tile.ops.memory import Atomic
+
+_FLOATS: dict[DType, str] = {float16: "f16", bfloat16: "bf16", float32: "f32", float64: "f64"}
+
+
+def _operation(op: Atomic) -> str:
+    dtype = op.array.dtype
+    if op.kind not in ("add", "max", "min"):
+        return f"{op.kind}.b{dtype.bitwidth}"
+    if dtype in _FLOATS:
+        return f"{op.kind}{'.noftz' * (dtype.itemsize == 2)}.{_FLOATS[dtype]}"
+    is_signed = dtype.kind is Kind.SIGNED and op.kind != "add"
+    return f"{op.kind}.{'s' if is_signed else 'u'}{dtype.bitwidth}"
+
+
+def _swap_loop(op: Atomic) -> str:
+    """No instruction takes a float maximum. Operands: old value, address, update, is active."""
+    bits, space = op.array.dtype.bitwidth, semantics(op)
+    return (
+        f"{{ .reg .pred p; .reg .b{bits} seen, best; @!$3 bra DONE; ld.{space}.b{bits} $0, [$1]; "
+        f"AGAIN: {op.kind}.{_FLOATS[op.array.dtype]} best, $0, $2; setp.eq.b{bits} p, best, $0; "
+        f"@p bra DONE; atom.{space}.cas.b{bits} seen, [$1], $0, best; setp.ne.b{bits} p, seen, $0; "
+        f"mov.b{bits} $0, seen; @p bra AGAIN; DONE: }}"
+    )
+
+
+def _check_supported(op: Atomic, context: Context) -> None:
+    if pattern(op, context.facts).alignment < op.array.dtype.itemsize:
+        message = f"atomics need elements aligned to their size, and these {op.array.dtype} are not"
+        raise TileUnsupportedFeatureError(message, op.loc)
+    if op.array.dtype is bfloat16 and op.kind == "add" and not context.target.is_hopper:
+        message = (
+            f"atomic addition of bfloat16 needs sm_90, and the target is {context.target.name}"
+        )
+        raise TileUnsupportedFeatureError(message, op.loc)
+
+
+@emit_op.register
+def _atomic(op: Atomic, context: Context) -> None:
+    _check_supported(op, context)
+    writer, dtype, layout = context.writer, op.array.dtype, context.layouts[op.result]
+    inputs = [context.tile(value, layout) for value in op.inputs]
+    owner, is_used = context.threads.is_owner(layout), context.uses[op.result] > 0
+    needs_old = is_used or op.kind in ("exch", "cas") or acquires(context, op)
+    instruction = f"{semantics(op)}.{_operation(op)}"
+    results: list[str] = []
+    with ordered(context, op, layout):
+        for (register,), address, _, is_active in vectors(context, op, layout, ()):
+            words = [packing.pack(writer, dtype, [tile[register]])[0] for tile in inputs]
+            when = writer.all_of(is_active, owner)
+            missing = [words[0] if op.kind == "cas" else Typed(words[0].type, "0")]
+            if dtype in _FLOATS and op.kind in ("max", "min"):
+                old = writer.ptx(
+                    _swap_loop(op), address, *words, Typed("i1", when), updates=missing
+                )
+            elif needs_old:
+                operands = ", ".join(f"${2 + i}" for i in range(len(words)))
+                text = f"atom.{instruction} $0, [$1], {operands};"
+                old = writer.ptx(text, address, *words, updates=missing, when=when)
+            else:
+                old = writer.ptx(f"red.{instruction} [$0], $1;", address, *words, when=when)
+            results += packing.unpack(writer, dtype, old, 1) if is_used else []
+    if is_used and layout.has_copies:
+        results = through_shared(context.threads, dtype, results, layout, layout)
+    context.define(op.result, results)

@@ -1,0 +1,169 @@
+"""The state of emitting one role: what each IR value has become."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import singledispatch
+from typing import Any, NamedTuple
+
+from tile.errors import TileInternalError
+from tile.ir.core import Op, Region, Value
+from tile.lowering.analysis.dependence import Dependences, use_counts
+from tile.lowering.analysis.facts import Facts
+from tile.lowering.emit.convert import convert
+from tile.lowering.emit.hazards import Buffer, Event, Nest
+from tile.lowering.emit.module import Module
+from tile.lowering.emit.scalar import emit_pointwise, llvm_type
+from tile.lowering.emit.shared import SharedTile
+from tile.lowering.emit.threads import Threads
+from tile.lowering.emit.words import Word
+from tile.lowering.emit.writer import Lines
+from tile.lowering.layouts.assign import Layouts
+from tile.lowering.layouts.digits import along, copies
+from tile.lowering.layouts.registers import Layout
+from tile.lowering.layouts.views import operand_digits
+from tile.lowering.schedule.roles import Role
+from tile.ops.creation import Iota
+from tile.ops.pointwise import Pointwise
+from tile.ops.views import View
+
+
+class Array(NamedTuple):
+    """An array, or a list of them: then `base` is its table, and its one extent its length."""
+
+    base: Word
+    extents: tuple[Word, ...]
+    strides: tuple[Word, ...]
+
+
+class _Held(NamedTuple):
+    elements: Sequence[str]
+    layout: Layout
+    loop_depth: int
+
+
+class _Preheader(NamedTuple):
+    """A place just before a loop, for work that need not be repeated."""
+
+    lines: Lines
+    known: ChainMap[Hashable, Any]
+    events: list[Event]
+
+
+@singledispatch
+def emit_op(op: Op, context: Context) -> None:
+    """Emit an op and define its results. Each family of ops registers its own way."""
+    raise TileInternalError(f"no GPU code for {type(op).__name__}", op.loc)
+
+
+class Context:
+    def __init__(self, role: Role, threads: Threads, module: Module) -> None:
+        self.threads, self.module = threads, module
+        self.writer, self.target = threads.writer, threads.target
+        self.function = role.function
+        self.facts = Facts(role.function, module.specialisation)
+        self.layouts = Layouts(role.function, self.facts, role.warps)
+        self.dependences = Dependences(role.function)
+        self.uses = use_counts(role.function.body)
+        self.arrays: dict[Value, Array] = {}
+        self.shared: dict[Value, SharedTile] = {}
+        self.in_flight: list[Buffer] = []  # what unfinished products are reading
+        self.at_exit: dict[str, None] = {}  # instructions to run before the role ends
+        self._tiles: dict[Value, _Held] = {}
+        self._preheaders: list[_Preheader] = []
+        self._state: dict[Hashable, Any] = {}
+
+    def state(self, key: Hashable, create: Callable[[], Any]) -> Any:
+        """Something that lasts for the whole role, such as a ring's counters."""
+        if key not in self._state:
+            self._state[key] = create()
+        return self._state[key]
+
+    def run(self, region: Region) -> None:
+        for op in region.ops:
+            if len(op.results) != 1 or op.result not in self.layouts.free:
+                self.module.locate(op.loc)
+                emit_op(op, self)
+
+    def define(self, value: Value, elements: Sequence[str], layout: Layout | None = None) -> None:
+        self._tiles[value] = _Held(elements, layout or self.layouts[value], len(self._preheaders))
+
+    def scalar(self, value: Value) -> str:
+        return self._tiles[value].elements[0]
+
+    def word(self, value: Value) -> Word:
+        return self.threads.word(self.scalar(value), llvm_type(value.dtype))
+
+    def held_layout(self, value: Value) -> Layout:
+        """The layout in which a tile can be had at no cost."""
+        return self._tiles[value].layout if value in self._tiles else self.layouts[value]
+
+    def tile(self, value: Value, layout: Layout) -> Sequence[str]:
+        """A tile's elements in `layout`. A conversion is made outside any loop that it can leave."""
+        if value in self.layouts.free:
+            return [self.element(value, layout, register) for register in range(layout.registers)]
+        held = self._tiles[value]
+        if held.layout == layout:
+            return held.elements
+        with self._outside_loops(held.loop_depth):
+            return self.writer.once(
+                (value, layout),
+                lambda: convert(self.threads, value.dtype, held.elements, held.layout, layout),
+            )
+
+    def element(self, value: Value, layout: Layout, register: int) -> str:
+        """One element. Of a free tile, only the elements that are asked for are ever computed."""
+        if value not in self.layouts.free:
+            return self.scalar(value) if value.is_scalar else self.tile(value, layout)[register]
+        match value.op:
+            case Iota():
+                return (self.threads.sum(layout, along(0)) + layout.coordinates[register][0]).name
+            case View() as view:
+                source, registers = self.state(
+                    (view, layout), lambda: operand_registers(view, layout)
+                )
+                return self.element(view.x, source, registers[register])
+            case Pointwise() as op:
+                return self.writer.once(
+                    (value, layout, register),
+                    lambda: self.compute(
+                        op, [self.element(x, layout, register) for x in op.operands]
+                    ),
+                )
+        raise TileInternalError(f"{value} is not free")
+
+    def compute(self, op: Pointwise, inputs: Sequence[str]) -> str:
+        return self.writer.once(
+            (op, *inputs), lambda: emit_pointwise(self.writer, self.target, op, inputs)
+        )
+
+    @contextmanager
+    def loop(self, is_block_loop: bool = False) -> Iterator[None]:
+        """Around the code of a loop, from just before its first branch."""
+        before: list[Event] = []
+        body: list[Event] = []
+        self._preheaders.append(_Preheader(self.writer.placeholder(), self.writer.known, before))
+        self.threads.record(Nest([before]))
+        self.threads.record(Nest([body], repeats=True, is_block_loop=is_block_loop))
+        with self.threads.recording_into(body):
+            yield
+        self._preheaders.pop()
+
+    @contextmanager
+    def _outside_loops(self, depth: int) -> Iterator[None]:
+        if depth >= len(self._preheaders):
+            yield
+            return
+        lines, known, events = self._preheaders[depth]
+        with self.writer.at(lines, known), self.threads.recording_into(events):
+            yield
+
+
+def operand_registers(view: View, layout: Layout) -> tuple[Layout, list[int]]:
+    """The layout of a view's operand in which nothing moves, and each register's source in it."""
+    renaming = operand_digits(view)
+    assert renaming is not None
+    source = layout.renamed(view.x.shape, renaming)
+    return source, source.offsets([renaming.get(d, copies(d.radix)) for d in layout.register])

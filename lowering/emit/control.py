@@ -1,0 +1,136 @@
+"""Emits the grid's registers, branches and loops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import islice
+
+from tile.ir.core import Region, Values
+from tile.ir.types import ArrayType, ListType
+from tile.lowering.emit.context import Array, Context, emit_op
+from tile.lowering.emit.hazards import Nest
+from tile.lowering.emit.scalar import llvm_type
+from tile.lowering.emit.words import Word, special_register
+from tile.lowering.emit.writer import Typed
+from tile.lowering.program import GridSlot
+from tile.lowering.schedule.ops import BlockLoop, LaunchRegister
+from tile.ops.control import BlockCount, BlockId, For, If, Repeat
+
+
+@emit_op.register
+def _block_id(op: BlockId, context: Context) -> None:
+    context.define(op.result, [special_register(context.writer, f"ctaid.{'xyz'[op.axis]}").name])
+
+
+@emit_op.register
+def _block_count(op: BlockCount, context: Context) -> None:
+    if context.module.is_persistent:
+        context.define(op.result, [context.module.parameter(GridSlot(op.axis))])
+    else:
+        context.define(
+            op.result, [special_register(context.writer, f"nctaid.{'xyz'[op.axis]}").name]
+        )
+
+
+@emit_op.register
+def _launch_register(op: LaunchRegister, context: Context) -> None:
+    context.define(op.result, [special_register(context.writer, op.name).name])
+
+
+def _flatten(context: Context, values: Values, holders: Values) -> list[Typed]:
+    """The registers of `values`, in the layouts of the values that will hold them."""
+    flat: list[Typed] = []
+    for value, holder in zip(values, holders, strict=True):
+        if isinstance(value.type, ArrayType | ListType):
+            base, extents, strides = context.arrays[value]
+            flat += [word.typed for word in (base, *extents, *strides)]
+        else:
+            type = llvm_type(value.dtype)
+            flat += [Typed(type, name) for name in context.tile(value, context.layouts[holder])]
+    return flat
+
+
+def _bind(context: Context, holders: Values, names: Sequence[str]) -> None:
+    remaining = iter(names)
+
+    def words(count: int) -> tuple[Word, ...]:
+        return tuple(context.threads.word(name, "i64") for name in islice(remaining, count))
+
+    for holder in holders:
+        if isinstance(holder.type, ArrayType):
+            context.arrays[holder] = Array(
+                words(1)[0], words(holder.type.rank), words(holder.type.rank)
+            )
+        elif isinstance(holder.type, ListType):
+            context.arrays[holder] = Array(words(1)[0], words(1), ())
+        else:
+            context.define(holder, list(islice(remaining, context.layouts[holder].registers)))
+
+
+@emit_op.register
+def _if(op: If, context: Context) -> None:
+    nest = Nest([[], []])
+    context.threads.record(nest)
+
+    def arm(index: int, region: Region) -> Callable[[], list[Typed]]:
+        def emit() -> list[Typed]:
+            with context.threads.recording_into(nest.arms[index]):
+                context.run(region)
+                return _flatten(context, region.yields, op.results)
+
+        return emit
+
+    merged = context.writer.branch(
+        context.scalar(op.condition), arm(0, op.then), arm(1, op.otherwise)
+    )
+    _bind(context, op.results, merged)
+
+
+def _trip(op: For | Repeat, context: Context, carried: Sequence[str]) -> list[str]:
+    _bind(context, op.carried, carried)
+    context.run(op.body)
+    return [each.name for each in _flatten(context, op.updated, op.carried)]
+
+
+@emit_op.register
+def _repeat(op: Repeat, context: Context) -> None:
+    def trip(carried: list[str]) -> tuple[str, list[str]]:
+        updated = _trip(op, context, carried)
+        return context.scalar(op.body.yields[0]), updated
+
+    initial = _flatten(context, op.initial, op.carried)
+    with context.loop():
+        final = context.writer.repeat(initial, trip)
+    _bind(context, op.results, final)
+
+
+@emit_op.register
+def _for(op: For, context: Context) -> None:
+    writer = context.writer
+    start, stop, step = (context.word(bound) for bound in op.steering())
+    ascends = "true" if context.facts[op.step].low > 0 or isinstance(op, BlockLoop) else step > 0
+    enters = start < stop
+    if ascends != "true":
+        enters = writer.select(ascends, "i1", enters, writer.all_of(step < 0, start > stop))
+
+    def trip(carried: list[str]) -> tuple[str, list[str]]:
+        index = start.like(carried[0])
+        context.define(op.index, [index.name])
+        updated = _trip(op, context, carried[1:])
+        context.module.locate(op.loc)
+        # Distances are unsigned, so that the test holds even where the next index would wrap.
+        again = (stop - index).test("ugt", step)
+        if ascends != "true":
+            again = writer.select(
+                ascends, "i1", again, (index - stop).test("ugt", step.like(0) - step)
+            )
+        return again, [(index + step).name, *updated]
+
+    def run() -> list[Typed]:
+        final = writer.repeat([start.typed, *initial], trip)[1:]
+        return [Typed(first.type, name) for first, name in zip(initial, final, strict=True)]
+
+    initial = _flatten(context, op.initial, op.carried)
+    with context.loop(is_block_loop=isinstance(op, BlockLoop)):
+        merged = writer.branch(enters, run, lambda: initial)
+    _bind(context, op.results, merged)

@@ -1,0 +1,125 @@
+"""Places barriers, from a trace of who touches which memory.
+
+The emitters say what they read and write, and leave a gap in the code before each access. Once
+buffers have addresses, one walk finds the accesses that could race, and fills their gaps.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tile.lowering.emit.words import LateConstant
+from tile.lowering.emit.writer import Lines
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Bytes of shared memory."""
+
+    size: int
+    alignment: int
+    address: LateConstant
+    offset: int = 0
+
+    def overlaps(self, other: Buffer) -> bool:
+        return self.offset < other.offset + other.size and other.offset < self.offset + self.size
+
+
+class Use(NamedTuple):
+    memory: Buffer | frozenset[int]  # a buffer, or alias groups of global memory
+    writes: bool
+    is_bulk: bool = False  # a TMA store, which goes on after the instruction
+
+    def races(self, other: Use) -> bool:
+        if not (self.writes or other.writes):
+            return False
+        if isinstance(self.memory, Buffer):
+            return isinstance(other.memory, Buffer) and self.memory.overlaps(other.memory)
+        return isinstance(other.memory, frozenset) and bool(self.memory & other.memory)
+
+
+@dataclass(eq=False)
+class Touch:
+    use: Use
+    gap: Lines
+    needs_barrier: bool = False
+    needs_drain: bool = False  # TMA stores must complete first
+
+
+class Barrier:
+    """A barrier that is there for reasons of its own."""
+
+
+@dataclass
+class Nest:
+    """Control flow: one of the arms runs, or the only arm runs any number of times."""
+
+    arms: list[list[Event]] = field(default_factory=list)
+    repeats: bool = False
+    is_block_loop: bool = False  # its trips are unordered blocks
+
+
+Event = Touch | Barrier | Nest
+
+
+def touches(events: list[Event]) -> Iterator[Touch]:
+    for event in events:
+        if isinstance(event, Touch):
+            yield event
+        elif isinstance(event, Nest):
+            for arm in event.arms:
+                yield from touches(arm)
+
+
+def mark_hazards(events: list[Event], pending: frozenset[Use] = frozenset()) -> frozenset[Use]:
+    """Mark the touches that race with one since the last barrier, and return those left pending."""
+    for event in events:
+        if isinstance(event, Nest):
+            pending = _mark_nest(event, pending)
+            continue
+        if isinstance(event, Touch):
+            rivals = [use for use in pending if use.races(event.use)]
+            event.needs_barrier |= bool(rivals)
+            event.needs_drain |= any(use.is_bulk for use in rivals)
+        if isinstance(event, Barrier) or event.needs_barrier:
+            drained = isinstance(event, Touch) and event.needs_drain
+            pending = frozenset(use for use in pending if use.is_bulk and not drained)
+        if isinstance(event, Touch):
+            pending |= {event.use}
+    return pending
+
+
+def _mark_nest(nest: Nest, pending: frozenset[Use]) -> frozenset[Use]:
+    if not nest.repeats:
+        return frozenset().union(*(mark_hazards(arm, pending) for arm in nest.arms))
+    while True:
+        left = mark_hazards(nest.arms[0], pending)
+        if nest.is_block_loop:
+            left = frozenset(use for use in left if isinstance(use.memory, Buffer))
+        if left <= pending:
+            return pending
+        pending |= left
+
+
+def lifetimes(events: list[Event]) -> dict[Buffer, range]:
+    """From each buffer's first touch to its last. A loop that uses an older buffer keeps it."""
+    spans: dict[Buffer, range] = {}
+    clock = 0
+
+    def visit(arm: list[Event]) -> None:
+        nonlocal clock
+        for event in arm:
+            start = clock = clock + 1
+            if isinstance(event, Touch) and isinstance(buffer := event.use.memory, Buffer):
+                spans[buffer] = range(spans[buffer].start if buffer in spans else clock, clock + 1)
+            elif isinstance(event, Nest):
+                for inner in event.arms:
+                    visit(inner)
+                for buffer, span in spans.items() if event.repeats else ():
+                    if span.start < start < span.stop:
+                        spans[buffer] = range(span.start, clock + 1)
+
+    visit(events)
+    return spans

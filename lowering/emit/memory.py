@@ -1,0 +1,151 @@
+"""Emits loads, stores, gathers and scatters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tile.dtypes import DType, uint8, uint16, uint32
+from tile.enums import MemoryOrder
+from tile.ir.core import Value
+from tile.lowering.analysis.accesses import Pattern, pattern
+from tile.lowering.emit import packing
+from tile.lowering.emit.addresses import Vector, vectors
+from tile.lowering.emit.bulk_store import try_bulk_store
+from tile.lowering.emit.context import Context, emit_op
+from tile.lowering.emit.convert import through_shared
+from tile.lowering.emit.ordering import ordered, semantics
+from tile.lowering.emit.scalar import llvm_type
+from tile.lowering.emit.writer import Typed
+from tile.lowering.layouts.digits import Digits, span
+from tile.lowering.layouts.registers import Layout
+from tile.lowering.schedule.ops import Product
+from tile.ops.memory import Access, Gather, IndexedAccess, Load, Scatter, Store
+
+_PIECES = {1: uint8, 2: uint16, 4: uint32}
+
+
+def _choose_layout(context: Context, op: Access, access: Pattern, data: Value) -> Layout:
+    """The data's own layout, unless a warp's accesses would be too scattered in it."""
+    own = access.layout(context.threads.warps)
+    if data in context.layouts.free and not isinstance(op, IndexedAccess):
+        return own
+    given = context.held_layout(data)
+    if isinstance(op, IndexedAccess):
+        computed = [x for x in (*op.indices, op.mask) if x not in context.layouts.free]
+        if computed:
+            return context.held_layout(computed[0])
+    if access.axis is None or data.tile_type.size <= 32 * context.threads.warps:
+        return given
+    # Beside tensor cores, registers and shared memory are dearer than half-used sectors.
+    multiplies = context.state(
+        Product, lambda: any(isinstance(x, Product) for x in context.dependences.region)
+    )
+    enough = (16 if multiplies else 128) // data.dtype.itemsize
+    run = span(given.run(access.axis, given.register + given.lane))
+    return given if run >= min(enough, span(own.run(access.axis, own.register + own.lane))) else own
+
+
+def _in_widest_vectors(
+    context: Context,
+    op: Access,
+    access: Pattern,
+    layout: Layout,
+    move: Callable[[Digits], list[Typed]],
+) -> list[str]:
+    """Call `move` with the vector's digits. If the array's edge may cut a vector, branch on that."""
+    wide, narrow = (layout.vector(access.axis, n) for n in (access.width, access.checked_width))
+    size = span(wide) * op.array.dtype.itemsize
+    context.module.notes.add(
+        op, f"{type(op).__name__.lower()} in {size}-byte accesses over {layout}"
+    )
+    if wide == narrow:
+        return [element.name for element in move(wide)]
+    assert isinstance(op, Load | Store) and access.axis is not None
+    end = context.word(op.offsets[access.axis]) + layout.shape[access.axis]
+    is_whole = end <= context.arrays[op.array].extents[access.axis]
+    return context.writer.branch(is_whole, lambda: move(wide), lambda: move(narrow))
+
+
+def load_vector(op: Access, access: Pattern, vector: Vector, padding: Sequence[str]) -> list[str]:
+    dtype, (_, address, offset, when) = op.array.dtype, vector
+    if access.alignment == dtype.itemsize:
+        return packing.load(semantics(op), address, offset, dtype, len(padding), when, padding)
+    piece = _PIECES[access.alignment]
+    parts = [
+        packing.load("global", address, offset + i * piece.itemsize, piece, 1, when, [part])[0]
+        for i, part in enumerate(_split(vector, dtype, piece, padding[0]))
+    ]
+    type, joined = f"<{len(parts)} x {llvm_type(piece)}>", "poison"
+    for i, part in enumerate(parts):
+        joined = address.writer.value(
+            f"insertelement {type} {joined}, {llvm_type(piece)} {part}, i32 {i}"
+        )
+    return [address.writer.value(f"bitcast {type} {joined} to {llvm_type(dtype)}")]
+
+
+def _store_vector(
+    op: Access, access: Pattern, vector: Vector, elements: Sequence[str], when: str
+) -> None:
+    dtype, (_, address, offset, _) = op.array.dtype, vector
+    if access.alignment == dtype.itemsize:
+        packing.store(semantics(op), address, offset, dtype, elements, when)
+        return
+    piece = _PIECES[access.alignment]
+    for i, part in enumerate(_split(vector, dtype, piece, elements[0])):
+        packing.store("global", address, offset + i * piece.itemsize, piece, [part], when)
+
+
+def _split(vector: Vector, dtype: DType, piece: DType, element: str) -> list[str]:
+    """A misaligned element as the aligned pieces that it is moved in."""
+    writer, count = vector.address.writer, dtype.itemsize // piece.itemsize
+    type = f"<{count} x {llvm_type(piece)}>"
+    whole = writer.pure(f"bitcast {llvm_type(dtype)} {element} to {type}")
+    return [writer.pure(f"extractelement {type} {whole}, i32 {i}") for i in range(count)]
+
+
+@emit_op.register
+def _load(op: Load | Gather, context: Context) -> None:
+    threads, access, dtype = context.threads, pattern(op, context.facts), op.array.dtype
+    layout = _choose_layout(context, op, access, op.result)
+    # Threads that each read for themselves could disagree about a value that is changing, and
+    # then take different branches.
+    may_change = op.order is not MemoryOrder.WEAK or (
+        op.result.tile_type.size == 1
+        and bool(context.facts.groups(op.array) & context.facts.written)
+    )
+    reader = threads.is_owner(layout) if may_change else "true"
+
+    def move(digits: Digits) -> list[Typed]:
+        elements = [""] * layout.registers
+        for vector in vectors(context, op, layout, digits):
+            padding = [context.element(op.padding, layout, r) for r in vector.registers]
+            vector = vector._replace(is_active=context.writer.all_of(vector.is_active, reader))
+            for register, element in zip(
+                vector.registers, load_vector(op, access, vector, padding), strict=True
+            ):
+                elements[register] = element
+        return [Typed(llvm_type(dtype), element) for element in elements]
+
+    with ordered(context, op, layout):
+        elements = _in_widest_vectors(context, op, access, layout, move)
+    if reader != "true":
+        elements = through_shared(threads, dtype, elements, layout, layout)
+    context.define(op.result, elements, layout)
+
+
+@emit_op.register
+def _store(op: Store | Scatter, context: Context) -> None:
+    if isinstance(op, Store) and try_bulk_store(context, op):
+        return
+    access = pattern(op, context.facts)
+    layout = _choose_layout(context, op, access, op.tile)
+    elements, owner = context.tile(op.tile, layout), context.threads.is_owner(layout)
+
+    def move(digits: Digits) -> list[Typed]:
+        for vector in vectors(context, op, layout, digits):
+            when = context.writer.all_of(vector.is_active, owner)
+            _store_vector(op, access, vector, [elements[r] for r in vector.registers], when)
+        return []
+
+    with ordered(context, op, layout):
+        _in_widest_vectors(context, op, access, layout, move)

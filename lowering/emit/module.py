@@ -1,0 +1,132 @@
+"""The LLVM module around a kernel's body: parameters, strings, attributes and line information."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from tile.dtypes import bool_
+from tile.errors import Location
+from tile.lowering.emit.scalar import llvm_type
+from tile.lowering.emit.writer import Writer
+from tile.lowering.notes import Notes
+from tile.lowering.program import GridSlot, ScalarSlot, Slot, Specialisation, TensorMapSlot
+
+SHARED_BASE = "%shared"
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the schedule may spend shared memory on. Each is given up in turn if it does not fit."""
+
+    bulk_stores: bool = True
+    overlap: bool = True
+    rings: bool = True
+
+
+class Module:
+    def __init__(
+        self,
+        name: str,
+        specialisation: Specialisation,
+        options: Options,
+        notes: Notes,
+        is_persistent: bool,
+    ) -> None:
+        # A prefix keeps names such as `vprintf` from meaning anything to LLVM or ptxas.
+        self.entry = "tile_" + re.sub(r"[^A-Za-z0-9_]", "_", name)
+        self.specialisation, self.options, self.notes = specialisation, options, notes
+        self.is_persistent = is_persistent
+        self.writer = Writer()
+        self.writer.entry.append(f"{SHARED_BASE} = ptrtoint ptr addrspace(3) @shared to i32")
+        self._slots: dict[Slot, str] = {}
+        self._strings: dict[str, str] = {}
+        self._metadata: dict[str, str] = {}
+        self._subprogram = ""
+
+    def parameter(self, slot: Slot) -> str:
+        """The LLVM name of a launch parameter. Only those that the body uses are passed."""
+        return self._slots.setdefault(slot, f"%p{len(self._slots)}")
+
+    def tensor_maps(self) -> list[str]:
+        return [name for slot, name in self._slots.items() if isinstance(slot, TensorMapSlot)]
+
+    def string(self, text: str) -> str:
+        """A generic pointer to a constant C string."""
+        name = self._strings.setdefault(text, f"@text{len(self._strings)}")
+        return self.writer.pure(f"addrspacecast ptr addrspace(1) {name} to ptr")
+
+    def _node(self, text: str) -> str:
+        return self._metadata.setdefault(text, f"!{len(self._metadata) + 3}")
+
+    def locate(self, loc: Location | None) -> None:
+        """Attribute the instructions that follow to a line of the user's source."""
+        if loc is None:
+            return
+        # ptxas reads only ASCII, and no quotes, in a file's name.
+        path = re.sub(r'[^ -~]|["\\]', "_", loc.file)
+        file = self._node(f'!DIFile(filename: "{path}", directory: "")')
+        if not self._subprogram:
+            unit = self._node(
+                f"distinct !DICompileUnit(language: DW_LANG_C, file: {file}, "
+                "emissionKind: DebugDirectivesOnly)"
+            )
+            self._subprogram = self._node(
+                f'distinct !DISubprogram(name: "{self.entry}", file: {file}, line: {loc.line}, '
+                f"type: !DISubroutineType(types: !{{}}), spFlags: DISPFlagDefinition, unit: {unit})"
+            )
+        scope = self._node(
+            f"!DILexicalBlockFile(scope: {self._subprogram}, file: {file}, discriminator: 0)"
+        )
+        self.writer.suffix = (
+            f", !dbg {self._node(f'!DILocation(line: {loc.line}, scope: {scope})')}"
+        )
+
+    def finish(self, threads: int, resident_blocks: int) -> tuple[str, tuple[Slot, ...]]:
+        """The module's text, and the parameters of its entry."""
+        body = self.writer.text()
+        used = set(re.findall(r"%p\d+", body))
+        slots = sorted((slot for slot, name in self._slots.items() if name in used), key=_is_small)
+        parameters = ", ".join(f"{_parameter_type(slot)} {self._slots[slot]}" for slot in slots)
+        debug = f" !dbg {self._subprogram}" if self._subprogram else ""
+        bounds = f'"nvvm.reqntid"="{threads}"' + f' "nvvm.minctasm"="{resident_blocks}"' * bool(
+            resident_blocks
+        )
+        lines = [
+            'target triple = "nvptx64-nvidia-cuda"',
+            "@shared = external addrspace(3) global [0 x i8], align 1024",
+            *(_string_constant(name, text) for text, name in self._strings.items()),
+            *self.writer.declarations.values(),
+            f"define ptx_kernel void @{self.entry}({parameters}) #0{debug} {{",
+            "entry:",
+            body,
+            "ret void",
+            "}",
+            f"attributes #0 = {{ convergent nounwind {bounds} }}",
+            "attributes #1 = { convergent nounwind }",
+            "!0 = distinct !{!0, !1}",
+            '!1 = !{!"llvm.loop.unroll.disable"}',
+            '!2 = !{i32 2, !"Debug Info Version", i32 3}',
+            "!llvm.module.flags = !{!2}",
+            *(["!llvm.dbg.cu = !{!4}"] if self._subprogram else []),
+            *(f"{name} = {text}" for text, name in self._metadata.items()),
+        ]
+        return "\n".join(lines), tuple(slots)
+
+
+def _is_small(slot: Slot) -> bool:
+    return not isinstance(slot, TensorMapSlot)
+
+
+def _parameter_type(slot: Slot) -> str:
+    if isinstance(slot, TensorMapSlot):
+        return 'ptr byval([128 x i8]) align 64 "nvvm.grid_constant"'
+    if isinstance(slot, ScalarSlot):
+        return "i8" if slot.dtype is bool_ else llvm_type(slot.dtype)
+    return "i32" if isinstance(slot, GridSlot) else "i64"
+
+
+def _string_constant(name: str, text: str) -> str:
+    data = text.encode(errors="replace") + b"\0"
+    escaped = "".join(f"\\{byte:02X}" for byte in data)
+    return f'{name} = private addrspace(1) constant [{len(data)} x i8] c"{escaped}"'

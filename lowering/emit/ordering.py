@@ -1,0 +1,48 @@
+"""Keeps a block's accesses in program order, and gives acquires and releases their fences."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tile.enums import MemoryOrder, MemoryScope
+from tile.lowering.emit.context import Context
+from tile.lowering.layouts.registers import Layout
+from tile.ops.memory import Access
+
+_SCOPES = {MemoryScope.BLOCK: "cta", MemoryScope.DEVICE: "gpu", MemoryScope.SYS: "sys"}
+_ALL_ORDERED = frozenset([-1])  # an alias group of all the accesses that are not weak
+
+
+def semantics(op: Access) -> str:
+    """The qualifiers of the instruction itself. `ordered` adds the rest as fences."""
+    return "global" if op.order is MemoryOrder.WEAK else f"relaxed.{_SCOPES[op.scope]}.global"
+
+
+def acquires(context: Context, op: Access) -> bool:
+    """An acquire matters only if the block may access memory after it."""
+    others = (other for other in context.dependences.region if isinstance(other, Access))
+    return op.order in (MemoryOrder.ACQUIRE, MemoryOrder.ACQ_REL) and any(
+        context.dependences.may_precede(op, other) for other in others
+    )
+
+
+@contextmanager
+def ordered(context: Context, op: Access, layout: Layout) -> Iterator[None]:
+    """Around the instructions of an access. With a barrier, one thread's fence serves them all."""
+    threads = context.threads
+
+    def fence() -> None:
+        context.writer.ptx(f"fence.acq_rel.{_SCOPES[op.scope]};", when=threads.is_owner(layout))
+
+    if op.order in (MemoryOrder.RELEASE, MemoryOrder.ACQ_REL):
+        threads.barrier()
+        fence()
+    if op.order is MemoryOrder.WEAK:
+        threads.touch(context.facts.groups(op.array), op.writes)
+    else:
+        threads.touch(context.facts.groups(op.array) | _ALL_ORDERED, writes=True)
+    yield
+    if acquires(context, op):
+        fence()
+        threads.barrier()

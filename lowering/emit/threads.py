@@ -1,0 +1,98 @@
+"""The threads of one role: who each one is, and how they meet."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from tile.lowering.emit.allocation import SharedMemory
+from tile.lowering.emit.hazards import Barrier, Buffer, Event, Touch, Use, mark_hazards, touches
+from tile.lowering.emit.words import Word
+from tile.lowering.emit.writer import Writer
+from tile.lowering.layouts.digits import Digit, Weight
+from tile.lowering.layouts.registers import Layout
+from tile.lowering.target import WARP, Target
+
+
+class Threads:
+    def __init__(
+        self,
+        memory: SharedMemory,
+        target: Target,
+        lane: Word,
+        warp: Word,
+        warps: int,
+        barrier_id: int,
+    ) -> None:
+        self.writer: Writer = lane.writer
+        self.memory = memory
+        self.target = target
+        self.lane, self.warp, self.warps = lane, warp, warps
+        self.trace: list[Event] = []
+        self._events = self.trace
+        self._sync = f"bar.sync {barrier_id}, {warps * WARP};" if warps > 1 else "bar.warp.sync -1;"
+
+    def word(self, name: str | int, type: str = "i32") -> Word:
+        return Word(self.writer, type, str(name))
+
+    @property
+    def is_first(self) -> str:
+        return (self.lane | self.warp).equals(0)
+
+    def sum(self, layout: Layout, weight: Weight) -> Word:
+        """The weighted sum of this thread's digits."""
+        return digit_sum(self.lane, layout.lane, weight) + digit_sum(self.warp, layout.warp, weight)
+
+    def is_owner(self, layout: Layout) -> str:
+        """Of the threads that hold the same elements, whether this is the one that writes them."""
+        if not layout.has_copies:
+            return "true"
+        masks = (
+            sum((-1 if d.radix > 2 else 1) << i for i, d in enumerate(digits) if d.is_copy)
+            for digits in (layout.lane, layout.warp)
+        )
+        return ((self.lane & next(masks)) | (self.warp & next(masks))).equals(0)
+
+    def record(self, event: Event) -> None:
+        self._events.append(event)
+
+    @contextmanager
+    def recording_into(self, events: list[Event]) -> Iterator[None]:
+        outer, self._events = self._events, events
+        yield
+        self._events = outer
+
+    def touch(
+        self, memory: Buffer | frozenset[int] | None, writes: bool, is_bulk: bool = False
+    ) -> None:
+        """Announce an access. A ring's slot has no buffer: its mbarriers order it."""
+        if memory is not None:
+            self.record(Touch(Use(memory, writes, is_bulk), self.writer.placeholder()))
+
+    def barrier(self) -> None:
+        self.record(Barrier())
+        self.writer.ptx(self._sync)
+
+    def place_barriers(self) -> None:
+        mark_hazards(self.trace)
+        for touch in touches(self.trace):
+            with self.writer.at(touch.gap, self.writer.known):
+                if touch.needs_drain:
+                    self.writer.ptx("cp.async.bulk.wait_group 0; fence.proxy.async;")
+                if touch.needs_barrier:
+                    self.writer.ptx(self._sync)
+
+
+def digit_sum(number: Word, digits: Sequence[Digit], weight: Weight) -> Word:
+    """Read `number` as `digits`, of which only the last may be odd, and add up their weights."""
+    total, position = number.like(0), 0
+    while position < len(digits):
+        # Digits whose weights double are one bit field.
+        first, end = weight(digits[position]), position + 1
+        while end < len(digits) and weight(digits[end]) == first << end - position:
+            end += 1
+        if first:
+            field = number >> position
+            total += (field if end == len(digits) else field & (1 << end - position) - 1) * first
+        position = end
+    return total

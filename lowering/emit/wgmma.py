@@ -1,0 +1,158 @@
+"""Emits Hopper's asynchronous products, in which four warps multiply 64 rows together."""
+
+from __future__ import annotations
+
+from tile.dtypes import (
+    DType,
+    Kind,
+    bfloat16,
+    float8_e4m3fn,
+    float8_e5m2,
+    float16,
+    int8,
+    tfloat32,
+    uint8,
+)
+from tile.ir.core import Value
+from tile.lowering.analysis.free import is_zero
+from tile.lowering.emit import packing
+from tile.lowering.emit.context import Context, emit_op
+from tile.lowering.emit.scalar import llvm_type
+from tile.lowering.emit.threads import digit_sum
+from tile.lowering.emit.words import Word
+from tile.lowering.emit.writer import Typed
+from tile.lowering.layouts import products
+from tile.lowering.layouts.digits import Digit, leading, span, without
+from tile.lowering.layouts.shared import SWIZZLE_ROWS
+from tile.lowering.schedule.ops import Await, Product, shape_of
+
+OPERAND_NAMES: dict[DType, str] = {
+    float16: "f16",
+    bfloat16: "bf16",
+    tfloat32: "tf32",
+    float8_e4m3fn: "e4m3",
+    float8_e5m2: "e5m2",
+    int8: "s8",
+    uint8: "u8",
+}
+_MAX_COLUMNS = 256
+_SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
+
+
+def operand_corner(operand: Value, corner: tuple[int, ...], k_axis: int, k: int) -> tuple[int, ...]:
+    """The element of an operand where the instruction for a corner of the result starts."""
+    shape = shape_of(operand)
+    return tuple(
+        k if axis == k_axis % len(shape) else at % shape[axis] for axis, at in enumerate(corner)
+    )
+
+
+class _Descriptors:
+    """Describes the pieces of an operand in shared memory to the tensor cores.
+
+    A descriptor holds an address, the distance between panels and the distance between groups of
+    eight rows, each in units of 16 bytes, at bits 0, 16 and 32; and the swizzle at bit 62.
+    """
+
+    def __init__(self, context: Context, op: Product, operand: Value, k_axis: int) -> None:
+        tile = context.shared[operand]
+        self._operand, self._layout, self._k_axis = (
+            operand,
+            tile.layout,
+            k_axis % len(tile.layout.shape),
+        )
+        layout, row_bytes = tile.layout, tile.layout.swizzle_bytes
+        self.is_transposed = int(layout.minor_axis != self._k_axis)
+
+        def weight(digit: Digit) -> int:
+            is_within_group = digit in op.layout.warp[:2]
+            return 0 if is_within_group or digit.axis == self._k_axis else layout.weight(digit)
+
+        address = tile.address + digit_sum(context.threads.warp, op.layout.warp, weight)
+        panel_bytes = row_bytes * layout.shape[self._k_axis] if self.is_transposed else 16
+        fields = (
+            _SWIZZLE_MODES[row_bytes] << 62
+            | SWIZZLE_ROWS * row_bytes >> 4 << 32
+            | panel_bytes >> 4 << 16
+        )
+        self._first = ((address & 0x3FFFF) >> 4).to("i64") | fields - (fields >> 63 << 64)
+        context.threads.touch(tile.buffer, writes=False)
+        context.in_flight += [tile.buffer] if tile.buffer else []
+
+    def at(self, corner: tuple[int, ...], k: int) -> Word:
+        return self._first + (
+            self._layout.offset(operand_corner(self._operand, corner, self._k_axis, k)) >> 4
+        )
+
+
+def emit_wgmma(op: Product, context: Context) -> list[str]:
+    """All the instructions go in one statement, so that nothing can come between them."""
+    layout, dtype, writer = op.layout, op.a.dtype, context.writer
+    columns = leading(
+        layout.run(len(layout.shape) - 1, layout.register + layout.lane), _MAX_COLUMNS
+    )
+    digits = tuple(
+        dict.fromkeys(products.accumulator_digits(layout.shape) + without(columns, layout.lane))
+    )
+    depth, type = products.depth(dtype.itemsize), llvm_type(op.acc.dtype)
+    is_integer = dtype.kind in Kind.INTEGER
+    instruction = (
+        f"wgmma.mma_async.sync.aligned.m64n{span(columns)}k{depth}"
+        f".{'satfinite.s32' if is_integer else 'f32'}.{OPERAND_NAMES[dtype]}.{OPERAND_NAMES[op.b.dtype]}"
+    )
+    initial = [] if is_zero(op.acc) else context.tile(op.acc, layout)
+    inputs: dict[Typed, str] = {}
+
+    def operand(value: Typed) -> str:
+        return inputs.setdefault(value, f"${layout.registers + len(inputs)}")
+
+    left = _Descriptors(context, op, op.a, products.COLUMNS) if op.a in context.shared else None
+    if left is None:
+        a_layout = products.left_operand(layout, op.a.shape, dtype.itemsize)
+        a_elements = context.tile(op.a, a_layout)
+        fragment = a_layout.offsets(products.left_digits(op.a.shape, dtype.itemsize))
+    right = _Descriptors(context, op, op.b, products.ROWS)
+    flags = [] if is_integer else [1, 1]  # the signs of the operands
+    if dtype.itemsize == 2:
+        flags += [left.is_transposed, right.is_transposed] if left else [right.is_transposed]
+
+    lines = ["wgmma.fence.sync.aligned;"]
+    for k in range(0, shape_of(op.a)[-1], depth):
+        for group in layout.groups(digits):
+            corner = layout.coordinates[group[0]]
+            if left:
+                a = operand(left.at(corner, k).typed)
+            else:
+                first = a_layout.coordinates.index(
+                    operand_corner(op.a, corner, products.COLUMNS, k)
+                )
+                words = packing.pack(writer, dtype, [a_elements[first + r] for r in fragment])
+                a = "{" + ", ".join(map(operand, words)) + "}"
+            result = "{" + ", ".join(f"${register}" for register in group) + "}"
+            rest = ", ".join(map(str, [int(bool(initial or k)), *flags]))
+            lines.append(
+                f"{instruction} {result}, {a}, {operand(right.at(corner, k).typed)}, {rest};"
+            )
+    text = "\\0A\\09".join([*lines, "wgmma.commit_group.sync.aligned;"])
+    if initial:
+        return writer.ptx(text, *inputs, updates=[Typed(type, element) for element in initial])
+    return writer.ptx(text, *inputs, outputs=[type] * layout.registers)
+
+
+@emit_op.register
+def _await(op: Await, context: Context) -> None:
+    """The accumulators pass through the statement, so that LLVM cannot read them before it."""
+    layouts = [context.held_layout(value) for value in op.accumulators]
+    updates = [
+        Typed(llvm_type(value.dtype), element)
+        for value, layout in zip(op.accumulators, layouts, strict=True)
+        for element in context.tile(value, layout)
+    ]
+    elements = context.writer.ptx(f"wgmma.wait_group.sync.aligned {op.pending};", updates=updates)
+    for result, layout in zip(op.results, layouts, strict=True):
+        context.define(result, elements[: layout.registers], layout)
+        elements = elements[layout.registers :]
+    for buffer in context.in_flight:
+        context.threads.touch(buffer, writes=False)
+    if op.pending == 0:
+        context.in_flight.clear()

@@ -1,0 +1,69 @@
+"""LLVM IR to PTX, through llvmlite's NVPTX back end."""
+
+from __future__ import annotations
+
+import threading
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from tile.errors import TileInternalError
+from tile.lowering.libdevice import find_libdevice
+from tile.lowering.target import Target
+
+_lock = threading.Lock()
+
+
+def compile_to_ptx(source: str, target: Target) -> str:
+    with _lock:
+        machine = _machine(target)
+        try:
+            module = llvm.parse_assembly(source, llvm.create_context())
+            module.data_layout = str(machine.target_data)
+            module.verify()
+        except RuntimeError as error:
+            raise TileInternalError(f"LLVM refused the generated code: {error}") from None
+        uses_libdevice = "@__nv_" in source
+        if uses_libdevice:
+            _link_libdevice(module)
+        _optimise(module, machine, thoroughly=uses_libdevice)
+        return str(machine.emit_assembly(module))
+
+
+@cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    nvptx = llvm.Target.from_triple("nvptx64-nvidia-cuda")
+    return nvptx.create_target_machine(
+        cpu=target.llvm_cpu, features=f"+ptx{target.ptx_version}", opt=2
+    )
+
+
+def _optimise(module: Any, machine: Any, thoroughly: bool) -> None:
+    """The emitter's code is nearly final, so a few passes serve unless there are calls to inline."""
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = options.slp_vectorization = options.loop_vectorization = False
+    builder = llvm.create_pass_builder(machine, options)
+    if thoroughly:
+        passes = builder.getModulePassManager()
+    else:
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+    passes.run(module, builder)
+
+
+def _link_libdevice(module: Any) -> None:
+    library = llvm.parse_bitcode(find_libdevice().read_bytes(), module._context)
+    library.triple, library.data_layout = module.triple, module.data_layout
+    # A function that may be discarded is linked only if something calls it.
+    for function in library.functions:
+        if not function.is_declaration:
+            function.linkage = "linkonce_odr"
+    module.link_in(library)
+    for function in module.functions:
+        if function.name.startswith("__nv_") and not function.is_declaration:
+            function.linkage = "internal"

@@ -1,0 +1,148 @@
+"""Rounds awkward extents up to ones that threads can share, without changing any result.
+
+An extent `r * 2^k` keeps its odd factor in registers, so 96 or 192 cost nothing, but 1000 would
+leave most lanes idle. It becomes 1024. The added elements hold anything at all; this pass hides
+them from every op that could let them out.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tile.dtypes import int32, int64
+from tile.ir.builder import append, emit
+from tile.ir.core import Function, Op, Value, op
+from tile.ir.rewrite import rewrite
+from tile.ir.types import Shape, TileType
+from tile.lowering.layouts.digits import binary_part
+from tile.lowering.passes.building import coordinates, splat
+from tile.ops.arrays import SliceArray
+from tile.ops.creation import Iota, literal
+from tile.ops.debug import Print
+from tile.ops.matmul import Mma
+from tile.ops.memory import IndexedAccess, Load, Store
+from tile.ops.pointwise import apply
+from tile.ops.reductions import Fold
+from tile.ops.views import Broadcast, Reshape, Take
+
+
+@op
+class PaddedPrint(Print):
+    """Prints only the first `shapes` of its tiles."""
+
+    shapes: tuple[Shape, ...]
+
+
+def padded_extent(extent: int) -> int:
+    odd = extent // binary_part(extent)
+    if odd <= 7 or (odd <= 15 and binary_part(extent) >= 8):
+        return extent
+    unit = 1 << extent.bit_length() - (3 if extent > 256 else 0)
+    return -(-extent // unit) * unit
+
+
+def padded(shape: Shape) -> Shape:
+    return tuple(map(padded_extent, shape))
+
+
+def pad_extents(function: Function) -> None:
+    true_shapes: dict[Value, Shape] = {}
+    for each in function.body.walk():
+        for value in (*each.results, *(x for region in each.regions for x in region.arguments)):
+            if isinstance(value.type, TileType) and padded(value.shape) != value.shape:
+                true_shapes[value] = value.shape
+                value.type = replace(value.type, shape=padded(value.shape))
+    if true_shapes:
+        rewrite(function.body, _Padder(true_shapes).hide_padding)
+
+
+class _Padder:
+    def __init__(self, true_shapes: dict[Value, Shape]) -> None:
+        self._true_shapes = true_shapes
+
+    def true_shape(self, value: Value) -> Shape:
+        return self._true_shapes.get(value, value.shape)
+
+    def hide_padding(self, op: Op) -> Sequence[Value] | None:
+        if not any(value in self._true_shapes for value in (*op.operands, *op.results)):
+            return None
+        match op:
+            case Iota():
+                op.size = op.result.shape[0]
+            case Broadcast():
+                op.shape = op.result.shape
+            case Load():
+                op.shape, op.check_bounds = op.result.shape, True
+            case Store():
+                self._clip(op)
+            case IndexedAccess():
+                op.mask = self._masked(
+                    op.mask, range(len(op.mask.shape)), literal(False, op.mask.dtype)
+                )
+            case Fold():
+                pairs = zip(op.tiles, op.identities, strict=True)
+                op.tiles = tuple(
+                    self._masked(tile, [op.axis], identity) for tile, identity in pairs
+                )
+            case Mma():
+                rank = len(op.a.shape)
+                op.a = self._masked(op.a, [rank - 1], literal(0, op.a.dtype))
+                op.b = self._masked(op.b, [rank - 2], literal(0, op.b.dtype))
+            case Reshape():
+                return self._reshape(op)
+            case Take():
+                last = splat(math.prod(self.true_shape(op.x)) - 1, op.index)
+                index = apply("minimum", apply("maximum", op.index, splat(0, op.index)), last)
+                op.index = self._padded_index(index, op.x)
+            case Print():
+                shapes = tuple(map(self.true_shape, op.tiles))
+                return append(PaddedPrint(op.tiles, op.texts, op.conversions, shapes)).results
+        return None
+
+    def _masked(self, tile: Value, axes: Sequence[int], filler: Value) -> Value:
+        true_shape = self.true_shape(tile)
+        for axis in axes:
+            if true_shape[axis] != tile.shape[axis]:
+                position = coordinates(tile.shape, axis)
+                is_real = apply("less", position, splat(true_shape[axis], position))
+                tile = apply("where", is_real, tile, emit(Broadcast(filler, tile.shape)))
+        return tile
+
+    def _clip(self, op: Store) -> None:
+        """End the array where the tile really ends."""
+        for axis, extent in enumerate(self.true_shape(op.tile)):
+            if extent != op.tile.shape[axis]:
+                end = apply("add", op.offsets[axis], literal(extent, int64))
+                op.array = emit(SliceArray(op.array, literal(0, int64), end, axis))
+        op.check_bounds = True
+
+    def _reshape(self, op: Reshape) -> Sequence[Value] | None:
+        old, new = self.true_shape(op.x), self.true_shape(op.result)
+        op.shape = op.result.shape
+        if _padded_axes(old) == _padded_axes(new):
+            return None
+        flat = emit(Broadcast(literal(0, int32), op.shape))
+        for axis, extent in enumerate(new):
+            flat = apply(
+                "add", apply("mul", flat, splat(extent, flat)), coordinates(op.shape, axis)
+            )
+        result = emit(Take(op.x, self._padded_index(flat, op.x)))
+        self._true_shapes[result] = new
+        return [result]
+
+    def _padded_index(self, flat: Value, x: Value) -> Value:
+        """From a flat index into a tile's true shape, to one into its padded shape."""
+        index = flat
+        for axis, (true, extent) in enumerate(zip(self.true_shape(x), x.shape, strict=True)):
+            if axis and true != extent:
+                rows = apply("floordiv", flat, splat(math.prod(self.true_shape(x)[axis:]), flat))
+                gap = (extent - true) * math.prod(x.shape[axis + 1 :])
+                index = apply("add", index, apply("mul", rows, splat(gap, flat)))
+        return index
+
+
+def _padded_axes(shape: Shape) -> list[tuple[int, int]]:
+    """Each padded extent with the elements after it. A reshape that keeps these keeps the padding."""
+    return [(n, math.prod(shape[i + 1 :])) for i, n in enumerate(shape) if padded_extent(n) != n]

@@ -1,0 +1,85 @@
+"""Decides where to wait for `wgmma`, which runs in the background once it is issued."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tile.ir.builder import append, emit
+from tile.ir.core import Function, Op, Value
+from tile.ir.rewrite import clone, rewrite
+from tile.lowering.analysis.dependence import use_counts
+from tile.lowering.notes import Notes
+from tile.lowering.schedule.ops import Await, Engine, Product, Release, SharedType, ToShared
+from tile.ops.control import For
+
+
+def is_asynchronous(op: Op | None) -> bool:
+    return isinstance(op, Product) and op.engine is Engine.WARPGROUP
+
+
+def place_waits(function: Function, may_overlap: bool, notes: Notes) -> None:
+    """Wait for each product at once, except in loops where nothing looks at it until the end.
+
+    for k:  receive                      for k:  receive
+            acc = product(.., acc)  ->           acc = product(.., acc)
+            release                              await(pending=1);  release(keep=1)
+                                         acc = await(acc, pending=0);  release(keep=0)
+    """
+    streams = {
+        op: slots
+        for op in function.body.walk()
+        if may_overlap and isinstance(op, For) and (slots := _accumulating_slots(op))
+    }
+    streamed = {op for loop in streams for op in loop.body.ops}
+
+    def wait(op: Op) -> Sequence[Value] | None:
+        if is_asynchronous(op) and op not in streamed:
+            return [emit(Await((emit(clone(op, {})),), pending=0))]
+        if isinstance(op, For) and op in streams:
+            notes.add(op, "products stay in flight from one trip to the next")
+            return _stream(op, streams[op])
+        return None
+
+    rewrite(function.body, wait)
+
+
+def _accumulating_slots(loop: For) -> list[int]:
+    """The carried values that only pass through products, if all the loop's products are such."""
+    uses = use_counts(loop.body)
+    products = {op for op in loop.body.walk() if is_asynchronous(op)}
+    slots = []
+    for slot, value in enumerate(loop.updated):
+        chain = set()
+        while isinstance(value.op, Product) and value.op in loop.body.ops and uses[value] == 1:
+            chain.add(value.op)
+            value = value.op.acc
+        # A left operand in registers, or in a single buffer, would be overwritten while in use.
+        is_stable = all(isinstance(op.a.type, SharedType) for op in chain)
+        if (
+            chain
+            and chain <= products
+            and is_stable
+            and value is loop.carried[slot]
+            and uses[value] == 1
+        ):
+            slots.append(slot)
+            products -= chain
+    writes_operands = any(isinstance(op, ToShared) for op in loop.body.walk())
+    return [] if products or writes_operands else slots
+
+
+def _stream(loop: For, slots: list[int]) -> Sequence[Value]:
+    rings = [op.ring for op in loop.body.ops if isinstance(op, Release)]
+    loop.body.ops = [op for op in loop.body.ops if not isinstance(op, Release)]
+    ending = [Await((), sum(map(is_asynchronous, loop.body.ops)))]
+    for op in ending + [Release(ring, keep=1) for ring in rings]:
+        op.loc = loop.loc
+        loop.body.ops.append(op)
+    results = list(append(clone(loop, {})).results)
+    finished = append(Await(tuple(results[slot] for slot in slots), pending=0))
+    for slot, value in zip(slots, finished.results, strict=True):
+        results[slot] = value
+    for ring in rings:
+        ring.least_slots = 2
+        append(Release(ring, keep=0))
+    return results
