@@ -1,0 +1,160 @@
+"""What the host pays: launches, copies, compiles and start-up."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tile
+from benchmarks.gemm_kernels import matmul
+from benchmarks.harness import Result
+
+needs_gpu = pytest.mark.skipif(tile.current_device() != "cuda", reason="needs a GPU")
+
+
+@tile.kernel
+def add(x, y, out):
+    i = tile.bid(0)
+    tile.store(out, i, tile.load(x, i, 128) + tile.load(y, i, 128))
+
+
+def host_times(functions, goals, rounds=41, calls=200, amount=1):
+    """Batches of calls in shuffled order, each started with an empty queue."""
+    samples = {name: [] for name in functions}
+    for turn in range(rounds + 1):
+        for name in random.Random(turn).sample(list(functions), len(functions)):
+            function = functions[name]
+            tile.synchronize()
+            start = time.perf_counter()
+            for _ in range(calls):
+                function()
+            samples[name].append((time.perf_counter() - start) / calls)
+    return [Result(name, times[1:], amount, goals.get(name)) for name, times in samples.items()]
+
+
+def bare_launch():
+    """`cuLaunchKernel` on three pointers that are already packed."""
+    import cupy
+    from cuda.bindings import driver
+
+    source = 'extern "C" __global__ void f(float* x, float* y, float* z) { *z = *x + *y; }'
+    function, x = cupy.RawKernel(source, "f").kernel, cupy.zeros(1, cupy.float32)
+    pointer = np.array([x.data.ptr], np.uint64)
+    table = np.array([pointer.ctypes.data] * 3, np.uint64)
+    arguments = driver.CUfunction(function.ptr), 1, 1, 1, 128, 1, 1, 0, driver.CUstream(0)
+    launch = partial(driver.cuLaunchKernel, *arguments, table.ctypes.data, 0)
+    launch.memory = function, x, pointer, table
+    assert not launch()[0]
+    return launch
+
+
+def ones(library, shape, dtype):
+    data = np.ones(shape, dtype)
+    if library == "torch":
+        return pytest.importorskip("torch").from_numpy(data).cuda()
+    return pytest.importorskip("cupy").asarray(data) if library == "cupy" else tile.to_device(data)
+
+
+@needs_gpu
+@pytest.mark.parametrize("form", ["subscript", "launch"])
+@pytest.mark.parametrize("library", ["torch", "cupy", "tile"])
+def test_launch(report, library, form):
+    from benchmarks import triton_kernels
+
+    x, y, out = (ones(library, 128, np.float32) for _ in range(3))
+    a, b, c = (ones("torch", 128, np.float32) for _ in range(3))
+    forms = {
+        "subscript": lambda: add[1](x, y, out),
+        "launch": lambda: tile.launch(0, (1,), add, (x, y, out)),
+    }
+    functions = {
+        "tile": forms[form],
+        "cuLaunchKernel": bare_launch(),
+        "Triton": lambda: triton_kernels.add[(1,)](a, b, c, 128, 128),
+    }
+    report(*host_times(functions, {"cuLaunchKernel": 1 / 1.8, "Triton": 1 / 0.6}), unit="us")
+    assert (tile.to_device(out).to_numpy() == 2).all()
+
+
+@needs_gpu
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_launch_gemm(report, library):
+    a, b, c = (ones(library, (256, 256), np.float16) for _ in range(3))
+    functions = {"tile": lambda: matmul[2, 1](a, b, c), "cuLaunchKernel": bare_launch()}
+    report(*host_times(functions, {"cuLaunchKernel": 1 / 2.5}), unit="us")
+    assert (tile.to_device(c).to_numpy() == 256).all()
+
+
+@tile.kernel
+def increment_first(x):
+    tile.store(x, 0, tile.load(x, 0, 128) + 1)
+
+
+@needs_gpu
+@pytest.mark.parametrize("way", ["to_device", "staged"])
+def test_round_trip(report, way):
+    cupy = pytest.importorskip("cupy")
+    x = np.random.default_rng(0).random(64 << 20, np.float32)
+    assert np.array_equal(tile.to_device(x).to_numpy(), x)
+    ways = {
+        "to_device": lambda: tile.to_device(x).to_numpy(),
+        "staged": lambda: increment_first[1](x),
+    }
+    functions = {"tile": ways[way], "CuPy": lambda: cupy.asarray(x).get()}
+    report(*host_times(functions, {"CuPy": 1}, 3, 1, 2 * x.nbytes), unit="GB/s")
+
+
+def cold_start(*arguments, **environment):
+    command = [sys.executable, "-m", "benchmarks.cold_start", *arguments]
+    root = Path(__file__).parent.parent
+    return json.loads(subprocess.check_output(command, cwd=root, env=os.environ | environment))
+
+
+@cache
+def compile_times(library, first):
+    """From three processes with empty caches, in which `first` is the first kernel."""
+
+    def once(_):
+        with tempfile.TemporaryDirectory() as empty:
+            names = sorted(["add", "gemm"], key=lambda name: name != first)
+            return cold_start(
+                "compile", library, *names, TILE_CACHE_DIR=empty, TRITON_CACHE_DIR=empty
+            )
+
+    with ThreadPoolExecutor(max(1, os.cpu_count() // 4)) as pool:
+        return list(pool.map(once, range(3)))
+
+
+@pytest.mark.parametrize("position", ["first", "later"])
+@pytest.mark.parametrize("name", ["add", "gemm"])
+def test_compile(report, name, position):
+    pytest.importorskip("triton")
+    first = name if position == "first" else {"add": "gemm", "gemm": "add"}[name]
+    ours, theirs = (
+        [run[name] for run in compile_times(each, first)] for each in ("tile", "triton")
+    )
+    goal = 1 / 0.7 if position == "first" else 1
+    report(Result("tile", ours), Result("Triton", theirs, goal=goal), unit="ms")
+
+
+@needs_gpu
+def test_start_with_warm_cache(report, tmp_path):
+    runs = [cold_start("first_launch", TILE_CACHE_DIR=str(tmp_path)) for _ in range(3)][1:]
+    assert not any(run["loaded LLVM"] for run in runs)
+    ours = Result("tile", [run["seconds"] for run in runs])
+    report(ours, Result("budget", [0.05], goal=1), unit="ms")
+
+
+def test_import(report):
+    """On top of NumPy's."""
+    ours = Result("tile", [cold_start("import")["seconds"] for _ in range(5)])
+    report(ours, Result("budget", [0.1], goal=1), unit="ms")
