@@ -69,6 +69,16 @@ class Clocks:
         clock[0, self.any_lane : self.all_lanes][warps] = self.now
         return clock
 
+    def signal(self, mask, agents):
+        """What the end of the copies that `agents` make for these threads proves.
+
+        It shows how far warps have come, but does not publish any thread's own accesses.
+        """
+        clock = self.release(mask)
+        clock[:, : self.any_lane] = 0
+        clock[0, agents] = self.now
+        return clock
+
     def acquire(self, mask, clock):
         for old in self._distinct(mask):
             self._assign(mask & (self._clock_of == old), np.maximum(self._table[old], clock))
@@ -87,6 +97,11 @@ class Clocks:
         np.copyto(self._own[1], np.minimum(self._own[0], self.now), where=mask)
         for old in self._distinct(mask):
             self._assign(mask & (self._clock_of == old), self._table[old, [0, 0]])
+
+    def warp_times(self, clock):
+        """For each warp, the time that `clock` proves it to have reached."""
+        issued = clock[0, self.wgmma : self.mbarrier].repeat(4)[: self.warps]
+        return np.maximum(clock[0, self.any_lane : self.all_lanes], issued)
 
     def representatives(self, threads):
         """One of `threads` for each distinct clock among them."""

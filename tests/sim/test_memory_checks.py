@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.sim.errors import AccessError, RaceError
-from tests.sim.harness import initialise, put, run, wait
+from tests.sim.errors import AccessError, DeadlockError, RaceError
+from tests.sim.harness import edited, initialise, put, run, wait
 
 
 @pytest.mark.parametrize(
@@ -119,6 +119,14 @@ def test_an_mbarrier_must_be_set_up_and_left_alone(sim):
         run(sim, initialise(("s", 64)).replace(BLOCK, "") + arrive, threads=64)
     with pytest.raises(RaceError, match="overwritten"):
         run(sim, initialise(("s", 32)) + "st.shared.u32 [s], 0;" + arrive)
+
+
+def test_a_warp_that_could_miss_a_phase_is_reported(sim):
+    arrive = "@p0 mbarrier.arrive.shared.b64 _, [s];"
+    body = initialise(("s", 1)) + arrive + wait("s", 0) + "{}" + arrive
+    run(sim, edited(body, "{}", BLOCK), threads=64)
+    with pytest.raises((RaceError, DeadlockError), match=r"before warp 1 has waited|32-63 wait"):
+        run(sim, edited(body, "{}", WARP), threads=64)
 
 
 GLOBAL = "mad.wide.u32 d1, t, 4, a0; xor.b64 d2, d1, 128;\n"

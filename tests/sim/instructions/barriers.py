@@ -123,9 +123,10 @@ class MBarrier:
     def __init__(self, block, address, count, stamp):
         self.block, self.address, self.count, self.stamp = block, address, count, stamp
         self.phase, self.pending, self.bytes = 0, count, 0
-        self.in_flight = deque()  # of (arrivals, bytes, agents, time of issue)
+        self.in_flight = deque()  # of (arrivals, bytes, clock)
         self.gathered = block.clocks.empty()
         self.published = None
+        self.waits = np.zeros(block.clocks.warps, np.int32)  # when each warp last got through
 
     def __str__(self):
         return (
@@ -141,19 +142,39 @@ class MBarrier:
         if abs(self.bytes) > _MAX_COUNT:
             raise UsageError(f"the byte count overflows in {self}")
         if not self.pending and not self.bytes:
+            self._check_no_warp_is_lapped()
             self.phase, self.pending = self.phase + 1, self.count
             self.published = self.gathered.copy()
             self.block.launch.note_progress()
             self.block.wake(self)
 
-    def signal_later(self, arrivals, landed_bytes, agents):
-        self.in_flight.append((arrivals, landed_bytes, agents, self.block.clocks.now))
+    def _check_no_warp_is_lapped(self):
+        """A wait names only a parity, so one that could start after the next phase might hang."""
+        clocks = self.block.clocks
+        lapped = np.flatnonzero(clocks.warp_times(self.gathered) < self.waits)
+        if len(lapped):
+            earlier = self.block.program.describe(clocks.history[self.waits[lapped[0]]])
+            raise RaceError(
+                f"race: phase {self.phase} of the mbarrier at shared address {self.address} can "
+                f"end before warp {lapped[0]} has waited for the phase before\n  earlier: {earlier}"
+            )
+
+    def let_through(self, mask):
+        clocks = self.block.clocks
+        clocks.tick(self.block.pc)
+        self.waits[mask.reshape(-1, 32).any(axis=1)] = clocks.now
+        if self.published is not None:
+            clocks.acquire(mask, self.published)
+
+    def signal_later(self, arrivals, landed_bytes, agents, threads):
+        clock = self.block.clocks.signal(_mask_of(self.block, threads), agents)
+        self.in_flight.append((arrivals, landed_bytes, clock))
         self.block.wake(self)
 
     def has_passed(self, parity):
         while self.phase & 1 == parity and self.in_flight:
-            arrivals, landed_bytes, agents, time = self.in_flight.popleft()
-            self.gathered[0, agents] = time
+            arrivals, landed_bytes, clock = self.in_flight.popleft()
+            np.maximum(self.gathered, clock, out=self.gathered)
             self.update(arrivals, -landed_bytes)
         return self.phase & 1 != parity
 
@@ -190,7 +211,7 @@ class MBarriers(Unit):
 
     def block_ended(self):
         for barrier in self.at.values():
-            if any(landed_bytes for _, landed_bytes, _, _ in barrier.in_flight):
+            if any(landed_bytes for _, landed_bytes, _ in barrier.in_flight):
                 raise RaceError(
                     f"the block ends, and nothing has waited for the bulk load of {barrier}"
                 )
@@ -292,13 +313,15 @@ def arrive_after_copies(d):
     def run(block, lanes):
         for barrier, threads in each(block, lanes):
             barrier.pending += 0 if counted_already else len(threads)
-            barrier.signal_later(len(threads), 0, block.clocks.agent(COPY, threads))
+            barrier.signal_later(len(threads), 0, block.clocks.agent(COPY, threads), threads)
 
     return run
 
 
 def _is_retried_at_once(d):
     following = Decoder(d.program, d.pc + 1)
+    if following.name == "nanosleep":
+        following = Decoder(d.program, d.pc + 2)
     retries = following.name == "bra" and following.guard == f"!{d.operands[0]}"
     return retries and label(following, following.operands[0]) == d.pc
 
@@ -318,8 +341,7 @@ def wait(d):
                 mask = _mask_of(block, threads) & (parities == parity)
                 if barrier.has_passed(parity):
                     passed |= mask
-                    if barrier.published is not None:
-                        block.clocks.acquire(mask, barrier.published)
+                    barrier.let_through(mask)
                 elif parks:
                     block.park(barrier, mask)
         write(block.registers, lanes, passed)

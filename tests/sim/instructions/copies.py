@@ -187,7 +187,7 @@ class _Box:
                 "global", self.addresses, self.piece, *actors, async_proxy=True
             )
         spaces.store("shared", self.chunks, rows.reshape(-1, 16), *self._actors(self.chunks, agent))
-        barrier.signal_later(0, tensor.box_bytes, agent)
+        barrier.signal_later(0, tensor.box_bytes, agent, self.thread)
 
     def store(self):
         spaces, clocks = self.block.spaces, self.block.clocks
