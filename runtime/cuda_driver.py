@@ -97,13 +97,14 @@ class CudaDriver(Driver):
             return int(self._call(self.cu.cuPointerGetAttribute, key, address))
 
     def load(self, ptx: str, entry: str, shared_bytes: int) -> int:
+        _check_ptx_version(ptx, self.version)
         cu, log = self.cu, bytearray(LOG_BYTES)
         options = [
             cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
             cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
             cu.CUjit_option.CU_JIT_GENERATE_LINE_INFO,
         ]
-        _check_ptx_version(ptx, self.version)
+
         module = self._call(
             cu.cuModuleLoadDataEx,
             ptx.encode() + b"\0",

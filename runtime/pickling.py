@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import io
 import linecache
+import marshal
 import pickle
 import pkgutil
-from types import FunctionType
+from functools import lru_cache
+from types import CodeType
 from typing import Any
 
 from tile.runtime.kernel import kernel
@@ -32,15 +34,14 @@ def reduce_kernel(original: kernel) -> tuple[Any, ...]:
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
-            reduced = super().reducer_override(value)
-            if isinstance(value, FunctionType) and reduced is not NotImplemented:
-                file = value.__code__.co_filename
-                sources[file] = linecache.getlines(file)
-            return reduced
+            if not isinstance(value, CodeType):
+                return super().reducer_override(value)
+            sources[value.co_filename] = linecache.getlines(value.co_filename)
+            return marshal.loads, (marshal.dumps(value),)  # which keeps the file's name
 
-    stream = io.BytesIO()
-    Pickler(stream).dump(function)
-    return _by_value, (stream.getvalue(), sources, *options)
+    parts = io.BytesIO()
+    Pickler(parts).dump((function, *options))
+    return _by_value, (parts.getvalue(), pickle.dumps(sources))
 
 
 def _function_named(name: str) -> Any:
@@ -58,11 +59,10 @@ def _by_name(name: str, hints: dict[str, Any], rules: dict[str, Any]) -> kernel:
     return kernel._restore(getattr(found, "_pyfunc", found), hints, rules)
 
 
-def _by_value(
-    function: bytes, sources: dict[str, list[str]], hints: dict[str, Any], rules: dict[str, Any]
-) -> kernel:
-    for file, lines in sources.items():
+@lru_cache(maxsize=256)  # a worker gets the same kernel with every task
+def _by_value(parts: bytes, sources: bytes) -> kernel:
+    for file, lines in pickle.loads(sources).items():
         if lines and linecache.getlines(file) != lines:
             # With no time of modification, linecache keeps the entry whatever is on disk.
             linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
-    return kernel._restore(pickle.loads(function), hints, rules)
+    return kernel._restore(*pickle.loads(parts))

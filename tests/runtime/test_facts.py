@@ -1,0 +1,72 @@
+"""What the back end is told about arguments."""
+
+import itertools
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from tile.dtypes import int32, int64
+from tile.lowering.program import ArrayFacts, ScalarFacts
+from tile.runtime.arguments import Binding
+from tile.runtime.facts import INTEGER_CLASS_CODE, specialise
+from tile.runtime.parameters import Rule
+
+
+def bind(*values):
+    return Binding({f"p{index}": Rule() for index in range(len(values))}, values)
+
+
+def facts(*values):
+    return specialise(bind(*values).arguments).arguments
+
+
+def test_arrays():
+    m = np.zeros((10, 40), np.float32)
+    assert m.ctypes.data % 16 == 0
+    assert facts(m) == (ArrayFacts(16, (16, 4), (1, 8), 1, True, 0),)
+    assert facts(m.T) == (ArrayFacts(16, (4, 16), (8, 1), 0, True, 0),)
+    assert facts(m[:, 1:38]) == (ArrayFacts(4, (16, 4), (1, 1), 1, True, 0),)
+    assert facts(m[::-1, ::2]) == (ArrayFacts(16, (16, 8), (1, 1), None, False, 0),)
+    assert facts(as_strided(m, (8, 1), (4, 4)))[0].contiguous_axis == 0
+    assert not facts(m[:0])[0].is_regular
+    assert facts([m, m[:, 2:6]]) == (ArrayFacts(8, (16, 4), (1, 4), 1, True, 0),)
+
+
+def test_integers():
+    assert facts(32, 24, 1, 0, -3, 2.0) == (
+        ScalarFacts(16, is_positive=True),
+        ScalarFacts(8, is_positive=True),
+        ScalarFacts(1, is_positive=True, is_one=True),
+        ScalarFacts(16),
+        ScalarFacts(1),
+        ScalarFacts(1),
+    )
+
+
+def test_the_launchers_integer_classes_imply_equal_facts():
+    edges = [0, 2**31, -(2**31), 2**40, 2**63 - 20, 20 - 2**63]
+    seen = {}
+    for edge, step in itertools.product(edges, range(-19, 19)):
+        known = bind(edge + step).key, facts(edge + step)
+        assert seen.setdefault(eval(INTEGER_CLASS_CODE.format(f"({edge + step})")), known) == known
+    assert eval(INTEGER_CLASS_CODE.format(2**63)) not in seen
+
+
+def test_alias_groups():
+    x, y = np.zeros(100), np.zeros(100)
+
+    def groups(*values):
+        return [each.alias_group for each in facts(*values)]
+
+    assert groups(x, y, x[:0]) == [0, 1, 2]
+    assert groups(x[:50], x[50:], y, y[::-1]) == [0, 1, 2, 2]
+    assert groups(x[90:], x[:10], x[9:91]) == [0, 0, 0]
+    assert groups(y, x, [x[:1], y[:1]]) == [0, 0, 0]
+
+
+def test_index_dtype_follows_extents_and_strides():
+    byte = np.zeros(1, np.int8)
+    arrays = [as_strided(byte, (n,), (s,)) for n, s in [(3, 2**30), (2**31, 0), (1, 2**31)]]
+    placeholders = bind(*arrays).template
+    assert [each.type.index_dtype for each in placeholders] == [int32, int64, int64]
+    assert [each.long_axes for each in placeholders] == [set(), {0}, set()]

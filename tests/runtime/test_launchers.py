@@ -1,0 +1,94 @@
+"""Repeated launches take a short cut, which must notice everything that changes."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import tile
+from benchmarks.gemm_kernels import matmul
+from tests.runtime.common import copy, increment, put
+from tile.runtime import kernel as kernel_module
+
+pytestmark = pytest.mark.devices("sim", "cuda", arch="sm_90")
+
+
+@pytest.fixture
+def general_launches(monkeypatch):
+    """The names of the kernels that took the general path."""
+    names, run = [], kernel_module.run
+
+    def counting(translation, *rest):
+        names.append(translation.function.name)
+        return run(translation, *rest)
+
+    monkeypatch.setattr(kernel_module, "run", counting)
+    return names
+
+
+def test_new_addresses_and_values_repeat_a_launch(device, general_launches):
+    arrays = [tile.to_device(np.zeros(100, np.float32)) for _ in range(6)]
+    for index, x in enumerate(arrays):
+        increment[2](x, index + 0.5)
+    assert [set(x.to_numpy()) for x in arrays] == [{index + 0.5} for index in range(6)]
+    assert len(general_launches) <= 2
+
+
+def test_alignment_shape_stride_grid_and_constants_are_noticed(device):
+    expected = np.zeros(256, np.float32)
+    x = tile.to_device(expected)
+    cases = [(np.s_[:128], 1, 64), (np.s_[1:129], 1, 64), (np.s_[:20], 1, 64), (np.s_[::2], 1, 64)]
+    for key, grid, size in [*cases, (np.s_[:128], 2, 64), (np.s_[:128], 1, 32)] * 3:
+        increment[grid](x[key], 1.0, size)
+        expected[key][: grid * size] += 1
+    np.testing.assert_array_equal(x.to_numpy(), expected)
+
+
+def test_every_class_of_scalar_is_noticed(device):
+    out = tile.empty(1, tile.int64)
+    values = [16, 32, 3, 1, 2**31 + 16, 2**40, True, False, np.int8(-3), np.int8(-5)]
+    for value in [*values, np.float16(3), np.float16(5)] * 3:
+        put[1](out, value)
+        assert out.to_numpy()[0] == value
+    with pytest.raises(OverflowError):
+        put[1](out, 2**70)
+
+
+def test_overlap_is_noticed(device, general_launches):
+    @tile.kernel
+    def chain(previous, following):
+        for i in range(4):
+            tile.store(following, i, tile.load(previous, i, 4) + 1)
+
+    for start in [16, 16, 16, 4, 4, 16, 4]:
+        expected = np.zeros(32, np.int32)
+        x = tile.to_device(expected)
+        chain[1](x[:16], x[start : start + 16])
+        for i in range(0, 16, 4):
+            expected[start + i :][:4] = expected[i : i + 4] + 1
+        np.testing.assert_array_equal(x.to_numpy(), expected)
+    assert len(general_launches) == 3
+    (translation,) = chain._translations._values.values()
+    assert len(translation._programs._values) == 2
+
+
+def test_tensor_maps_follow_the_addresses(device, general_launches):
+    shapes, kept = [(64, 64)] * 2, []
+    for seed in range(4):
+        a, b = (np.random.default_rng([seed, i]).integers(-2, 3, s) for i, s in enumerate(shapes))
+        kept.append([tile.to_device(each.astype(np.float16)) for each in (a, b, a)])
+        matmul[1](*kept[-1], 64, 64, 32)
+        np.testing.assert_array_equal(kept[-1][2].to_numpy(), a @ b)
+    assert len(general_launches) <= 2
+
+
+def test_launches_keep_no_array_alive(device):
+    fresh, references = copy.replace_hints(), []
+    for _ in range(3):
+        x = tile.to_device(np.zeros(8, np.float32))
+        references.append(weakref.ref(x._view.owner))
+        fresh[1](x[:4], x[4:])
+    del x
+    gc.collect()
+    assert [reference() for reference in references] == [None] * 3

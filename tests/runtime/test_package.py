@@ -1,0 +1,48 @@
+"""The shape of the package: what it installs, and which way its imports run."""
+
+import ast
+import tomllib
+
+import pytest
+
+from tests.runtime.common import ROOT, run_python
+
+SIBLINGS = {"interop", "lowering", "runtime"}
+# The modules that gather public names, or are written on top of them.
+FACADES = {"__init__.py", "__main__.py", "tune.py", "kernels"}
+
+
+def sources(folder):
+    for path in (ROOT / folder).rglob("*.py"):
+        if folder != "tile" or path.relative_to(ROOT / folder).parts[0] not in SIBLINGS | FACADES:
+            yield path
+
+
+def imported_parts(path):
+    """The first name after `tile.` of each import."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = [(prefix + alias.name).split(".") for alias in node.names]
+            yield from (name[1] for name in names if name[0] == "tile" and len(name) > 1)
+
+
+@pytest.mark.parametrize("folder", ["tile", "lowering", "interop"])
+def test_only_the_runtime_imports_its_siblings(folder):
+    forbidden = SIBLINGS - {folder}
+    assert [path for path in sources(folder) if forbidden & set(imported_parts(path))] == []
+
+
+def test_every_package_is_installed():
+    found = {
+        ".".join(("tile", *path.parent.relative_to(ROOT).parts)).replace("tile.tile", "tile")
+        for folder in ["tile", *SIBLINGS]
+        for path in (ROOT / folder).rglob("*.py")
+    }
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    assert set(settings["tool"]["setuptools"]["packages"]) == found
+
+
+def test_importing_loads_nothing_heavy():
+    loaded = run_python("-c", "import sys, tile; print(*sys.modules)").split()
+    assert not {"llvmlite.binding", "cuda.bindings", "ml_dtypes", "torch", "cupy"} & set(loaded)
