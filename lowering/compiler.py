@@ -12,7 +12,10 @@ from tile.lowering.emit.kernel import emit_kernel
 from tile.lowering.emit.module import Module, Options
 from tile.lowering.llvm import compile_to_ptx
 from tile.lowering.notes import Notes
+from tile.lowering.passes.assertions import describe_assertions
 from tile.lowering.passes.padding import pad_extents
+from tile.lowering.passes.products import legalise_products
+from tile.lowering.passes.splitting import split_oversized
 from tile.lowering.program import Program, Specialisation
 from tile.lowering.schedule.operands import plan_products
 from tile.lowering.schedule.overlap import place_waits
@@ -48,7 +51,10 @@ def _lower(
     function: Function, specialisation: Specialisation, target: Target, options: Options
 ) -> Program:
     notes = Notes()
+    describe_assertions(function)
     pad_extents(function)
+    legalise_products(function, target)
+    split_oversized(function, specialisation, target, notes)
     warps = choose_warps(function, target)
     facts = Facts(function, specialisation)
     rings = form_rings(function, facts, target, notes) if options.rings else []
@@ -68,7 +74,6 @@ def _lower(
     for role in roles:
         registers = f" with {role.registers} registers a thread" if role.registers else ""
         notes.add(None, f"{role.name}: {role.warps} warps{registers}")
-    notes.add(None, f"{threads} threads and {shared_bytes} bytes of shared memory a block")
     return Program(
         entry=module.entry,
         ptx=compile_to_ptx(llvm, target),

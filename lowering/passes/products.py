@@ -1,0 +1,40 @@
+"""Rewrites matrix products into forms that the engines have."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tile.dtypes import Kind, float16
+from tile.ir.builder import emit
+from tile.ir.core import Function, Op, Value
+from tile.ir.rewrite import rewrite
+from tile.lowering.analysis.free import is_zero
+from tile.lowering.passes.building import splat
+from tile.lowering.schedule.warps import suits_tensor_cores, suits_warpgroups
+from tile.lowering.target import Target
+from tile.ops.matmul import Mma
+from tile.ops.pointwise import Cast, apply
+
+
+def legalise_products(function: Function, target: Target) -> None:
+    """Widen operands that no tensor core takes, and keep float8 sums out of the tensor core.
+
+    `wgmma` adds float8 products with too few bits for a long sum, so unless the user asked for
+    speed,  mma(a, b, acc)  becomes  acc + mma(a, b, 0).
+    """
+
+    def legalise(op: Op) -> Sequence[Value] | None:
+        if not isinstance(op, Mma):
+            return None
+        if op.a.dtype.kind is Kind.RESTRICTED and op.a.dtype.itemsize == 1:
+            if not suits_warpgroups(op, target):
+                op.a, op.b = emit(Cast(op.a, float16)), emit(Cast(op.b, float16))
+            elif not op.fast_accumulation and not is_zero(op.acc):
+                return [apply("add", op.acc, emit(Mma(op.a, op.b, splat(0, op.acc))))]
+        if not suits_tensor_cores(op):
+            op.a, op.b = (
+                x if x.dtype is op.acc.dtype else emit(Cast(x, op.acc.dtype)) for x in (op.a, op.b)
+            )
+        return None
+
+    rewrite(function.body, legalise)
