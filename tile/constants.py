@@ -6,8 +6,10 @@ from enum import Enum
 from types import FunctionType, ModuleType
 from typing import TypeVar
 
+import numpy as np
+
 from tile.builtin import Proxy
-from tile.dtypes import DType, Kind
+from tile.dtypes import DType
 from tile.errors import TileTypeError
 from tile.ir.core import Value
 from tile.ir.types import Shape, TileType
@@ -15,7 +17,10 @@ from tile.ops.creation import Literal
 
 E = TypeVar("E", bound=Enum)
 
-_MAKE_CONSTANT = "A kernel parameter is a constant if it is annotated `tile.Constant[int]`."
+_MAKE_CONSTANT = (
+    "Annotate a parameter `tile.Constant[int]` to make it one. The extents of arrays and the "
+    "variables of `range` loops are known only at run time."
+)
 
 
 def describe(x: object) -> str:
@@ -46,7 +51,7 @@ def describe(x: object) -> str:
             return f"the class {x.__name__}"
         case FunctionType() | ModuleType():
             return f"the {type(x).__name__} {x.__name__}"
-    return with_article(type(x).__name__)
+    return with_article("NumPy array" if isinstance(x, np.ndarray) else type(x).__name__)
 
 
 def with_article(noun: str) -> str:
@@ -58,9 +63,7 @@ def known(x: object) -> object:
     value = getattr(x, "value", None) if isinstance(x, Proxy) else None
     if not (isinstance(value, Value) and isinstance(value.op, Literal)):
         return x
-    if value.dtype.kind is Kind.BOOL:
-        return bool(value.op.array)
-    return int(value.op.array) if value.dtype.kind in Kind.INTEGER else float(value.op.array)
+    return value.op.number
 
 
 def not_constant(x: object, name: str, expected: str) -> TileTypeError:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from enum import Flag, auto
 from functools import cache
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -72,11 +73,9 @@ class DType(type):
 
 @cache
 def _numpy_dtype(name: str) -> np.dtype[Any]:
-    if hasattr(np, name):
-        return np.dtype(getattr(np, name))
-    import ml_dtypes  # slow to load, and most programs never need it
-
-    return np.dtype(getattr(ml_dtypes, name))
+    if not hasattr(np, name):
+        import_module("ml_dtypes")  # it adds its names to NumPy's, but is slow to load
+    return np.dtype(name)
 
 
 class bool_(metaclass=DType):

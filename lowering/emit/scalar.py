@@ -28,9 +28,15 @@ from tile.ops.creation import Literal
 from tile.ops.pointwise import Bitcast, Cast, Code, Elementwise, Llvm, Pointwise, Ptx
 from tile.ops.rounding import DIRECTED
 
-_FLOAT_TYPES = {float16: "half", bfloat16: "bfloat", float32: "float", float64: "double"}
-_SPECIAL_TYPES = {**_FLOAT_TYPES, tfloat32: "float", bool_: "i1"}
-_FLOAT8_PAIRS = {float8_e4m3fn: "e4m3x2", float8_e5m2: "e5m2x2"}
+_SPECIAL_TYPES: dict[DType, str] = {
+    bool_: "i1",
+    float16: "half",
+    bfloat16: "bfloat",
+    float32: "float",
+    tfloat32: "float",
+    float64: "double",
+}
+_FLOAT8_PAIRS: dict[DType, str] = {float8_e4m3fn: "e4m3x2", float8_e5m2: "e5m2x2"}
 _CONSTRAINTS = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 
 

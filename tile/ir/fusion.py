@@ -56,7 +56,8 @@ class _Fusion:
 
     def _accumulate(self, op: Elementwise) -> Value | None:
         """Let the tensor core do the addition:  c + mma(a, b, 0)  ->  mma(a, b, c)"""
-        if op.function.name != "add" or _options(op) != (None, False):
+        is_float_sum = op.function.name == "add" and op.result.dtype.kind is Kind.FLOAT
+        if not is_float_sum or _options(op) != (None, False):
             return None
         for product, addend in (op.inputs, op.inputs[::-1]):
             mma = product.op
@@ -66,7 +67,7 @@ class _Fusion:
                 and self.homes[mma] is self.homes[op]
             ):
                 start = uniform_literal(mma.acc)
-                if start is not None and start.array == 0:
+                if start is not None and start.number == 0:
                     return emit(Mma(mma.a, mma.b, addend, mma.fast_accumulation))
         return None
 
@@ -96,7 +97,7 @@ def _divide_by_reciprocal(op: Elementwise) -> Value | None:
     """x / broadcast(y)  ->  q + (x - q * y) * r,  where r = 1 / y and q = x * r
 
     This gives the correctly rounded quotient (Brisebarre, Muller and Raina, 2004) with no branch,
-    unless the remainder underflows, which takes a dividend or a quotient below 2^-60.
+    unless the remainder underflows, which takes a dividend or a quotient below 2^-100.
     """
     if op.function.name != "truediv" or op.result.dtype is not float32:
         return None
@@ -112,7 +113,7 @@ def _divide_by_reciprocal(op: Elementwise) -> Value | None:
         return apply(name, *(broadcast(value, shape) for value in values))
 
     literal = uniform_literal(y)
-    fraction, exponent = np.frexp(literal.array if literal else 0.0)
+    fraction, exponent = np.frexp(literal.number if literal else 0.0)
     if abs(fraction) == 0.5 and abs(exponent) < 126:
         return of("mul", x, float(np.ldexp(1 / fraction, -exponent)))
 

@@ -12,7 +12,6 @@ from tile.ir.core import Op, Value
 from tile.ir.types import Shape
 from tile.ops.creation import Iota, Literal
 from tile.ops.pointwise import Bitcast, Cast, Elementwise, Pointwise, folded
-from tile.ops.rounding import Array
 from tile.ops.views import Broadcast, Permute, Reshape, Take, View
 
 # Simplifies a new op, puts it before the current one, and gives its result.
@@ -37,15 +36,13 @@ def uniform_literal(value: Value) -> Literal | None:
     return source if isinstance(source, Literal) else None
 
 
-def _literal(number: Array, dtype: DType) -> Literal:
-    return Literal(int(number.view(f"u{dtype.itemsize}")), dtype)
-
-
 def _holds(value: Value, number: float | None) -> bool:
     literal = uniform_literal(value)
     if literal is None or number is None:
         return False
-    return literal.bits == _literal(np.array(number).astype(value.dtype.numpy), value.dtype).bits
+    if number == _ALL_ONES and value.dtype.kind is not Kind.SIGNED:
+        number = value.dtype.integers[-1]
+    return literal.bits == Literal.of(number, value.dtype).bits
 
 
 def simpler(op: Op, add: Add) -> Value | None:
@@ -56,7 +53,7 @@ def simpler(op: Op, add: Add) -> Value | None:
         case Pointwise():
             constant = folded(op)
             if constant is not None:
-                return add(_literal(constant, op.result.dtype))
+                return add(Literal.of(constant, op.result.dtype))
             return _by_algebra(op, add) or _before_broadcast(op, add)
         case Iota(size=1):
             return add(Broadcast(add(Literal(0, op.result.dtype)), (1,)))

@@ -97,7 +97,7 @@ class _Simplifier:
 
 
 def _known_trips(loop: For) -> range | None:
-    bounds = [int(each.op.array) for each in loop.steering() if isinstance(each.op, Literal)]
+    bounds = [int(each.op.number) for each in loop.steering() if isinstance(each.op, Literal)]
     if len(bounds) < len(loop.steering()):
         return None
     start, stop, step = bounds

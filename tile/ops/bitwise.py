@@ -56,10 +56,12 @@ def bitwise_not(x: Operand, /) -> Tile:
 
 
 def _shift_in_zeros(instruction: str) -> Llvm:
+    """LLVM miscompiles a `select` after the shift: it drops the high half of a 64-bit count."""
     return Llvm(f"""
         $within = icmp ult $T $y, $bits
-        $shifted = {instruction} $T $x, $y
-        select i1 $within, $T $shifted, $T 0
+        $kept = select i1 $within, $T $x, $T 0
+        $count = urem $T $y, $bits
+        {instruction} $T $kept, $count
     """)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tile.dtypes import DType, int32
+from tile.dtypes import DType, Kind, bfloat16, float32, int32
 from tile.ir.builder import emit
 from tile.ir.core import Execution, Op, Value, op
 from tile.ir.types import TileType, Type
@@ -19,6 +19,24 @@ class Literal(Op):
 
     bits: int
     dtype: DType
+
+    # ml_dtypes is slow to load, so the literals that most kernels have are coded without it.
+    @classmethod
+    def of(cls, number: Any, dtype: DType) -> Literal:
+        """The literal for a number that `dtype` can hold."""
+        if isinstance(number, float) and dtype is bfloat16:
+            return cls(cls.of(number, float32).bits >> 16, dtype)
+        if isinstance(number, float) and number.hex() == (0.0).hex():
+            return cls(0, dtype)
+        return cls(int(np.array(number, dtype.numpy).view(f"u{dtype.itemsize}")), dtype)
+
+    @property
+    def number(self) -> bool | int | float:
+        if self.dtype.kind not in Kind.ANY_FLOAT:
+            return bool(self.bits) if self.dtype.kind is Kind.BOOL else int(self.array)
+        if self.dtype is bfloat16:
+            return Literal(self.bits << 16, float32).number
+        return float(self.array) if self.bits else 0.0
 
     @property
     def array(self) -> Any:
@@ -33,7 +51,7 @@ class Literal(Op):
 
 def literal(number: Any, dtype: DType) -> Value:
     """Emit a number that `dtype` can hold."""
-    return emit(Literal(int(np.array(number, dtype.numpy).view(f"u{dtype.itemsize}")), dtype))
+    return emit(Literal.of(number, dtype))
 
 
 @op

@@ -6,6 +6,7 @@ branch-free float32 code, so that a kernel that is bound by memory stays so.
 
 from __future__ import annotations
 
+import builtins
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -256,7 +257,7 @@ def trunc(x: Operand, /) -> Tile:
     return compute("trunc", x)
 
 
-@elementwise(**_to_whole(np.rint, round, "roundeven"))
+@elementwise(**_to_whole(np.rint, builtins.round, "roundeven"))
 def round(x: Operand, /) -> Tile:
     """A float rounded to the nearest whole number, ties to even, in the same dtype."""
     return compute("round", x)

@@ -70,7 +70,8 @@ def _product_shape(a: Value, b: Value) -> Shape:
 class Mma(Op):
     """`a @ b + acc`. The three have one rank; a batch axis of `a` or `b` may have extent 1.
 
-    `acc` is float32, float64 or int32: a float16 accumulator is widened around the op.
+    `acc` is float32, float64 or int32: a float16 accumulator is widened around the op. An int32
+    sum saturates.
     """
 
     a: Value
@@ -89,7 +90,7 @@ class Mma(Op):
         a, b, acc = (np.asarray(run[value], np.float64) for value in self.operands)
         total = a @ b + acc
         if self.acc.dtype.kind is Kind.SIGNED:
-            total = total.astype(np.int64)  # exact, so that the result wraps
+            total = np.clip(total, int32.integers[0], int32.integers[-1])
         return [total.astype(self.acc.dtype.numpy)]
 
 

@@ -77,7 +77,7 @@ class ScalarFunction:
         for key, code in self.gpu.items():
             if key is dtype or key is Kind.ANY:
                 return code, dtype
-            if dtype.kind in key if isinstance(key, Kind) else _computes_in(dtype, key):
+            if dtype.kind & key if isinstance(key, Kind) else _computes_in(dtype, key):
                 return code, float32 if is_narrow(dtype) else dtype
         return None
 

@@ -58,7 +58,7 @@ def pow(x: Operand, y: Operand, /) -> Tile:
         base = base.astype(float32)
     if is_constant:
         result = compute("pow", base, y)
-    elif count in range(_MOST_FLOAT_FACTORS + 1):
+    elif count is not None and count in range(_MOST_FLOAT_FACTORS + 1):
         result = _multiplied_out(base, int(count))
     elif dtype_of(y).kind in Kind.INTEGER:
         # As a float, a large exponent is always even.

@@ -128,7 +128,7 @@ def _literal(number: Number, dtype: DType) -> Value:
             raise TileValueError(f"the constant {number} is out of range for {dtype}")
         return literal((int(number) - values.start) % (1 << dtype.bitwidth) + values.start, dtype)
     with np.errstate(all="ignore"):
-        return literal(rounding.narrow(_as_float64(number, dtype), dtype), dtype)
+        return literal(float(rounding.narrow(_as_float64(number, dtype), dtype)), dtype)
 
 
 def _as_float64(number: Number, target: DType) -> rounding.Array:

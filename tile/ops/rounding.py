@@ -17,8 +17,8 @@ Array = NDArray[Any]
 
 DIRECTED = (RoundingMode.RZ, RoundingMode.RM, RoundingMode.RP)
 
-_EXPONENT_BITS = {float16: 5, float8_e4m3fn: 4, float8_e5m2: 5}  # the others have float32's
-_SATURATION = {float8_e4m3fn: 448.0, float8_e5m2: 57344.0}
+_EXPONENT_BITS: dict[DType, int] = {float16: 5, float8_e4m3fn: 4, float8_e5m2: 5}  # else 8
+_SATURATION: dict[DType, float] = {float8_e4m3fn: 448.0, float8_e5m2: 57344.0}
 _TO_INTEGER: dict[RoundingMode, Callable[[Array], Array]] = {
     RoundingMode.RN: np.rint,
     RoundingMode.RZ: np.trunc,
@@ -46,11 +46,11 @@ def cast(x: Array, source: DType, target: DType, mode: RoundingMode | None = Non
         return x.astype(target.numpy)
     if target in _SATURATION:
         x = np.clip(_to_float64(x), -_SATURATION[target], _SATURATION[target])
-    return narrow(_to_float64(x), target, mode or RoundingMode.RN)
+    return narrow(_to_float64(x), target, mode or RoundingMode.RN).astype(target.numpy)
 
 
 def narrow(x: Array, target: DType, mode: RoundingMode = RoundingMode.RN) -> Array:
-    """Round float64 values, once, to a float dtype."""
+    """Round float64 values, once, to the precision of a float dtype. They stay float64."""
     if target is float64:
         return x
     top = 2 ** (_EXPONENT_BITS.get(target, 8) - 1)
@@ -62,7 +62,7 @@ def narrow(x: Array, target: DType, mode: RoundingMode = RoundingMode.RN) -> Arr
         low = -np.inf if mode is RoundingMode.RM else -largest
         high = np.inf if mode is RoundingMode.RP else largest
         rounded = np.where(np.isinf(x), x, np.clip(rounded, low, high))
-    return np.asarray(rounded).astype(np.float32).astype(target.numpy)
+    return np.asarray(rounded)
 
 
 def flush(x: Array) -> Array:
