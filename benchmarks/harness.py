@@ -50,14 +50,15 @@ class Problem:
         self.tolerance, self.in_place = tolerance, in_place
 
     def contender(self, name, run, goal=None):
-        """`run` takes a set, and writes the output or returns a tensor in its place."""
+        """`run` takes a set, and writes the output or returns it, whole or as a tuple of rows."""
         operands = self.sets[0]
         if not self.in_place:
-            operands[-1].fill_(math.nan)
+            operands[-1].fill_(math.nan if operands[-1].is_floating_point() else -1)
         exact = self.reference(*operands)
         result = run(*operands)
         result = operands[-1] if result is None else result
-        error = float((result.to(exact.dtype) - exact).norm() / exact.norm())
+        parts = zip(result, exact, strict=True) if isinstance(result, tuple) else [(result, exact)]
+        error = math.hypot(*((x.to(y.dtype) - y).norm() for x, y in parts)) / float(exact.norm())
         assert error <= self.tolerance, f"{name} is wrong: its relative error is {error}"
         return Contender(name, [partial(run, *each) for each in self.sets], self.amount, goal)
 

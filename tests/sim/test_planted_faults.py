@@ -103,8 +103,9 @@ def test_a_wrong_swizzle(simulate):
 def test_a_wrong_mbarrier_phase(simulate, arch, parity):
     wait = r"(\w+: mbarrier\.\w+_wait\.parity[^\]]*\], )([%\w]+)"
     # Both roles off by one phase need not race, but then the consumers multiply poison.
-    with pytest.raises((RaceError, DeadlockError, AssertionError), match="race|deadlock|nan"):
+    with pytest.raises((RaceError, DeadlockError, AssertionError)) as caught:
         simulate(check_multiply, arch, wait, rf".reg .b32 wrong; {parity}; \1wrong")
+    assert caught.type is not AssertionError or "nan" in str(caught.value)
 
 
 def test_a_stage_released_before_its_wgmma_has_retired(simulate):
