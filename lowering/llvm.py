@@ -16,19 +16,28 @@ _lock = threading.Lock()
 
 
 def compile_to_ptx(source: str, target: Target) -> str:
-    with _lock:
+    # A module must go before its context, which the garbage collector would not ensure.
+    with _lock, llvm.create_context() as context, _parse(source, context) as module:
         machine = _machine(target)
-        try:
-            module = llvm.parse_assembly(source, llvm.create_context())
-            module.data_layout = str(machine.target_data)
-            module.verify()
-        except RuntimeError as error:
-            raise TileInternalError(f"LLVM refused the generated code: {error}") from None
+        module.data_layout = str(machine.target_data)
         uses_libdevice = "@__nv_" in source
         if uses_libdevice:
             _link_libdevice(module)
         _optimise(module, machine, thoroughly=uses_libdevice)
         return str(machine.emit_assembly(module))
+
+
+def _parse(source: str, context: Any) -> Any:
+    try:
+        module = llvm.parse_assembly(source, context)
+    except RuntimeError as error:
+        raise TileInternalError(f"LLVM refused the generated code: {error}") from None
+    try:
+        module.verify()
+    except RuntimeError as error:
+        module.close()
+        raise TileInternalError(f"LLVM refused the generated code: {error}") from None
+    return module
 
 
 @cache
