@@ -44,7 +44,7 @@ def split(value: Any) -> Parts | None:
     """Take a group apart by one level. Anything else gives None."""
     cls = type(value)
     if isinstance(value, tuple):
-        return Parts((tuple, len(value)), value, lambda items: tuple.__new__(cls, items))
+        return Parts((tuple, len(value)), value, getattr(cls, "_make", tuple))
     if isinstance(value, dict):
         keys = tuple(value)
         return Parts(keys, tuple(value.values()), lambda items: dict(zip(keys, items, strict=True)))

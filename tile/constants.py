@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from enum import Enum
 from types import FunctionType, ModuleType
 from typing import TypeVar
@@ -10,12 +11,14 @@ import numpy as np
 
 from tile.builtin import Proxy
 from tile.dtypes import DType
-from tile.errors import TileTypeError
+from tile.errors import Location, TileTypeError, TileUnsupportedFeatureError
 from tile.ir.core import Value
 from tile.ir.types import Shape, TileType
 from tile.ops.creation import Literal
 
 E = TypeVar("E", bound=Enum)
+
+MAX_TILE_ELEMENTS = 2**24  # on any device; a GPU's limit is lower
 
 _MAKE_CONSTANT = (
     "Annotate a parameter `tile.Constant[int]` to make it one. The extents of arrays and the "
@@ -102,7 +105,18 @@ def const_shape(x: object, name: str = "shape") -> Shape:
     shape = const_ints(x, name)
     if any(extent < 1 for extent in shape):
         raise TileTypeError(f"the extents of a tile must be positive, but {name} is {shape}")
+    check_size(shape)
     return shape
+
+
+def check_size(shape: Shape, loc: Location | None = None) -> None:
+    if math.prod(shape) > MAX_TILE_ELEMENTS:
+        raise TileUnsupportedFeatureError(
+            f"a tile of shape {shape} has {math.prod(shape):,} elements, and the limit is "
+            f"{MAX_TILE_ELEMENTS:,}",
+            loc,
+            hint="Work on smaller tiles, in a loop or in more blocks.",
+        )
 
 
 def const_axis(x: object, rank: int, name: str = "axis") -> int:

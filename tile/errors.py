@@ -1,7 +1,4 @@
-"""The exceptions that compiling or running a kernel can raise, and the places they point at.
-
-The classes have cuTile's names; the public `Tile...Error` names are aliases, as they are there.
-"""
+"""The exceptions that compiling or running a kernel can raise, and the places they point at."""
 
 from __future__ import annotations
 
@@ -48,6 +45,10 @@ class Location:
 class TileError(Exception):
     """The base of every error about a kernel. `hint` suggests a way out."""
 
+    def __init_subclass__(cls, cutile_name: str = "") -> None:
+        """cuTile exports most of its exceptions under an alias, so their `__name__` differs."""
+        cls.__name__ = cutile_name or cls.__name__
+
     def __init__(self, message: str, loc: Location | None = None, *, hint: str = "") -> None:
         super().__init__(message)
         self.message = message
@@ -65,23 +66,23 @@ class TileError(Exception):
         return "\n".join(lines)
 
 
-class UnsupportedSyntaxError(TileError):
+class TileSyntaxError(TileError, cutile_name="UnsupportedSyntaxError"):
     """The source is outside the subset of Python that kernels may use."""
 
 
-class TypeCheckingError(TileError):
+class TileTypeError(TileError, cutile_name="TypeCheckingError"):
     """A value has the wrong dtype, shape or kind."""
 
 
-class InvalidValueError(TileError):
+class TileValueError(TileError, cutile_name="InvalidValueError"):
     """A constant is outside what its use allows."""
 
 
-class RecursionLimitError(TileError):
+class TileRecursionError(TileError, cutile_name="RecursionLimitError"):
     """Calls are nested too deeply to inline."""
 
 
-class UnsupportedFeatureError(TileError):
+class TileUnsupportedFeatureError(TileError, cutile_name="UnsupportedFeatureError"):
     """The target lacks a feature, or a kernel is past one of the compiler's limits."""
 
 
@@ -89,34 +90,34 @@ class UnsupportedCallError(TileError):
     """A kernel calls something that has a meaning only on the host."""
 
 
-class StaticAssertionError(TileError):
+class TileStaticAssertionError(TileError, cutile_name="StaticAssertionError"):
     """A `static_assert` or `ensure_constant` failed."""
 
 
-class StaticEvalError(TileError):
+class TileStaticEvalError(TileError, cutile_name="StaticEvalError"):
     """An expression cannot be evaluated at compile time."""
 
 
-class StaticException(StaticEvalError):
+class StaticException(TileStaticEvalError):
     """Python code that ran at compile time raised an exception."""
 
 
-class InternalError(TileError):
+class TileInternalError(TileError, cutile_name="InternalError"):
     """The compiler is at fault."""
 
 
-class InternalCompilerError(InternalError):
+class InternalCompilerError(TileInternalError):
     """The code generator or the assembler is at fault."""
 
     compiler_flags: str = ""
     compiler_version: str | None = None
 
 
-class CompilerExecutionError(InternalCompilerError):
+class TileCompilerExecutionError(InternalCompilerError, cutile_name="CompilerExecutionError"):
     """The code generator or the assembler failed."""
 
 
-class CompilerTimeoutError(InternalCompilerError):
+class TileCompilerTimeoutError(InternalCompilerError, cutile_name="CompilerTimeoutError"):
     """Compiling took longer than `compiler_timeout` allows."""
 
 
@@ -130,15 +131,3 @@ class TileBoundsError(TileError):
 
 class TileRaceError(TileError):
     """Two blocks touched one element with nothing to order them, and one of them wrote it."""
-
-
-TileSyntaxError = UnsupportedSyntaxError
-TileTypeError = TypeCheckingError
-TileValueError = InvalidValueError
-TileRecursionError = RecursionLimitError
-TileUnsupportedFeatureError = UnsupportedFeatureError
-TileStaticAssertionError = StaticAssertionError
-TileStaticEvalError = StaticEvalError
-TileInternalError = InternalError
-TileCompilerExecutionError = CompilerExecutionError
-TileCompilerTimeoutError = CompilerTimeoutError

@@ -25,6 +25,7 @@ from tile.frontend.source import capture_source, find_source
 from tile.frontend.statements import ContextManager, OnYield, Statements
 from tile.frontend.syntax import check_syntax
 from tile.ir.builder import cursor, is_building
+from tile.ops.indexed import Slice
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -181,14 +182,15 @@ def _instantiate(cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> An
     if isinstance(cls, EnumType):
         return _call_directly(functools.partial(_enum_member, cls), args, kwargs, cls.__name__)
     if isinstance(cls, type):
-        is_native = issubclass(cls, Native)
-        if (is_native and not issubclass(cls, Proxy)) or hasattr(cls, "_fields"):
+        if cls is Slice or hasattr(cls, "_fields"):  # the latter is a named tuple
             return _call_directly(cls, args, kwargs)
-        if dataclasses.is_dataclass(cls):
+        if dataclasses.is_dataclass(cls) and not issubclass(cls, Native):
             return records.construct(cls, *args, **kwargs)
     raise UnsupportedCallError(
         f"{cls.__name__}() cannot be called in a kernel",
-        hint="It can be called on constants inside `tile.static_eval` or `tile.static_iter`.",
+        hint=f"For tiles, use `tile.{cls.__name__}`."
+        if cls in (sum, any, all)
+        else "It can be called on constants inside `tile.static_eval` or `tile.static_iter`.",
     )
 
 

@@ -139,6 +139,7 @@ def _items(nodes: Sequence[ast.expr], frame: Frame) -> tuple[Any, ...]:
         if not isinstance(node, ast.Starred):
             items.append(evaluate(node, frame))
         elif isinstance(value := evaluate(node.value, frame), tuple):
+            frame.budget.spend(len(value))
             items += value
         else:
             raise TileTypeError(f"`*` needs a tuple, not {describe(value)}", frame.locate(node))

@@ -24,8 +24,8 @@ class Budget:
         self.expressions = 0
         self.depth = 0
 
-    def spend(self) -> None:
-        self.expressions += 1
+    def spend(self, expressions: int = 1) -> None:
+        self.expressions += expressions
         if self.expressions > MAX_EXPRESSIONS:
             raise TileUnsupportedFeatureError(
                 f"unrolling and inlining take this kernel past {MAX_EXPRESSIONS:,} expressions",

@@ -15,6 +15,8 @@ from tile.frontend.merging import (
     Mismatch,
     adopt,
     blank,
+    is_constant,
+    is_same_constant,
     paired_leaves,
     proxy_for,
     type_of,
@@ -93,13 +95,14 @@ class _Loop:
     def emit_for(self, index: Tile, bounds: Range) -> None:
         for end in self.trip.ends(*_GOING_ROUND):
             end.variables = {name: end.variables[name] for name in self.carried}
-        self._update(self.trip.join_as(Exit.CONTINUE))
+        final = self.trip.join_as(Exit.CONTINUE)
+        self._update(final)
         body = Region((index.value, *self.initial), self.trip.ops, self._yields())
         start, stop, step = bounds.start.value, bounds.stop.value, bounds.step.value
         loop = For(start, stop, step, tuple(self.initial.values()), body)
         adopt(loop, list(self.results.values()))
-        after = {name: self._result(name) for name in self.names}
-        self.path.variables = self.path.variables | after
+        changed = (name for name in self.names if not self._keeps_its_constant(name, final))
+        self.path.variables = self.path.variables | {name: self._result(name) for name in changed}
 
     def count_by_hand(self, index: Tile, bounds: Range) -> None:
         """Make each trip test and advance the index itself, as a `For` cannot be left early."""
@@ -123,7 +126,6 @@ class _Loop:
     def emit_repeat(self) -> None:
         breaks = list(self.trip.ends(Exit.BREAK))
         returns = any(self.trip.ends(Exit.RETURN))
-        # A variable leaves in the slot that carries it, unless it has another type at a `break`.
         apart = [name for name in self.names if not self._leaves_in_its_slot(name, breaks)]
         for end in self.trip.ends(*Exit):
             end.variables = self._at_end_of_trip(end, apart)
@@ -149,7 +151,16 @@ class _Loop:
         self.path.reopen(arrivals)
 
     def _leaves_in_its_slot(self, name: str, breaks: list[Path]) -> bool:
-        return name in self.carried and not any(self._change_of_type(name, end) for end in breaks)
+        """Whether its carried value is its value after the loop, which is no constant."""
+        if name not in self.carried or any(self._change_of_type(name, end) for end in breaks):
+            return False
+        return not all(is_constant(end.variables[name]) for end in breaks)
+
+    def _keeps_its_constant(self, name: str, final: Variables) -> bool:
+        if name not in self.carried:
+            return False
+        pairs = paired_leaves(self.path.variables[name], final[name])
+        return all(is_same_constant(before, after) for before, after in pairs)
 
     def _at_end_of_trip(self, end: Path, apart: list[str]) -> Variables:
         """The same set of variables for every exit, so that all can be joined into one."""

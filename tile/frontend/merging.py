@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
-from tile.aggregates import split
+from tile.aggregates import leaves, split
 from tile.builtin import Proxy
 from tile.constants import describe, known
 from tile.dtypes import bool_
@@ -51,6 +51,10 @@ def proxy_for(value: Value, *sources: Any) -> Proxy:
         return Tile(value)
     proxy: Proxy = sources[0].rebound(value, *sources[1:])
     return proxy
+
+
+def is_constant(value: object) -> bool:
+    return not any(isinstance(known(leaf), Proxy) for leaf in leaves(value))
 
 
 def is_same_constant(first: object, second: object) -> bool:

@@ -24,6 +24,7 @@ from tile.ops import arithmetic, comparisons, mathematics, powers
 from tile.ops.arrays import Array, ArrayList
 from tile.ops.control import make_range
 from tile.ops.conversion import astype
+from tile.ops.promotion import dtype_of
 from tile.values import Tile
 
 Meaning = Callable[..., Any]
@@ -78,7 +79,7 @@ def _to_integer(rounding: Meaning) -> Meaning:
     """Python rounds a scalar to an `int`. A tile keeps its dtype, as in NumPy."""
 
     def rounded(x: Tile) -> Tile:
-        whole = rounding(x) if x.dtype.kind in Kind.ANY_FLOAT else x
+        whole = rounding(x) if dtype_of(x).kind in Kind.ANY_FLOAT else x
         return whole if whole.shape else _int(whole)
 
     return rounded

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -83,18 +84,12 @@ class Closure(Inlinable):
     def host_value(self, name: str, default: object = _MISSING) -> Any:
         """What a name that is not local means to Python."""
         cells = dict(zip(self.host.__code__.co_freevars, self.host.__closure__ or (), strict=True))
-        try:
-            if name in cells:
-                return cells[name].cell_contents
-            return (
-                self.host.__globals__[name]
-                if name in self.host.__globals__
-                else vars(builtins)[name]
-            )
-        except (KeyError, ValueError):  # the second is from an empty cell
-            if default is _MISSING:
-                raise TileSyntaxError(f"the name `{name}` is not defined") from None
-            return default
+        with contextlib.suppress(KeyError, ValueError):  # the latter is from an empty cell
+            return cells[name].cell_contents if name in cells else self.host.__globals__[name]
+        value = vars(builtins).get(name, default)
+        if value is _MISSING:
+            raise TileSyntaxError(f"the name `{name}` is not defined")
+        return value
 
     def spelled(self, node: ast.expr) -> object:
         """What a global name, or a path through modules from one, refers to. Otherwise None."""

@@ -131,6 +131,7 @@ def run_iter(call: ast.Call, frame: Frame) -> list[Any]:
             f"static_iter can unroll at most {MAX_STATIC_ITEMS} items, and this has more",
             hint="Loop over `range` without it.",
         )
+    frame.budget.spend(len(items))
     try:
         return [admit(item, f"item {i} of static_iter") for i, item in enumerate(items)]
     except TileTypeError as error:

@@ -10,6 +10,7 @@ from typing import Any
 
 from tile.aggregates import split
 from tile.builtin import Proxy, active_compiler
+from tile.constants import check_size
 from tile.errors import TileError, TileInternalError, TileRecursionError, TileSyntaxError
 from tile.frontend.calls import Inliner
 from tile.frontend.expressions import At
@@ -69,6 +70,10 @@ def _translate(inliner: Inliner, kernel: FunctionType, arguments: Sequence[Any])
         inliner.run(function, variables, None)
     translated = Function(kernel.__name__, body)
     remove_dead_code(translated)
+    for op in body.walk():
+        for result in op.results:
+            if isinstance(result.type, TileType):
+                check_size(result.shape, op.loc)
     return translated
 
 

@@ -96,6 +96,24 @@ class RawArray(ArrayView):
 
 
 @op
+class FieldArray(ArrayView):
+    """A leaf field of an array of records, `offset` bytes into each.
+
+    The field's own axes, with constant extents and byte strides, follow those of the array.
+    """
+
+    array: Value
+    dtype: DType
+    offset: int
+    extents: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def result_types(self) -> Sequence[Type]:
+        records = self.array.array_type
+        return [ArrayType(self.dtype, records.rank + len(self.extents), records.index_dtype)]
+
+
+@op
 class EmptyArray(Op):
     """An array with no elements. It stands in on paths where a variable is not set."""
 

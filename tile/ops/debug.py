@@ -13,7 +13,7 @@ from tile.errors import TileAssertionError, TileTypeError
 from tile.ir.builder import append, emit
 from tile.ir.core import Execution, Op, Value, Values, op
 from tile.ir.types import Type
-from tile.ops import debug, printing
+from tile.ops import folds, printing
 from tile.ops.printing import Field, String
 from tile.ops.promotion import Operand, as_tile, constant_of, dtype_of, operand, shape_of
 from tile.values import Tile
@@ -120,7 +120,7 @@ def assert_(cond: Tile | bool, /, message: str | None = None) -> None:
 
 
 def all_true(tile: Tile) -> Tile:
-    return debug.all(tile) if tile.shape else tile
+    return folds.all(tile) if tile.shape else tile
 
 
 @op

@@ -32,7 +32,7 @@ def one_per_axis(entries: object, rank: int, what: str) -> tuple[object, ...]:
     entries = entries if isinstance(entries, tuple) else (entries,)
     if len(entries) != rank:
         raise TileTypeError(
-            f"{what} needs one entry per axis: the array has {rank}, but it has {len(entries)}"
+            f"{what} needs an entry for each axis of a {rank}-d array, but has {len(entries)}"
         )
     return entries
 

@@ -103,7 +103,9 @@ def store(
     The tile must convert to the array's dtype implicitly. The rest is as for `load`.
     """
     if tile is None:
-        raise TileTypeError("store() needs a tile to write")
+        raise TileTypeError(
+            "the `tile` to store is missing", hint="Write `store(array, index, tile)`."
+        )
     window = _window(check_array(array), index, offset, shape_of(tile), order)
     options.check_hints(latency, allow_tma)
     ordering = options.ordering(memory_order, memory_scope, options.STORE_ORDERS)
@@ -220,8 +222,8 @@ def make_tiled_view(array: Array, shape: object, padding_mode: object, steps: ob
     if steps is not None:
         strides = const_ints(steps, "traversal_steps")
         one_per_axis(strides, array.ndim, "traversal_steps")
-        if any(step < 1 for step in strides):
-            raise TileTypeError(f"traversal_steps must be positive, not {strides}")
+        if not all(0 < step <= _FARTHEST for step in strides):
+            raise TileTypeError(f"traversal_steps must be from 1 to 2**62, not {strides}")
     return TiledView(
         array, tile_shape, strides, const_enum(padding_mode, PaddingMode, "padding_mode")
     )
@@ -306,7 +308,9 @@ def _count(array: Array, axis: int, step: int) -> Tile:
 
 def _tile_shape(shape: object) -> Shape:
     if shape is None:
-        raise TileTypeError("the tile's `shape` is missing")
+        raise TileTypeError(
+            "the tile's `shape` is missing", hint="Write `load(array, index, shape)`."
+        )
     return const_shape(shape)
 
 

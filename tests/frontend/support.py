@@ -1,0 +1,53 @@
+"""Translating kernels that tests write as text."""
+
+import itertools
+import linecache
+import textwrap
+
+import tile
+from tile.frontend import Placeholder, translate
+from tile.ir.types import ArrayType, ListType, TileType
+from tile.ir.verifier import verify
+
+PRELUDE = """\
+import contextlib, dataclasses, enum, functools, math, operator
+import numpy as np
+import tile
+"""
+
+# What the parameters of `kernel_of` stand for.
+PARAMETERS = {
+    "a": Placeholder(ArrayType(tile.float32, 1)),
+    "m": Placeholder(ArrayType(tile.float16, 2)),
+    "ints": Placeholder(ArrayType(tile.int32, 1)),
+    "arrays": Placeholder(ListType(tile.float32, ArrayType(tile.float32, 1))),
+    "n": Placeholder(TileType(tile.int32)),
+}
+
+_serial = itertools.count()
+
+
+def define(source, **names):
+    """Run source text as a notebook runs a cell, and return its globals."""
+    file = f"<cell {next(_serial)}>/example.py"
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    exec(PRELUDE, names)
+    exec(compile(source, file, "exec"), names)
+    return names
+
+
+def kernel_of(body, outside=""):
+    """The function `kernel` with this body, from line 2 on. `outside` follows it."""
+    body = textwrap.indent(textwrap.dedent(body).strip("\n"), "    ")
+    source = f"def kernel({', '.join(PARAMETERS)}):\n{body}\n{textwrap.dedent(outside)}\n"
+    return define(source)["kernel"]
+
+
+def ir_of(body, outside=""):
+    function = translate(kernel_of(body, outside), list(PARAMETERS.values()))
+    verify(function)
+    return function
+
+
+def ops_of(function, kind):
+    return [op for op in function.body.walk() if isinstance(op, kind)]

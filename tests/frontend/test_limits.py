@@ -1,0 +1,65 @@
+"""Unrolling and inlining go far, and stop with a clear error."""
+
+import sys
+
+import pytest
+
+import tile
+from tests.frontend.support import ir_of, ops_of
+from tile.ops.control import If
+from tile.ops.memory import Store
+
+RECURSIVE = """
+def count(depth, x):
+    if depth == 1:
+        return x
+    return count(depth - 1, x) + 1
+def fibonacci(i):
+    return i if i < 2 else fibonacci(i - 1) + fibonacci(i - 2)
+def descend(x):
+    return descend(x - 1) if x > 0 else 0
+"""
+
+
+def test_calls_nest_a_thousand_deep_and_no_more():
+    limit = sys.getrecursionlimit()
+    assert ops_of(ir_of("tile.store(a, 0, count(999, n))", RECURSIVE), Store)
+    for body in ("count(1000, n)", "descend(n)"):
+        with pytest.raises(tile.TileRecursionError, match="more than 1000 deep") as caught:
+            ir_of(body, RECURSIVE)
+        assert len(str(caught.value).splitlines()) < 15
+    assert sys.getrecursionlimit() == limit
+
+
+def test_a_thousand_unrolled_branches():
+    body = "for i in tile.static_iter(range(1000)):\n    if n > i:\n        tile.store(a, i, n)"
+    assert len(ops_of(ir_of(body), If)) == 1000
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "fibonacci(60)",
+        "for i in tile.static_iter(range(999)):\n"
+        "    for j in tile.static_iter(range(999)):\n"
+        "        for k in tile.static_iter(range(999)): pass",
+        "x = (0,) * 10**9",
+        "x = (0,)\nfor i in tile.static_iter(range(60)): x = (*x, *x)",
+    ],
+)
+def test_a_kernel_that_would_grow_without_bound(body):
+    with pytest.raises(tile.TileUnsupportedFeatureError, match="100,000"):
+        ir_of(body, RECURSIVE)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "tile.load(a, 0, 2**63)",
+        "x = tile.load(a, 0, 2**15)\ntile.store(a, 0, tile.sum(x[:, None] * x))",
+    ],
+)
+def test_a_tile_that_no_device_can_hold(body):
+    with pytest.raises(tile.TileUnsupportedFeatureError, match="the limit is 16,777,216") as caught:
+        ir_of(body)
+    assert caught.value.loc.line == len(body.splitlines()) + 1

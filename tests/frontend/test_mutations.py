@@ -1,0 +1,117 @@
+"""A kernel with a random mistake either compiles or gets an error in the user's terms."""
+
+import ast
+import random
+
+import pytest
+
+import tile
+from tests.frontend.support import ir_of
+from tile.ir.simplify import optimise
+from tile.ir.verifier import verify
+
+OUTSIDE = """
+@dataclasses.dataclass(frozen=True, order=True)
+class Pair:
+    first: object
+    second: object = 2
+@contextlib.contextmanager
+def guard(x):
+    yield x
+def helper(x, *rest, scale=2, **options):
+    if x.ndim:
+        return x * scale
+    return x
+"""
+
+KERNELS = [
+    """
+    acc = tile.zeros((16, 16), tile.float32)
+    for k in range(0, tile.num_tiles(m, 1, (16, 16), "C"), 1):
+        x = tile.load(m, (tile.bid(0), k), (16, 16), order=(1, 0), padding_mode="ZERO", latency=2)
+        if k == n or not k < 3 < n:
+            continue
+        acc = tile.mma(x, x.T, acc) * math.sqrt(n)
+    tile.store(m, offset=(0, n), tile=acc.astype(m.dtype), check_bounds=True)
+    """,
+    """
+    i = tile.arange(8, dtype=tile.int32) + tile.assume_divisible_by(n, 8)
+    x = tile.gather(arrays[n], i, mask=tile.in_bounds(a, 0, 8), padding_value=0.5)
+    while tile.atomic_cas(ints, 0, 0, 1, memory_order="ACQUIRE") == 1:
+        if len(arrays) in (1, n):
+            break
+    tile.scatter(a.slice(0, 1, n), i[::-1], helper(x, 1, scale=max(n, 2)))
+    tile.atomic_max(a, (i,), x)
+    """,
+    """
+    view = m.tiled_view((4, 4), traversal_steps=(2, 2))
+    pair = Pair(view.load((0, n)), second=a.get_raw_memory().load_offset(n))
+    for i, name in tile.static_iter(enumerate("ab")):
+        with guard(pair) as held:
+            pair = dataclasses.replace(held, second=float(i)) if n else pair
+        print(f"{name} {pair.second:.2f}", (n, i) == (1, 2), sep="-".join((name, str(n))))
+    view.atomic_store_add((0, 0), pair.first)
+    rows = tile.load_advanced_indexing(m, (tile.load(ints, 0, 4), tile.Slice(n, 4)))
+    tile.printf("%d %f", n, (lambda *xs: xs[0])(*(rows, 1)))
+    assert abs(n) % 2 == int(tile.static_eval(m.ndim - 2)), "odd"
+    """,
+    """
+    x = tile.load(a, 0, 16).reshape((4, 4))
+    y = tile.where(x > 0, tile.exp(x), tile.full((4, 4), n, x.dtype)) ** 2
+    y = tile.cat((y, tile.cumsum(y, 1)), 0)[1:5, :] - tile.max(x, axis=1, keepdims=True)
+    z = tile.extract(tile.permute(y, (1, 0)), (0, n), (4, 1)) // tile.sum(y, (0, 1))
+    z = tile.reduce(tile.broadcast_to(z, (4, 2)), 1, lambda p, q: p + q, 0)
+    tile.store(ints, 0, tile.bitcast(tile.sort(z), tile.int32) << tile.argmax(z) & 255)
+    """,
+]
+
+STRANGERS = """a m ints arrays n None ... True 0 -1 3 2**31 2**63 -2**63 1e99 math.nan "C" () (n,) (1,2,3)
+    ((1,),) tile tile.int8 tile.bool_ tile.tfloat32 tile.load tile.Tile tile.TiledView tile.Slice(0,2)
+    tile.PaddingMode tile.PaddingMode.NAN np.uint64(7) Pair Pair(n) helper guard(1) range range(n)
+    f"{n}" slice(2) a.shape a.slice a.tiled_view(2) tile.ones((2,1),tile.bool_) round str getattr
+    (lambda**k:k)(x=1) operator.getitem math.floor""".split()  # noqa: SIM905
+
+
+def mutant(source, generator):
+    tree = ast.parse(source)
+    places = [
+        (parent, name, child)
+        for parent in ast.walk(tree)
+        if not isinstance(parent, ast.JoinedStr | ast.FormattedValue)
+        for name, field in ast.iter_fields(parent)
+        for child in (field if isinstance(field, list) else [field])
+        if isinstance(child, ast.expr) and not isinstance(getattr(child, "ctx", None), ast.Store)
+    ]
+    parent, name, child = generator.choice(places)
+    neighbours = [other for _, _, other in places if isinstance(other, ast.Name | ast.Call)]
+    text = generator.choice(
+        [ast.unparse(generator.choice(neighbours)), *generator.sample(STRANGERS, 3)]
+    )
+    replacement, field = ast.parse(text, mode="eval").body, getattr(parent, name)
+    if isinstance(field, list):
+        field[field.index(child)] = replacement
+    else:
+        setattr(parent, name, replacement)
+    return ast.unparse(tree)
+
+
+def faults_among_mutants(source, count):
+    generator, faults = random.Random(0), {}
+    source = "\n".join(line[4:] for line in source.splitlines())
+    ir_of(source, OUTSIDE)
+    for _ in range(count):
+        body = mutant(source, generator)
+        try:
+            function = ir_of(body, OUTSIDE)
+            optimise(function)
+            verify(function)
+        except tile.TileError as error:
+            if isinstance(error, tile.TileInternalError) or not error.loc:
+                faults[error.message] = str(error)
+    return list(faults.values())
+
+
+@pytest.mark.filterwarnings("ignore::SyntaxWarning")
+@pytest.mark.parametrize("source", KERNELS, ids=["matmul", "indexed", "python", "tiles"])
+def test_mutants(source):
+    assert faults_among_mutants(source, 200) == []
