@@ -5,7 +5,7 @@ from __future__ import annotations
 from tile.errors import TileUnsupportedFeatureError
 from tile.ir.core import Function
 from tile.ir.rewrite import clone_function
-from tile.ir.simplify import remove_dead_code
+from tile.ir.simplify import remove_dead_code, simplify
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.emit.allocation import OutOfSharedMemory
 from tile.lowering.emit.kernel import emit_kernel
@@ -13,6 +13,9 @@ from tile.lowering.emit.module import Module, Options
 from tile.lowering.llvm import compile_to_ptx
 from tile.lowering.notes import Notes
 from tile.lowering.passes.assertions import describe_assertions
+from tile.lowering.passes.exponentials import cheapen_exponentials
+from tile.lowering.passes.gathers import recognise_boxes
+from tile.lowering.passes.masks import guard_masks
 from tile.lowering.passes.padding import pad_extents
 from tile.lowering.passes.products import legalise_products
 from tile.lowering.passes.splitting import split_oversized
@@ -52,9 +55,13 @@ def _lower(
 ) -> Program:
     notes = Notes()
     describe_assertions(function)
+    recognise_boxes(function)
+    cheapen_exponentials(function)
+    simplify(function)
     pad_extents(function)
     legalise_products(function, target)
     split_oversized(function, specialisation, target, notes)
+    guard_masks(function)
     warps = choose_warps(function, target)
     facts = Facts(function, specialisation)
     rings = form_rings(function, facts, target, notes) if options.rings else []
@@ -65,7 +72,7 @@ def _lower(
     if is_persistent:
         make_persistent(function, notes)
     roles = split_roles(function, rings, warps, target)
-    place_waits(roles[0].function, options.overlap, notes)
+    place_waits(roles[0].function, warps, options.overlap, notes)
 
     module = Module(function.name, specialisation, options, notes, is_persistent)
     shared_bytes = emit_kernel(module, roles, rings, target)

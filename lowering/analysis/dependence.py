@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 
 from tile.ir.core import Function, Op, Region, Value
 from tile.ops.control import Control, For, Loop
+from tile.ops.pointwise import Pointwise
+from tile.ops.views import Take, View
 
 
 class Dependences:
@@ -24,7 +26,7 @@ class Dependences:
                 for holders, sources in op.merges():
                     self._sources.update(dict.fromkeys(holders, (op, sources)))
             if isinstance(op, For):
-                self._sources[op.index] = (op, ())
+                self._sources[op.index] = (op, (op.start, op.step))
             for inner in op.regions:
                 self.owner[inner] = op
                 self._index(inner)
@@ -47,7 +49,9 @@ class Dependences:
         """The ops that must run for `op` to run with the right operands."""
         return self.needed_for(op.operands, self.enclosing(op))
 
-    def needed_for(self, values: Iterable[Value], ops: Iterable[Op] = ()) -> set[Op]:
+    def needed_for(
+        self, values: Iterable[Value], ops: Iterable[Op] = (), ignores_control: bool = False
+    ) -> set[Op]:
         needed: set[Op] = set()
         seen: set[Value] = set()
         pending: list[Value | Op] = [*values, *ops]
@@ -56,11 +60,13 @@ class Dependences:
             if isinstance(item, Op) and item not in needed:
                 needed.add(item)
                 pending += item.steering() if isinstance(item, Control) else item.operands
-                pending += self.enclosing(item)
+                pending += () if ignores_control else self.enclosing(item)
             elif isinstance(item, Value) and item not in seen:
                 seen.add(item)
                 maker, sources = self._sources.get(item, (item.op, ()))
-                pending += [maker, *sources] if maker else []
+                pending += sources
+                if maker and not (ignores_control and isinstance(maker, Control)):
+                    pending.append(maker)
         return needed
 
 
@@ -74,3 +80,15 @@ def inputs(op: Op) -> Iterator[Value]:
 
 def use_counts(region: Region) -> Counter[Value]:
     return Counter([*(value for op in region.ops for value in inputs(op)), *region.yields])
+
+
+def elementwise_sources(tile: Value) -> list[Op]:
+    """The ops that a tile is computed from element by element, with the first that are not so."""
+    found: dict[Op, None] = {}
+    pending = [tile]
+    while pending:
+        value = pending.pop()
+        if value.op and value.op not in found and not value.is_scalar:
+            found[value.op] = None
+            pending += value.op.operands if isinstance(value.op, Pointwise | View | Take) else []
+    return list(found)

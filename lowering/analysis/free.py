@@ -9,6 +9,7 @@ import numpy as np
 
 from tile.errors import TileInternalError
 from tile.ir.core import Function, Op, Region, Value
+from tile.ir.identities import uniform_literal
 from tile.lowering.layouts.views import operand_digits
 from tile.ops.creation import Iota, Literal
 from tile.ops.pointwise import Pointwise
@@ -61,13 +62,6 @@ class Constants:
         raise TileInternalError("constants have no regions")
 
 
-def splat_literal(value: Value) -> Literal | None:
-    """The literal that fills a tile, if one does."""
-    while isinstance(value.op, View):
-        value = value.op.x
-    return value.op if isinstance(value.op, Literal) else None
-
-
 def is_zero(value: Value) -> bool:
-    literal = splat_literal(value)
+    literal = uniform_literal(value)
     return literal is not None and literal.bits == 0

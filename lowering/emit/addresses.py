@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tile.lowering.analysis.accesses import is_inside
+from tile.lowering.analysis.accesses import access_shape, is_inside
 from tile.lowering.emit.context import Context
 from tile.lowering.emit.scalar import llvm_type
 from tile.lowering.emit.words import Word
@@ -13,6 +13,13 @@ from tile.lowering.layouts.digits import Digits, along
 from tile.lowering.layouts.registers import Layout
 from tile.ops.control import For
 from tile.ops.memory import Access, IndexedAccess, Load, Store
+
+_FAR = 1 << 30  # a regular array's extents are less
+
+
+def narrow_offset(offset: Word) -> Word:
+    """An offset into a regular array, in 32 bits. One that does not fit stays outside."""
+    return offset.clamp(-_FAR, _FAR).to("i32")
 
 
 class Vector(NamedTuple):
@@ -24,16 +31,29 @@ class Vector(NamedTuple):
     is_active: str
 
 
-def vectors(context: Context, op: Access, layout: Layout, digits: Digits) -> Iterator[Vector]:
+def vectors(
+    context: Context, op: Access, layout: Layout, digits: Digits, is_whole: bool = False
+) -> Iterator[Vector]:
     """An access cut into vectors of `digits`. Each is checked by its first element alone."""
     if isinstance(op, IndexedAccess):
         return _indexed_vectors(context, op, layout, digits)
     assert isinstance(op, Load | Store)
-    return _tile_vectors(context, op, layout, digits)
+    return _tile_vectors(context, op, layout, digits, is_whole)
+
+
+def lies_inside(context: Context, op: Load | Store) -> str:
+    """Whether a tile is wholly inside its array. If so, its `vectors` need no checks."""
+    conditions = []
+    for offset, size, extent in zip(
+        op.offsets, access_shape(op), context.arrays[op.array].extents, strict=True
+    ):
+        conditions.append(context.word(offset) + size <= extent)
+        conditions.append(context.word(offset) >= 0 if context.facts[offset].low < 0 else "true")
+    return context.writer.all_of(*conditions)
 
 
 def _tile_vectors(
-    context: Context, op: Load | Store, layout: Layout, digits: Digits
+    context: Context, op: Load | Store, layout: Layout, digits: Digits, is_whole: bool
 ) -> Iterator[Vector]:
     address, _, strides = context.arrays[op.array]
     contiguous = context.facts.array(op.array).contiguous_axis
@@ -41,7 +61,9 @@ def _tile_vectors(
     own = [context.threads.sum(layout, along(axis)) for axis in axes]
     for axis in axes:
         address += (context.word(op.offsets[axis]) + own[axis].to("i64")) * strides[axis]
-    checks = [_Bounds(context, op, axis, layout.shape[axis], own[axis]) for axis in axes]
+    checks = [
+        _Bounds(context, op, axis, layout.shape[axis], own[axis]) for axis in axes if not is_whole
+    ]
 
     # Stepping from row to row keeps fewer multiples of the strides in registers.
     previous = (0,) * len(axes)
@@ -53,7 +75,7 @@ def _tile_vectors(
             rows[row] = sum((strides[a] * (row[a] - previous[a]) for a in axes), rows[previous])
             previous = row
         offset = 0 if contiguous is None else coordinates[contiguous] * op.array.dtype.itemsize
-        inside = [check.holds(at) for check, at in zip(checks, coordinates, strict=True)]
+        inside = [check.holds(at) for check, at in zip(checks, coordinates, strict=False)]
         yield Vector(group, rows[row], offset, context.writer.all_of(*inside))
 
 
@@ -62,19 +84,32 @@ class _Bounds:
 
     def __init__(self, context: Context, op: Load | Store, axis: int, size: int, own: Word) -> None:
         self._writer = context.writer
+        self._whole = "true"
         self._first: Word | None = None
         self._end: Word | None = None
         loops = [loop for loop in context.dependences.loops(op) if isinstance(loop, For)]
         if is_inside(op, axis, context.facts, loops):
             return
         offset, extent = context.word(op.offsets[axis]), context.arrays[op.array].extents[axis]
-        self._end = (extent - offset).clamp(0, size).to("i32") - own
+        if size == 1:  # as unsigned, a negative offset is too large
+            self._whole = offset.test("ult", extent)
+            return
+        if context.facts.array(op.array).is_regular:
+            offset, extent = narrow_offset(offset), extent.to("i32")
+            before, remaining = offset.like(0) - offset, extent - offset
+        else:
+            before, remaining = (
+                (n - offset).clamp(0, size).to("i32") for n in (offset.like(0), extent)
+            )
+        self._end = remaining - own
         if context.facts[op.offsets[axis]].low < 0:
-            self._first = (offset.like(0) - offset).clamp(0, size).to("i32") - own
+            self._first = before - own
 
     def holds(self, coordinate: int) -> str:
         from_start = self._first <= coordinate if self._first else "true"
-        return self._writer.all_of(from_start, self._end > coordinate if self._end else "true")
+        return self._writer.all_of(
+            self._whole, from_start, self._end > coordinate if self._end else "true"
+        )
 
 
 def _indexed_vectors(

@@ -15,6 +15,7 @@ MAX_SLOTS = 8
 MBARRIER_BYTES = 8
 _ENOUGH_SLOTS = 4  # with so many, a second block on the multiprocessor gains more than further ones
 _RESERVED_PER_BLOCK = 1024
+_SMALL_BUFFER_BYTES, _SMALL_BUFFER_MARGIN = 1024, 4
 
 
 class OutOfSharedMemory(Exception):
@@ -98,7 +99,9 @@ def _pack(spans: dict[Buffer, range], start: int, base: str) -> int:
     """Place the largest first, each at the lowest offset free of those that live at its time."""
     placed: list[Buffer] = []
     for buffer in sorted(spans, key=lambda each: each.size, reverse=True):
-        mine = spans[buffer]
+        # Reusing the bytes of a buffer that has only just died would take another barrier.
+        margin = _SMALL_BUFFER_MARGIN if buffer.size <= _SMALL_BUFFER_BYTES else 0
+        mine = range(spans[buffer].start - margin, spans[buffer].stop + margin)
         rivals = [b for b in placed if spans[b].start < mine.stop and mine.start < spans[b].stop]
         buffer.offset = _round_up(start, buffer.alignment)
         for rival in sorted(rivals, key=lambda each: each.offset):

@@ -7,9 +7,9 @@ from itertools import islice
 
 from tile.ir.core import Region, Values
 from tile.ir.types import ArrayType, ListType
+from tile.lowering.emit import packing
 from tile.lowering.emit.context import Array, Context, emit_op
 from tile.lowering.emit.hazards import Nest
-from tile.lowering.emit.scalar import llvm_type
 from tile.lowering.emit.words import Word, special_register
 from tile.lowering.emit.writer import Typed
 from tile.lowering.program import GridSlot
@@ -45,8 +45,8 @@ def _flatten(context: Context, values: Values, holders: Values) -> list[Typed]:
             base, extents, strides = context.arrays[value]
             flat += [word.typed for word in (base, *extents, *strides)]
         else:
-            type = llvm_type(value.dtype)
-            flat += [Typed(type, name) for name in context.tile(value, context.layouts[holder])]
+            elements = context.tile(value, context.layouts[holder])
+            flat += packing.to_registers(context.writer, value.dtype, elements)
     return flat
 
 
@@ -64,7 +64,10 @@ def _bind(context: Context, holders: Values, names: Sequence[str]) -> None:
         elif isinstance(holder.type, ListType):
             context.arrays[holder] = Array(words(1)[0], words(1), ())
         else:
-            context.define(holder, list(islice(remaining, context.layouts[holder].registers)))
+            count = context.layouts[holder].registers
+            context.define(
+                holder, packing.from_registers(context.writer, holder.dtype, count, remaining)
+            )
 
 
 @emit_op.register

@@ -19,6 +19,7 @@ from tile.lowering.emit.context import Context
 from tile.lowering.emit.module import SHARED_BASE, Module
 from tile.lowering.emit.rings import initialise_barriers
 from tile.lowering.emit.threads import Threads
+from tile.lowering.emit.wgmma import start_turns
 from tile.lowering.emit.words import Word, special_register
 from tile.lowering.emit.writer import Typed
 from tile.lowering.schedule.ops import Ring
@@ -87,6 +88,7 @@ def _emit_role(module: Module, role: Role, threads: Threads, warp: Word) -> None
     def run() -> None:
         context = Context(role, threads, module)
         bind_parameters(context)
+        start_turns(context)
         if threads.target.is_hopper:
             writer.ptx("griddepcontrol.wait;")
         context.run(role.function.body)

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from tile.dtypes import DType, uint8, uint16, uint32
 from tile.enums import MemoryOrder
 from tile.ir.core import Value
 from tile.lowering.analysis.accesses import Pattern, pattern
 from tile.lowering.emit import packing
-from tile.lowering.emit.addresses import Vector, vectors
+from tile.lowering.emit.addresses import Vector, lies_inside, vectors
 from tile.lowering.emit.bulk_store import try_bulk_store
 from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.convert import through_shared
 from tile.lowering.emit.ordering import ordered, semantics
 from tile.lowering.emit.scalar import llvm_type
 from tile.lowering.emit.writer import Typed
-from tile.lowering.layouts.digits import Digits, span
+from tile.lowering.layouts.digits import span
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.schedule.ops import Product
 from tile.ops.memory import Access, Gather, IndexedAccess, Load, Scatter, Store
 
+_MANY_VECTORS = 16
 _PIECES = {1: uint8, 2: uint16, 4: uint32}
 
 
@@ -50,20 +51,26 @@ def _in_widest_vectors(
     op: Access,
     access: Pattern,
     layout: Layout,
-    move: Callable[[Digits], list[Typed]],
+    move: Callable[[Iterator[Vector]], list[Typed]],
 ) -> list[str]:
-    """Call `move` with the vector's digits. If the array's edge may cut a vector, branch on that."""
+    """Call `move` with the access's vectors.
+
+    If the array's edge may cut a vector, or there are many to check, one test picks out the tiles
+    that are wholly inside.
+    """
     wide, narrow = (layout.vector(access.axis, n) for n in (access.width, access.checked_width))
     size = span(wide) * op.array.dtype.itemsize
     context.module.notes.add(
         op, f"{type(op).__name__.lower()} in {size}-byte accesses over {layout}"
     )
-    if wide == narrow:
-        return [element.name for element in move(wide)]
-    assert isinstance(op, Load | Store) and access.axis is not None
-    end = context.word(op.offsets[access.axis]) + layout.shape[access.axis]
-    is_whole = end <= context.arrays[op.array].extents[access.axis]
-    return context.writer.branch(is_whole, lambda: move(wide), lambda: move(narrow))
+    has_many = op.check_bounds and layout.registers // span(wide) >= _MANY_VECTORS
+    if isinstance(op, Load | Store) and (wide != narrow or has_many):
+        return context.writer.branch(
+            lies_inside(context, op),
+            lambda: move(vectors(context, op, layout, wide, is_whole=True)),
+            lambda: move(vectors(context, op, layout, narrow)),
+        )
+    return [element.name for element in move(vectors(context, op, layout, wide))]
 
 
 def load_vector(op: Access, access: Pattern, vector: Vector, padding: Sequence[str]) -> list[str]:
@@ -115,19 +122,20 @@ def _load(op: Load | Gather, context: Context) -> None:
     )
     reader = threads.is_owner(layout) if may_change else "true"
 
-    def move(digits: Digits) -> list[Typed]:
+    def move(pieces: Iterator[Vector]) -> list[Typed]:
         elements = [""] * layout.registers
-        for vector in vectors(context, op, layout, digits):
+        for vector in pieces:
             padding = [context.element(op.padding, layout, r) for r in vector.registers]
             vector = vector._replace(is_active=context.writer.all_of(vector.is_active, reader))
             for register, element in zip(
                 vector.registers, load_vector(op, access, vector, padding), strict=True
             ):
                 elements[register] = element
-        return [Typed(llvm_type(dtype), element) for element in elements]
+        return packing.to_registers(context.writer, dtype, elements)
 
     with ordered(context, op, layout):
-        elements = _in_widest_vectors(context, op, access, layout, move)
+        loaded = _in_widest_vectors(context, op, access, layout, move)
+    elements = packing.from_registers(context.writer, dtype, layout.registers, iter(loaded))
     if reader != "true":
         elements = through_shared(threads, dtype, elements, layout, layout)
     context.define(op.result, elements, layout)
@@ -141,8 +149,8 @@ def _store(op: Store | Scatter, context: Context) -> None:
     layout = _choose_layout(context, op, access, op.tile)
     elements, owner = context.tile(op.tile, layout), context.threads.is_owner(layout)
 
-    def move(digits: Digits) -> list[Typed]:
-        for vector in vectors(context, op, layout, digits):
+    def move(pieces: Iterator[Vector]) -> list[Typed]:
+        for vector in pieces:
             when = context.writer.all_of(vector.is_active, owner)
             _store_vector(op, access, vector, [elements[r] for r in vector.registers], when)
         return []

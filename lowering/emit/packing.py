@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from tile.dtypes import DType, bool_
 from tile.lowering.emit.scalar import llvm_type
@@ -131,3 +132,21 @@ def shuffle(writer: Writer, dtype: DType, element: str, mode: str, lane: Word) -
             writer, "trunc", "i32", exchange(_convert(writer, "zext", type, word, "i32")), type
         )
     return unpack(writer, dtype, [word], 1)[0]
+
+
+def _per_register(dtype: DType, count: int) -> int:
+    each = max(1, 4 // dtype.itemsize)
+    return 1 if dtype is bool_ or count % each else each
+
+
+def to_registers(writer: Writer, dtype: DType, elements: Sequence[str]) -> list[Typed]:
+    """A tile as it should cross a branch: packed, or each narrow element would take a register."""
+    if _per_register(dtype, len(elements)) == 1:
+        return [Typed(llvm_type(dtype), element) for element in elements]
+    return pack(writer, dtype, elements)
+
+
+def from_registers(writer: Writer, dtype: DType, count: int, names: Iterator[str]) -> list[str]:
+    """The reverse of `to_registers`. It takes as many `names` as that gave."""
+    held = list(islice(names, count // _per_register(dtype, count)))
+    return held if len(held) == count else unpack(writer, dtype, held, count)

@@ -24,7 +24,8 @@ from tile.lowering.emit.writer import Typed
 from tile.lowering.layouts import products
 from tile.lowering.layouts.digits import Digit, leading, span, without
 from tile.lowering.layouts.shared import SWIZZLE_ROWS
-from tile.lowering.schedule.ops import Await, Product, shape_of
+from tile.lowering.schedule.ops import Await, PassTurn, Product, TakeTurn, shape_of
+from tile.lowering.target import WARP, WARPGROUP
 
 OPERAND_NAMES: dict[DType, str] = {
     float16: "f16",
@@ -36,6 +37,8 @@ OPERAND_NAMES: dict[DType, str] = {
     uint8: "u8",
 }
 _MAX_COLUMNS = 256
+_FIRST_TURN_BARRIER = 3  # after the block's own, and one for each role
+_TURN_THREADS = 2 * WARPGROUP * WARP
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
 
 
@@ -156,3 +159,25 @@ def _await(op: Await, context: Context) -> None:
         context.threads.touch(buffer, writes=False)
     if op.pending == 0:
         context.in_flight.clear()
+
+
+def _turn(context: Context, ahead: int) -> Word:
+    """The named barrier of a warpgroup, at which it meets the one before it."""
+    group = (context.threads.warp >> 2) + ahead
+    return group.where(group < context.threads.warps // WARPGROUP, 0) + _FIRST_TURN_BARRIER
+
+
+def start_turns(context: Context) -> None:
+    if any(isinstance(op, TakeTurn) for op in context.dependences.region):
+        is_last = _turn(context, 1).equals(_FIRST_TURN_BARRIER)
+        context.writer.ptx(f"bar.arrive {_FIRST_TURN_BARRIER}, {_TURN_THREADS};", when=is_last)
+
+
+@emit_op.register
+def _take_turn(op: TakeTurn, context: Context) -> None:
+    context.writer.ptx(f"bar.sync $0, {_TURN_THREADS};", _turn(context, 0))
+
+
+@emit_op.register
+def _pass_turn(op: PassTurn, context: Context) -> None:
+    context.writer.ptx(f"bar.arrive $0, {_TURN_THREADS};", _turn(context, 1))

@@ -9,7 +9,7 @@ from tile.ops.creation import Iota, literal
 from tile.ops.views import Broadcast, Reshape
 
 
-def splat(number: int, like: Value) -> Value:
+def splat(number: float, like: Value) -> Value:
     """A tile of one number, with the type of `like`."""
     scalar = literal(number, like.dtype)
     return emit(Broadcast(scalar, like.shape)) if like.shape else scalar

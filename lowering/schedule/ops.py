@@ -197,6 +197,28 @@ class Await(Op):
         return [value.type for value in self.accumulators]
 
 
+def is_asynchronous(op: Op | None) -> bool:
+    return isinstance(op, Product) and op.engine is Engine.WARPGROUP
+
+
+@op
+class TakeTurn(Op):
+    """Wait until the warpgroup before this one has passed the turn. The first starts with it."""
+
+    has_effect = True
+
+    def result_types(self) -> Sequence[Type]:
+        return []
+
+
+@op
+class PassTurn(Op):
+    has_effect = True
+
+    def result_types(self) -> Sequence[Type]:
+        return []
+
+
 @op
 class BlockLoop(For):
     """A loop whose trips are the user's blocks, and so need no order among themselves."""

@@ -9,35 +9,49 @@ from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import clone, rewrite
 from tile.lowering.analysis.dependence import use_counts
 from tile.lowering.notes import Notes
-from tile.lowering.schedule.ops import Await, Engine, Product, Release, SharedType, ToShared
+from tile.lowering.schedule.ops import (
+    Await,
+    Product,
+    Release,
+    SharedType,
+    ToShared,
+    is_asynchronous,
+)
+from tile.lowering.schedule.rotation import plan_rotation, rotate
+from tile.lowering.schedule.warps import ACCUMULATOR_REGISTERS
+from tile.lowering.target import WARPGROUP
 from tile.ops.control import For
 
 
-def is_asynchronous(op: Op | None) -> bool:
-    return isinstance(op, Product) and op.engine is Engine.WARPGROUP
-
-
-def place_waits(function: Function, may_overlap: bool, notes: Notes) -> None:
+def place_waits(function: Function, warps: int, may_overlap: bool, notes: Notes) -> None:
     """Wait for each product at once, except in loops where nothing looks at it until the end.
 
     for k:  receive                      for k:  receive
             acc = product(.., acc)  ->           acc = product(.., acc)
             release                              await(pending=1);  release(keep=1)
                                          acc = await(acc, pending=0);  release(keep=0)
+
+    A loop that computes on one product's result to feed another is rotated instead.
     """
-    streams = {
-        op: slots
-        for op in function.body.walk()
-        if may_overlap and isinstance(op, For) and (slots := _accumulating_slots(op))
+    loops = [op for op in function.body.walk() if may_overlap and isinstance(op, For)]
+    streams = {loop: slots for loop in loops if (slots := _accumulating_slots(loop))}
+    rotations = {
+        loop
+        for loop in loops
+        if (plan := plan_rotation(loop))
+        and plan.registers <= ACCUMULATOR_REGISTERS[warps // WARPGROUP]
     }
-    streamed = {op for loop in streams for op in loop.body.ops}
+    scheduled = {op for loop in (*streams, *rotations) for op in loop.body.ops}
 
     def wait(op: Op) -> Sequence[Value] | None:
-        if is_asynchronous(op) and op not in streamed:
+        if is_asynchronous(op) and op not in scheduled:
             return [emit(Await((emit(clone(op, {})),), pending=0))]
         if isinstance(op, For) and op in streams:
             notes.add(op, "products stay in flight from one trip to the next")
             return _stream(op, streams[op])
+        if isinstance(op, For) and op in rotations and (plan := plan_rotation(op)):
+            notes.add(op, "the last product runs one trip late, under the next trip's vector work")
+            return rotate(plan, takes_turns=warps > WARPGROUP)
         return None
 
     rewrite(function.body, wait)

@@ -25,16 +25,28 @@ _AXES = range(3)
 
 
 def make_persistent(function: Function, notes: Notes) -> None:
-    shared_axes, band = _choose_order(function)
+    dependences = Dependences(function)
+    copies = [op for op in function.body.walk() if isinstance(op, CopyTile | CopyGathered)]
+    shared_axes, band = _choose_order(copies, dependences)
+    loops = [loop for op in copies for loop in dependences.loops(op)[:1]]
+    uneven = sorted(_grid_axes([x for loop in loops for x in loop.steering()], dependences))[:1]
     if band:
+        uneven = []
         notes.add(None, f"blocks run in bands of {band} along grid axis {shared_axes[0]}")
+    elif uneven:
+        notes.add(None, f"trip counts vary along grid axis {uneven[0]}: its two ends are paired")
     work, function.body.ops = function.body.ops, []
     with appending_to(function.body.ops):
         counts = [emit(BlockCount(axis)) for axis in _AXES]
         total = apply("mul", apply("mul", counts[0], counts[1]), counts[2])
-        with new_region(TileType(int32)) as body:
-            ids = _decode(body.arguments[0], counts, shared_axes, band)
         first, step = (emit(LaunchRegister(name)) for name in ("ctaid.x", "nctaid.x"))
+        with new_region(TileType(int32)) as body:
+            position = body.arguments[0]
+            if uneven:
+                ids = _decode(_paired(position, total, step), counts, uneven, 0)
+                ids[uneven[0]] = _from_both_ends(ids[uneven[0]], counts[uneven[0]])
+            else:
+                ids = _decode(position, counts, shared_axes, band)
         append(BlockLoop(first, total, step, (), body))
     body.ops += work
 
@@ -44,17 +56,22 @@ def make_persistent(function: Function, notes: Notes) -> None:
     rewrite(body, use_decoded)
 
 
-def _choose_order(function: Function) -> tuple[list[int], int]:
+def _grid_axes(values: Sequence[Value], dependences: Dependences) -> set[int]:
+    return {
+        op.axis
+        for op in dependences.needed_for(values, (), ignores_control=True)
+        if isinstance(op, BlockId)
+    }
+
+
+def _choose_order(
+    copies: Sequence[CopyTile | CopyGathered], dependences: Dependences
+) -> tuple[list[int], int]:
     """The grid axes along which blocks load the same tiles, and the height of a band of them.
 
     With two such axes, the blocks that run together should cover about as many bytes along each.
     """
-    dependences = Dependences(function)
-    copies = [op for op in function.body.walk() if isinstance(op, CopyTile | CopyGathered)]
-    axes = {
-        op: {x.axis for x in dependences.needed_for(op.operands) if isinstance(x, BlockId)}
-        for op in copies
-    }
+    axes = {op: _grid_axes(op.operands, dependences) for op in copies}
     traffic = {
         axis: sum(
             math.prod(op.ring.members[op.member].layout.shape) for op in copies if axis in axes[op]
@@ -97,3 +114,26 @@ def _decode(
         axis: emit(Cast(apply("bitwise_and", value, positive), int32))
         for axis, value in ids.items()
     }
+
+
+def _paired(position: Value, total: Value, resident: Value) -> Value:
+    """Reorder the walk so that a launched block takes neighbouring positions, two by two.
+
+    Of each two waves, the first `pairs` blocks have two positions to visit, and the rest one.
+    """
+    two_waves = apply("add", resident, resident)
+    start = apply("sub", position, apply("mod", position, two_waves))
+    block = apply("mod", position, resident)
+    is_second = apply("floordiv", apply("sub", position, start), resident)
+    beyond_first_wave = apply("sub", apply("sub", total, start), resident)
+    pairs = apply("maximum", beyond_first_wave, literal(0, int32))
+    skipped = apply("add", apply("minimum", block, pairs), is_second)
+    return apply("add", apply("add", start, block), skipped)
+
+
+def _from_both_ends(index: Value, count: Value) -> Value:
+    """0, 1, 2, 3, ... become last, first, last but one, second, ...: each two are as much work."""
+    one = literal(1, int32)
+    half = apply("bitwise_rshift", index, one)
+    mirrored = apply("maximum", apply("sub", apply("sub", count, one), half), half)
+    return apply("where", apply("equal", apply("bitwise_and", index, one), one), half, mirrored)

@@ -18,7 +18,7 @@ from tile.ir.builder import append, emit
 from tile.ir.core import Function, Op, Region, Value
 from tile.ir.rewrite import rewrite
 from tile.lowering.analysis.accesses import pattern
-from tile.lowering.analysis.dependence import Dependences, inputs
+from tile.lowering.analysis.dependence import Dependences, elementwise_sources, inputs
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.free import is_zero
 from tile.lowering.layouts.shared import panels
@@ -41,9 +41,7 @@ from tile.lowering.target import Target
 from tile.ops.control import Control
 from tile.ops.matmul import Mma
 from tile.ops.memory import Access, Gather, Load
-from tile.ops.pointwise import Pointwise
 from tile.ops.reductions import Fold
-from tile.ops.views import Take, View
 
 Read = Load | Gather
 _LEAST_BYTES = 256  # less is not worth a place in a slot
@@ -103,23 +101,6 @@ def place_releases(region: Region) -> None:
         region.ops.insert(region.ops.index(reader) + 1, release)
 
 
-def reads_behind(operand: Value) -> list[Read]:
-    """The loads that a tile is computed from, element by element."""
-    reads: list[Read] = []
-    seen: set[Op] = set()
-    pending = [operand]
-    while pending:
-        value = pending.pop()
-        if (op := value.op) is None or op in seen or value.is_scalar:
-            continue
-        seen.add(op)
-        if isinstance(op, Read):
-            reads.append(op)
-        elif isinstance(op, Pointwise | View | Take):
-            pending += op.operands
-    return reads
-
-
 def _movable_reads(
     function: Function, facts: Facts, dependences: Dependences, notes: Notes
 ) -> dict[Read, set[Op]]:
@@ -127,8 +108,11 @@ def _movable_reads(
     feeds: dict[Read, set[Op]] = {}
     for mma in function.body.walk():
         if isinstance(mma, Mma):
-            for read in reads_behind(mma.a) + reads_behind(mma.b):
-                if read.result.tile_type.size * read.result.dtype.itemsize >= _LEAST_BYTES:
+            for read in elementwise_sources(mma.a) + elementwise_sources(mma.b):
+                if (
+                    isinstance(read, Read)
+                    and read.result.tile_type.size * read.result.dtype.itemsize >= _LEAST_BYTES
+                ):
                     feeds.setdefault(read, set()).add(mma)
 
     accesses = [op for op in function.body.walk() if isinstance(op, Access)]

@@ -21,7 +21,7 @@ from tile.ops.reductions import Fold
 MAX_TILE_ELEMENTS = 1 << 18
 _GROUP_THREADS = WARPGROUP * WARP
 # The registers a thread that accumulators may take, by the warpgroups that run beside a producer.
-_ACCUMULATOR_REGISTERS = {1: 192, 2: 208, 3: 128}
+ACCUMULATOR_REGISTERS = {1: 192, 2: 208, 3: 128}
 _COMFORTABLE_REGISTERS = 128
 
 
@@ -29,8 +29,9 @@ def choose_warps(function: Function, target: Target) -> int:
     mmas, largest = _products(function), largest_tile(function)
     if not mmas:
         # A thread should move at least a vector, and hold at most a few dozen elements.
-        per_lane = largest // WARP
-        wanted = max(1, min(per_lane // 8, 4), min(per_lane // 32, 8), min(per_lane // 64, 32))
+        # Shuffles and barriers cost the same however few it holds, so folds want fewer threads.
+        per_lane, least = largest // WARP, 32 if _has_folds(function) else 8
+        wanted = max(1, min(per_lane // least, 4), min(per_lane // 32, 8), min(per_lane // 64, 32))
         return 1 << wanted.bit_length() - 1
 
     words = _accumulator_words(function.body)
@@ -38,10 +39,10 @@ def choose_warps(function: Function, target: Target) -> int:
         per_lane = max(words, largest) // WARP
         return 8 if words >= 128 * 128 else 4 if per_lane >= 64 else 2 if per_lane >= 16 else 1
     rows = min(math.prod(op.acc.shape[:-1]) for op in mmas)
-    if rows % 192 == 0 and rows % 128 and words <= 3 * _GROUP_THREADS * _ACCUMULATOR_REGISTERS[3]:
+    if rows % 192 == 0 and rows % 128 and words <= 3 * _GROUP_THREADS * ACCUMULATOR_REGISTERS[3]:
         return 3 * WARPGROUP
     # Warpgroups that share rows would have to exchange every row's reductions.
-    alone = _ACCUMULATOR_REGISTERS[1] if _has_folds(function) else _COMFORTABLE_REGISTERS
+    alone = ACCUMULATOR_REGISTERS[1] if _has_folds(function) else _COMFORTABLE_REGISTERS
     return WARPGROUP if rows < 128 and words <= _GROUP_THREADS * alone else 2 * WARPGROUP
 
 
@@ -51,7 +52,7 @@ def choose_engine(op: Mma, function: Function, warps: int, target: Target) -> tu
         layout = products.warpgroup_accumulator(shape, warps)
         # An accumulator in flight cannot spill. Only `wgmma` takes float8, however slowly.
         is_float8 = op.a.dtype.itemsize == 1 and op.a.dtype.kind is Kind.RESTRICTED
-        if layout.registers <= _ACCUMULATOR_REGISTERS[warps // WARPGROUP] or is_float8:
+        if layout.registers <= ACCUMULATOR_REGISTERS[warps // WARPGROUP] or is_float8:
             return Engine.WARPGROUP, layout
     if suits_tensor_cores(op):
         return Engine.WARP, products.warp_accumulator(shape, warps, _has_folds(function))
@@ -72,7 +73,7 @@ def suits_warpgroups(op: Mma, target: Target) -> bool:
 
 def accumulators_fit(function: Function, target: Target) -> bool:
     moves_registers = any(suits_warpgroups(op, target) for op in _products(function))
-    registers = _ACCUMULATOR_REGISTERS[2] if moves_registers else _COMFORTABLE_REGISTERS
+    registers = ACCUMULATOR_REGISTERS[2] if moves_registers else _COMFORTABLE_REGISTERS
     return _accumulator_words(function.body) <= 2 * _GROUP_THREADS * registers
 
 

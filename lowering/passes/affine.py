@@ -1,0 +1,92 @@
+"""Integer tiles that are a scalar plus a constant multiple of each coordinate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tile.dtypes import DType, int32, int64
+from tile.ir.builder import emit
+from tile.ir.core import Value
+from tile.ir.identities import uniform_literal
+from tile.ir.types import Shape
+from tile.lowering.layouts.digits import Digit
+from tile.lowering.layouts.views import operand_digits
+from tile.ops.creation import Iota, literal
+from tile.ops.pointwise import Cast, Elementwise, apply
+from tile.ops.views import View
+
+_DEEPEST = 16
+
+
+@dataclass(frozen=True)
+class Affine:
+    """Element `p` is the sum of the scalar `terms` and of `slopes[i] * p[i]`, wrapped in `dtype`."""
+
+    dtype: DType
+    terms: tuple[tuple[int, Value], ...]
+    slopes: tuple[int, ...]
+
+    def scaled(self, factor: int) -> Affine:
+        terms = tuple((n * factor, scalar) for n, scalar in self.terms)
+        return Affine(self.dtype, terms, tuple(slope * factor for slope in self.slopes))
+
+    def __add__(self, other: Affine) -> Affine:
+        slopes = tuple(a + b for a, b in zip(self.slopes, other.slopes, strict=True))
+        return Affine(self.dtype, self.terms + other.terms, slopes)
+
+    def emit_first(self) -> Value:
+        """The tile's first element, as an int64 scalar."""
+        total = literal(0, self.dtype)
+        for factor, scalar in self.terms:
+            total = apply("add", total, apply("mul", scalar, literal(factor, self.dtype)))
+        return total if self.dtype is int64 else emit(Cast(total, int64))
+
+    def reach(self, shape: Shape) -> tuple[int, int]:
+        """How far below and above the first element the others lie, before wrapping."""
+        ends = [slope * (extent - 1) for slope, extent in zip(self.slopes, shape, strict=True)]
+        return sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends)
+
+
+def affine(value: Value, depth: int = 0) -> Affine | None:
+    """The affine form of an int32 or int64 tile, if it has one with small constants."""
+    if value.dtype not in (int32, int64) or depth > _DEEPEST:
+        return None
+    form = _affine(value, depth + 1)
+    if form is None or any(abs(n) >> 24 for n in (*form.slopes, *(n for n, _ in form.terms))):
+        return None
+    slopes = tuple(slope * (n > 1) for slope, n in zip(form.slopes, value.shape, strict=True))
+    return Affine(value.dtype, form.terms, slopes)
+
+
+def _affine(value: Value, depth: int) -> Affine | None:
+    if value.is_scalar:
+        return Affine(value.dtype, ((1, value),), ())
+    match value.op:
+        case Iota():
+            return Affine(value.dtype, (), (1,))
+        case Cast(x) if isinstance(x.op, Iota):
+            return affine(x, depth)
+        case View() as view if inner := affine(view.x, depth):
+            return _viewed(inner, view)
+        case Elementwise(function, (a, b)) if function.name in ("add", "sub"):
+            left, right = affine(a, depth), affine(b, depth)
+            return left and right and left + right.scaled(1 if function.name == "add" else -1)
+        case Elementwise(function, (a, b)) if function.name == "mul":
+            for tile, factor in ((a, uniform_literal(b)), (b, uniform_literal(a))):
+                if factor and (inner := affine(tile, depth)):
+                    return inner.scaled(int(factor.array))
+    return None
+
+
+def _viewed(inner: Affine, view: View) -> Affine | None:
+    if (renaming := operand_digits(view)) is None:
+        return None
+
+    def rise(digit: Digit) -> int:
+        return inner.slopes[digit.axis] * digit.step
+
+    slopes = [0] * len(view.result.shape)
+    for digit, source in renaming.items():
+        slopes[digit.axis] = rise(source) if digit.step == 1 else slopes[digit.axis]
+    is_linear = all(rise(source) == slopes[d.axis] * d.step for d, source in renaming.items())
+    return Affine(inner.dtype, inner.terms, tuple(slopes)) if is_linear else None

@@ -1,0 +1,101 @@
+"""Splits off the trips of a loop in which a mask lets everything through.
+
+    x = where(row >= column, x, -inf)   ->   if min(row) < max(column):
+                                                 x = where(row >= column, x, -inf)
+
+The test is on scalars, so only the tiles that the mask really cuts pay for it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tile.dtypes import int32, int64
+from tile.ir.builder import append, emit, new_region
+from tile.ir.core import Function, Op, Region, Value
+from tile.ir.rewrite import clone, rewrite
+from tile.lowering.analysis.free import free_values
+from tile.lowering.analysis.integers import limits
+from tile.lowering.passes.affine import affine
+from tile.ops.control import If, Loop
+from tile.ops.creation import literal
+from tile.ops.matmul import Mma
+from tile.ops.pointwise import Elementwise, apply
+from tile.ops.views import View
+
+_LEAST_ELEMENTS = 2048
+_NEGATIONS = {"less": "greater_equal", "less_equal": "greater"}
+_NEGATIONS |= {second: first for first, second in _NEGATIONS.items()}
+
+
+def guard_masks(function: Function) -> None:
+    """Only loops with products are looked at: elsewhere, memory hides the cost of a mask."""
+    loops = (op for op in function.body.walk() if isinstance(op, Loop))
+    hot = {
+        op
+        for loop in loops
+        if any(isinstance(x, Mma) for x in loop.body.ops)
+        for op in loop.body.ops
+    }
+    free = free_values(function)
+
+    def guard(op: Op) -> Sequence[Value] | None:
+        if op not in hot or not isinstance(op, Elementwise) or op.function.name != "where":
+            return None
+        mask, yes, no = op.inputs
+        if (
+            mask not in free
+            or (yes in free) == (no in free)
+            or mask.tile_type.size < _LEAST_ELEMENTS
+        ):
+            return None
+        if (is_idle := _is_everywhere(mask, no in free)) is None:
+            return None
+        with new_region() as masked:
+            masked.yields = (emit(clone(op, {})),)
+        return append(If(is_idle, Region(yields=(yes if no in free else no,)), masked)).results
+
+    rewrite(function.body, guard)
+
+
+def _is_everywhere(mask: Value, wanted: bool) -> Value | None:
+    """A scalar that is true only if every element of `mask` is `wanted`."""
+    if mask.is_scalar:
+        return mask if wanted else apply("bitwise_not", mask)
+    match mask.op:
+        case View() as view:
+            return _is_everywhere(view.x, wanted)
+        case Elementwise(function, (x,)) if function.name == "bitwise_not":
+            return _is_everywhere(x, not wanted)
+        case Elementwise(function, (a, b)) if function.name in ("bitwise_and", "bitwise_or"):
+            first, second = _is_everywhere(a, wanted), _is_everywhere(b, wanted)
+            needs_both = (function.name == "bitwise_and") == wanted
+            return (
+                first
+                and second
+                and apply("bitwise_and" if needs_both else "bitwise_or", first, second)
+            )
+        case Elementwise(function, (a, b)) if function.name in _NEGATIONS and a.dtype is int32:
+            return _always(function.name if wanted else _NEGATIONS[function.name], a, b)
+    return None
+
+
+def _always(comparison: str, a: Value, b: Value) -> Value | None:
+    left, right = affine(a), affine(b)
+    if left is None or right is None:
+        return None
+    firsts = left.emit_first(), right.emit_first()
+    lowest, highest = (left + right.scaled(-1)).reach(a.shape)
+    worst = apply(
+        "add", firsts[0], literal(highest if comparison.startswith("less") else lowest, int64)
+    )
+    holds = apply(comparison, worst, firsts[1])
+    for first, form in zip(firsts, (left, right), strict=True):  # and neither side may wrap
+        for test, limit, reach in zip(
+            ("greater_equal", "less_equal"), limits(int32), form.reach(a.shape), strict=True
+        ):
+            if reach:
+                holds = apply(
+                    "bitwise_and", holds, apply(test, first, literal(limit - reach, int64))
+                )
+    return holds
