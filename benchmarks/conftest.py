@@ -1,19 +1,18 @@
 """`pytest benchmarks` prints ours beside each peer, and saves benchmark-results.json.
 
 Choose cases with -k, and time them for longer with --seconds. A missed goal is reported but does
-not fail, since differences of a few percent are noise; a wrong result fails.
+not fail, since differences of a few percent are noise; a wrong result fails. With --publish
+the figures and their plot go into docs/performance.md.
 """
-
-import statistics
-from collections import defaultdict
 
 import pytest
 
 import tile
 from benchmarks.harness import Result
+from benchmarks.report import case_name, describe_peer, geometric_means, publish
 from tile.runtime.driver import DriverError, current_driver
 
-ROWS = pytest.StashKey[list]()
+ROWS = pytest.StashKey[dict]()
 
 
 class ReplayedClock:
@@ -35,19 +34,16 @@ CLOCK = ReplayedClock()
 def pytest_addoption(parser):
     parser.addoption("--seconds", type=float, default=0.6, help="GPU time for each contender")
     parser.addoption("--rounds", type=int, default=7, help="samples for each contender")
+    parser.addoption("--publish", action="store_true", help="put the results in the manual")
 
 
 def pytest_configure(config):
-    config.stash[ROWS] = []
+    config.stash[ROWS] = {}
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
         item.add_marker(pytest.mark.benchmark(timer=CLOCK, group=item.module.__name__))
-
-
-def pytest_benchmark_update_machine_info(machine_info):
-    machine_info["gpu"] = _gpu_name()
 
 
 def _gpu_name():
@@ -65,6 +61,8 @@ def report(benchmark, request):
         samples = iter(ours.samples)
         benchmark.pedantic(CLOCK.advance, (samples,), rounds=len(ours.samples))
         benchmark.extra_info.update(
+            gpu=_gpu_name(),
+            topic=request.node.path.stem.removeprefix("test_"),
             unit=unit,
             series=series,
             notes=notes,
@@ -74,8 +72,7 @@ def report(benchmark, request):
                 for peer in peers
             ],
         )
-        name = request.node.name.removeprefix("test_")
-        request.config.stash[ROWS].append((name, benchmark.extra_info))
+        request.config.stash[ROWS][case_name(request.node.name)] = benchmark.extra_info
 
     return record
 
@@ -99,18 +96,13 @@ def pytest_terminal_summary(terminalreporter, config):
     if not rows:
         return
     terminalreporter.section(f"{_gpu_name()}: a ratio above 1 means that ours is faster")
-    width = max(len(name) for name, _ in rows)
-    series = defaultdict(list)
-    for name, row in rows:
+    width = max(map(len, rows))
+    for name, row in rows.items():
         cells = [f"{name:{width}} {row['ours']['value']:8.1f} {row['unit']:7}"]
-        for peer in row["peers"]:
-            verdict = f" MISSES {peer['goal']:.2f}" if peer["ratio"] < (peer["goal"] or 0) else ""
-            cells.append(f"{peer['name']} {peer['value']:.1f}: {peer['ratio']:.3f}{verdict}")
+        cells += map(describe_peer, row["peers"])
         cells += [f"{key} {value}" for key, value in row["notes"].items()]
         terminalreporter.line(" | ".join(cells))
-        if row["series"]:
-            series[row["series"], row["peers"][0]["name"]].append(row["peers"][0]["ratio"])
-    for (name, peer), ratios in series.items():
-        mean = statistics.geometric_mean(ratios)
-        spread = f"over {len(ratios)} cases, the least {min(ratios):.3f}"
-        terminalreporter.line(f"{name}: geometric mean {mean:.3f} x {peer} {spread}")
+    for line in geometric_means(rows):
+        terminalreporter.line(line)
+    if config.getoption("publish"):
+        publish(rows)

@@ -78,8 +78,8 @@ def test_launch(report, library, form):
     }
     functions = {
         "tile": forms[form],
-        "cuLaunchKernel": bare_launch(),
         "Triton": lambda: triton_kernels.add[(1,)](a, b, c, 128, 128),
+        "cuLaunchKernel": bare_launch(),
     }
     report(*host_times(functions, {"cuLaunchKernel": 1 / 1.8, "Triton": 1 / 0.6}), unit="us")
     assert (tile.to_device(out).to_numpy() == 2).all()
@@ -116,6 +116,7 @@ def test_round_trip(report, way):
 def cold_start(*arguments, **environment):
     command = [sys.executable, "-m", "benchmarks.cold_start", *arguments]
     root = Path(__file__).parent.parent
+    environment["PYTHONDONTWRITEBYTECODE"] = ""  # an installed package has its bytecode
     return json.loads(subprocess.check_output(command, cwd=root, env=os.environ | environment))
 
 

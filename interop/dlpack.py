@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tile.interop.streams import LEGACY
-from tile.interop.view import ArrayView, numpy_dtype, row_major_strides
+from tile.interop.view import ArrayView, element_named, row_major_strides
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 READ_ONLY, IS_COPIED = 1, 2
@@ -123,7 +123,7 @@ def import_dlpack(producer: Any, stream: int | None) -> ArrayView:
         raise TypeError(f"{problem} is not supported")
 
     tensor = managed.tensor
-    dtype = numpy_dtype(_TYPES[tensor.code, tensor.bits])
+    dtype = element_named(_TYPES[tensor.code, tensor.bits])
     shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
     strides = row_major_strides(shape, dtype.itemsize)
     if tensor.strides:
@@ -148,7 +148,7 @@ def export_dlpack(view: ArrayView, max_version: tuple[int, int] | None, is_copy:
     be Python code. NumPy's is C and allows for all that: we have NumPy export a stand-in with
     the same shape and strides, which it never reads, and correct the device and the type.
     """
-    itemsize = view.dtype.itemsize
+    itemsize = view.itemsize
     if view.dtype.name not in _CODES or not view.dtype.isnative:
         raise BufferError(f"DLPack cannot describe {view.dtype}; export one field at a time")
     if any(s % itemsize for s, n in zip(view.strides, view.shape, strict=True) if n > 1):

@@ -12,8 +12,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tile.dtypes import DType
 from tile.interop.streams import DEFAULT, LEGACY
-from tile.interop.view import ArrayView, numpy_dtype
+from tile.interop.view import ArrayView, element_named
 
 
 class Library(ABC):
@@ -43,7 +44,8 @@ class ForeignLibrary(Library):
     def view(self, array: Any) -> ArrayView: ...
 
     @abstractmethod
-    def empty(self, like: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any: ...
+    def empty(self, like: Any, pattern: ArrayView) -> Any:
+        """A new array on the device of `like`, with the shape and dtype of `pattern`."""
 
     @abstractmethod
     def on_stream(self, stream: int, ordinal: int) -> AbstractContextManager[Any]: ...
@@ -81,10 +83,11 @@ class Torch(ForeignLibrary):
             view.stream = self.current_stream(array.get_device())
         return view
 
-    def empty(self, like: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-        if not hasattr(self.torch, dtype.name):
-            raise TypeError(f"PyTorch has no dtype {dtype}")
-        return self.torch.empty(shape, dtype=getattr(self.torch, dtype.name), device=like.device)
+    def empty(self, like: Any, pattern: ArrayView) -> Any:
+        dtype = getattr(self.torch, pattern.element.name.rstrip("_"), None)
+        if dtype is None:
+            raise TypeError(f"PyTorch has no dtype {pattern.element}")
+        return self.torch.empty(pattern.shape, dtype=dtype, device=like.device)
 
     def on_stream(self, stream: int, ordinal: int) -> Any:
         return self.torch.cuda.stream(self.torch.cuda.ExternalStream(stream, ordinal))
@@ -100,8 +103,8 @@ class Torch(ForeignLibrary):
 
 
 @cache
-def _torch_dtype(dtype: Any) -> np.dtype[Any]:
-    return numpy_dtype(str(dtype).removeprefix("torch."))
+def _torch_dtype(dtype: Any) -> np.dtype[Any] | DType:
+    return element_named(str(dtype).removeprefix("torch."))
 
 
 class CuPy(ForeignLibrary):
@@ -130,9 +133,9 @@ class CuPy(ForeignLibrary):
             library=self,
         )
 
-    def empty(self, like: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    def empty(self, like: Any, pattern: ArrayView) -> Any:
         with like.device:
-            return self.cupy.empty(shape, dtype)
+            return self.cupy.empty(pattern.shape, pattern.dtype)
 
     def on_stream(self, stream: int, ordinal: int) -> Any:
         streams = self.cupy.cuda
@@ -156,7 +159,7 @@ _own_stream: ContextVar[int] = ContextVar("stream", default=DEFAULT)
 
 def loaded_libraries() -> list[ForeignLibrary]:
     """Those that the program has imported."""
-    for kind in _KINDS:
+    for kind in _KINDS if len(_loaded) < len(_KINDS) else ():
         if kind.name not in _loaded and hasattr(sys.modules.get(kind.name), "__version__"):
             _loaded[kind.name] = kind(sys.modules[kind.name])
     return list(_loaded.values())

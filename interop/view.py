@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tile.dtypes import DTYPES, DType
+
 if TYPE_CHECKING:
     from tile.interop.libraries import Library
 
@@ -25,13 +27,21 @@ class ArrayView:
     address: int  # of the first element
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in bytes
-    dtype: np.dtype[Any]
+    element: np.dtype[Any] | DType  # one of ours saves the slow import of ml_dtypes
     owner: Any  # the memory lives as long as this does
     on_host: bool = False
     read_only: bool = False
     ordinal: int | None = None  # its GPU, if the producer says
     stream: int | None = None  # where the producer works on it; None needs no ordering
     library: Library | None = None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.element if isinstance(self.element, np.dtype) else self.element.numpy
+
+    @property
+    def itemsize(self) -> int:
+        return self.element.itemsize
 
     @property
     def size(self) -> int:
@@ -47,11 +57,11 @@ class ArrayView:
                 low += (extent - 1) * stride
             else:
                 high += (extent - 1) * stride
-        return low, high + self.dtype.itemsize
+        return low, high + self.itemsize
 
     def is_dense(self) -> bool:
         """Whether every byte of its range belongs to exactly one of its elements' fields."""
-        covered = self.dtype.itemsize
+        covered = self.itemsize
         for stride, extent in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
             if extent > 1 and stride != covered:
                 return False
@@ -65,7 +75,7 @@ class ArrayView:
             "data": (self.address or _NOWHERE, self.read_only),
             "shape": self.shape,
             "strides": self.strides,
-            "typestr": f"|V{self.dtype.itemsize}",
+            "typestr": f"|V{self.itemsize}",
         }
         memory = SimpleNamespace(__array_interface__=interface, owner=self.owner)
         return np.asarray(memory).view(self.dtype)
@@ -75,7 +85,11 @@ class ArrayView:
         changed = view_of_numpy(change(self.to_numpy()))
         address = changed.address if changed.size else self.address
         return replace(
-            self, address=address, shape=changed.shape, strides=changed.strides, dtype=changed.dtype
+            self,
+            address=address,
+            shape=changed.shape,
+            strides=changed.strides,
+            element=changed.dtype,
         )
 
     def leaves(self) -> Iterator[ArrayView]:
@@ -117,13 +131,11 @@ def has_holes(dtype: np.dtype[Any]) -> bool:
     return not item.view(np.uint8).all()
 
 
-def numpy_dtype(name: str) -> np.dtype[Any]:
-    """The dtype with a name such as "float32". ml_dtypes is imported only where it is needed."""
+def element_named(name: str) -> np.dtype[Any] | DType:
+    """The element with a name such as "float32"."""
     if hasattr(np, name):
         return np.dtype(name)
-    import ml_dtypes
-
-    if not hasattr(ml_dtypes, name):
-        raise TypeError(f"arrays of {name} are not supported")
-    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
-    return dtype
+    for dtype in DTYPES:
+        if dtype.name == name:
+            return dtype
+    raise TypeError(f"arrays of {name} are not supported")

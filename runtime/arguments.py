@@ -149,10 +149,10 @@ class Binding:
 
     def _arrays(self, annotation: ArrayAnnotation, arrays: list[Any], is_list: bool) -> Placeholder:
         views = [view_of(array, self._stream) for array in arrays]
-        dtype, rank = _element_dtype(views[0].dtype), len(views[0].shape)
+        dtype, rank = _element_dtype(views[0].element), len(views[0].shape)
         index_dtype, long_axes = annotation.index_dtype, set()
         for view in views:
-            if view.dtype != views[0].dtype or len(view.shape) != rank:
+            if _element_dtype(view.element) is not dtype or len(view.shape) != rank:
                 raise TypeError(
                     f"the arrays of a list must have one dtype and rank, not {dtype} of rank "
                     f"{rank} and {view.dtype} of rank {len(view.shape)}"
@@ -160,7 +160,7 @@ class Binding:
             for axis, (extent, stride) in enumerate(zip(view.shape, view.strides, strict=True)):
                 if extent not in INT32:
                     long_axes.add(axis)
-                if extent not in INT32 or stride // view.dtype.itemsize not in INT32:
+                if extent not in INT32 or stride // view.itemsize not in INT32:
                     index_dtype = int64
 
         extents = _static(annotation.static_shape_dims, [view.shape for view in views], 1)
@@ -194,7 +194,9 @@ def _static(axes: tuple[int, ...], rows: list[tuple[int, ...]], unit: int) -> di
 
 
 @cache
-def _element_dtype(dtype: np.dtype[Any]) -> DType:
+def _element_dtype(dtype: np.dtype[Any] | DType) -> DType:
+    if isinstance(dtype, DType):
+        return dtype
     if found := find_dtype(dtype):
         return found
     if not dtype.isnative:

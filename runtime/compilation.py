@@ -5,15 +5,18 @@ from __future__ import annotations
 import dataclasses
 import threading
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
+from types import FunctionType
 from typing import Any
 
 from tile import dtypes
 from tile.errors import Location, TileCompilerTimeoutError
+from tile.frontend import translate
 from tile.ir.core import Function
 from tile.ir.origins import written_parameters
 from tile.ir.printer import format_function
+from tile.ir.simplify import optimise
 from tile.lowering.program import Note, Program, Slot, Specialisation
 from tile.lowering.target import Target
 from tile.runtime import disk_cache
@@ -24,10 +27,7 @@ from tile.runtime.settings import settings
 class Translation:
     """A kernel's IR for one set of constants and argument types, and its programs."""
 
-    def __init__(self, pyfunc: Callable[..., Any], template: Sequence[Any]) -> None:
-        from tile.frontend import translate
-        from tile.ir.simplify import optimise
-
+    def __init__(self, pyfunc: FunctionType, template: Sequence[Any]) -> None:
         self.function = translate(pyfunc, template)
         optimise(self.function)
         self.written = written_parameters(self.function)

@@ -7,13 +7,15 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from tile.runtime.driver import Bytes, Card, Driver, DriverError, Launch, TensorMap
+from tile.runtime.transfers import PinnedBuffers
 
 OLDEST_VERSION = 12000  # CUDA 12.0, of driver release 525, is the first to read our Hopper PTX
 POOL_BYTES = 1 << 30  # freed memory that is kept for the next allocation
+LARGE_COPY_BYTES = 16 << 20
 LOG_BYTES = 1 << 14
 
 _ON_THE_CPU = "Host arrays can run without one under TILE_DEVICE=cpu."
@@ -164,15 +166,17 @@ class CudaDriver(Driver):
         self._call(self.cu.cuLaunchKernelEx, config, launch.function, ctypes.addressof(table), 0)
 
     def prepare(self, launch: Launch) -> Callable[[], object]:
-        # The bindings' conversions cost a tenth of a launch, so this calls the C function.
+        # The bindings would convert the arguments again at each call.
         config, table = self._launch_arguments(launch)
-        entry = ctypes.CFUNCTYPE(ctypes.c_int)(
-            self._call(self.cu.cuGetProcAddress, b"cuLaunchKernelEx", OLDEST_VERSION, 0)[0]
-        )
         addresses = config.getPtr(), launch.function, ctypes.addressof(table)
-        start = partial(entry, *map(ctypes.c_void_p.from_param, addresses), None)
+        start = partial(self._launch_in_c, *map(ctypes.c_void_p.from_param, addresses), None)
         start.__dict__["memory"] = config, table, launch
         return start
+
+    @cached_property
+    def _launch_in_c(self) -> Any:
+        address, _ = self._call(self.cu.cuGetProcAddress, b"cuLaunchKernelEx", OLDEST_VERSION, 0)
+        return ctypes.CFUNCTYPE(ctypes.c_int)(address)
 
     def _pool(self) -> Any:
         cu, ordinal = self.cu, self.current_ordinal()
@@ -197,11 +201,29 @@ class CudaDriver(Driver):
         self._call(self.cu.cuMemFreeAsync, address, stream)
 
     def upload(self, address: int, source: Bytes, stream: int) -> None:
-        self._call(self.cu.cuMemcpyHtoDAsync, address, source.ctypes.data, source.size, stream)
+        copy, span = self.cu.cuMemcpyHtoDAsync, (address, source.ctypes.data, source.size)
+        if source.size >= LARGE_COPY_BYTES:
+            self._pinned.upload(*span, partial(self._transfer, copy, stream))
+        else:
+            self._call(copy, *span, stream)
 
     def download(self, target: Bytes, address: int, stream: int) -> None:
-        self._call(self.cu.cuMemcpyDtoHAsync, target.ctypes.data, address, target.size, stream)
-        self._call(self.cu.cuStreamSynchronize, stream)
+        copy, span = self.cu.cuMemcpyDtoHAsync, (target.ctypes.data, address, target.size)
+        if target.size >= LARGE_COPY_BYTES:
+            self._pinned.download(*span, partial(self._transfer, copy, stream))
+        else:
+            self._call(copy, *span, stream)
+            self._call(self.cu.cuStreamSynchronize, stream)
+
+    @cached_property
+    def _pinned(self) -> PinnedBuffers:
+        portable = self.cu.CU_MEMHOSTALLOC_PORTABLE
+        return PinnedBuffers(lambda size: int(self._call(self.cu.cuMemHostAlloc, size, portable)))
+
+    def _transfer(self, copy: Any, stream: int, *span: int) -> Callable[[], object]:
+        self._call(copy, *span, stream)
+        event = self._record(stream)
+        return lambda: self._call(self.cu.cuEventSynchronize, event.handle)
 
     def copy(self, target: int, source: int, size: int, stream: int) -> None:
         self._call(self.cu.cuMemcpyDtoDAsync, target, source, size, stream)

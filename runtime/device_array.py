@@ -8,7 +8,8 @@ import sys
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, SupportsIndex
+from functools import partial
+from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +24,11 @@ from tile.interop.view import ArrayView, assign, row_major_strides, view_of_nump
 from tile.runtime import strided_copy
 from tile.runtime.facts import overlapping_runs
 from tile.runtime.gpu import Gpu, find_gpu
+from tile.runtime.ordering import Ordering, choose_stream
 from tile.runtime.settings import current_device
 from tile.runtime.staging import download, host_bytes
 
+T = TypeVar("T")
 ShapeLike = SupportsIndex | Sequence[SupportsIndex]
 
 
@@ -36,19 +39,19 @@ class _OwnLibrary(Library):
     layout_code = "{0}._layout"
     ordinal_code = "{0}._view.ordinal"
 
-    def __init__(self) -> None:
-        self.current_stream = ambient_stream
+    def __init__(self, owns_memory: bool) -> None:
+        self.current_stream, self.owns_memory = ambient_stream, owns_memory
 
-    def guard(self, stream: int, ordinal: int) -> Callable[[Any], None]:
-        return lambda array: None
+    def guard(self, stream: int, ordinal: int) -> Callable[[Any], None] | None:
+        return (lambda array: None) if self.owns_memory else None
 
 
-_LIBRARY = _OwnLibrary()
+_OWNED, _BORROWED = _OwnLibrary(owns_memory=True), _OwnLibrary(owns_memory=False)
 
 
 class _Allocation:
     def __init__(self, gpu: Gpu, size: int) -> None:
-        self.gpu, self.address = gpu, 0
+        self.address = 0
         if size:
             with gpu.active():
                 _refuse_capture(gpu, "allocated")
@@ -68,10 +71,10 @@ class DeviceArray(OwnArray):
     array interface. It has no arithmetic.
     """
 
-    def __init__(self, view: ArrayView) -> None:
+    def __init__(self, view: ArrayView, gpu: Gpu | None) -> None:
         super().__init__(view)
-        self._gpu: Gpu | None = None if view.on_host else view.owner.gpu
-        self._layout = view.dtype, view.shape, view.strides, self._gpu
+        self._gpu = gpu
+        self._layout = view.dtype, view.shape, view.strides, view.read_only, view.library, gpu
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -104,7 +107,12 @@ class DeviceArray(OwnArray):
 
     @property
     def T(self) -> DeviceArray:
-        return DeviceArray(self._view.derive(np.transpose))
+        return DeviceArray(self._view.derive(np.transpose), self._gpu)
+
+    def view(self, dtype: Any) -> DeviceArray:
+        """The same bytes as another dtype, by NumPy's rule: the last extent changes to suit."""
+        item = _numpy_dtype(dtype)
+        return DeviceArray(self._view.derive(lambda array: array.view(item)), self._gpu)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -118,7 +126,7 @@ class DeviceArray(OwnArray):
         return to_device, (self.to_numpy(),)
 
     def __getitem__(self, key: Any) -> DeviceArray:
-        return DeviceArray(self._view.derive(operator.itemgetter(_view_key(key))))
+        return DeviceArray(self._view.derive(operator.itemgetter(_view_key(key))), self._gpu)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self[key].copy_from(value)
@@ -130,6 +138,8 @@ class DeviceArray(OwnArray):
     def copy_from(self, source: Any) -> None:
         """Copy any array, broadcast to this one's shape. Host data is converted to its dtype."""
         target, view = self._view, _source_view(source)
+        if target.read_only:
+            raise ValueError("this array is read-only")
         if self._gpu is None and not view.on_host:
             view = _to_host(view)
         if view.on_host and view.dtype != self.dtype:
@@ -148,9 +158,8 @@ class DeviceArray(OwnArray):
             strided_copy.copy(target, view)
 
     def _upload(self, gpu: Gpu, source: ArrayView) -> None:
-        with gpu.active():
-            _refuse_capture(gpu, "copied from the host")
-            gpu.driver.upload(self._view.byte_range()[0], host_bytes(*source.byte_range()), DEFAULT)
+        address, data = self._view.byte_range()[0], host_bytes(*source.byte_range())
+        _transfer(gpu, self._view, partial(gpu.driver.upload, address, data))
 
     def to_numpy(self) -> NDArray[Any]:
         """A row-major copy on the host, once the work queued on this array has finished."""
@@ -188,7 +197,7 @@ class DeviceArray(OwnArray):
         if self._gpu and stream not in (None, -1) and (consumer := stream_handle(stream)):
             with self._gpu.active():
                 if not self._gpu.driver.is_capturing(consumer):
-                    self._gpu.driver.order(DEFAULT, consumer)
+                    self._gpu.driver.order(array._view.stream or DEFAULT, consumer)
         return export_dlpack(array._view, max_version, is_copy=bool(copy))
 
 
@@ -220,9 +229,15 @@ def _gpu_of(view: ArrayView) -> Gpu:
 
 def _to_host(view: ArrayView, gpu: Gpu | None = None) -> ArrayView:
     gpu = gpu or _gpu_of(view)
+    return _transfer(gpu, view, partial(download, gpu.driver, view))
+
+
+def _transfer(gpu: Gpu, view: ArrayView, on_stream: Callable[[int], T]) -> T:
+    """Copy to or from the host, in the order that a launch on `view` would have."""
     with gpu.active():
-        _refuse_capture(gpu, "copied to the host")
-        return download(gpu.driver, view, view.stream or DEFAULT)
+        _refuse_capture(gpu, "copied to or from the host")
+        stream = choose_stream(gpu, [view])
+        return Ordering(gpu, stream, [view]).around(partial(on_stream, stream), [view.owner])
 
 
 def _empty_on(gpu: Gpu | None, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
@@ -231,11 +246,11 @@ def _empty_on(gpu: Gpu | None, shape: tuple[int, ...], dtype: np.dtype[Any]) -> 
     if dtype.subdtype:
         shape, dtype = shape + dtype.shape, dtype.base
     if gpu is None:
-        return DeviceArray(view_of_numpy(np.empty(shape, dtype)))
+        return DeviceArray(view_of_numpy(np.empty(shape, dtype)), None)
     memory = _Allocation(gpu, math.prod(shape) * dtype.itemsize)
     strides = row_major_strides(shape, dtype.itemsize)
     view = ArrayView(memory.address, shape, strides, dtype, memory)
-    return DeviceArray(replace(view, ordinal=gpu.ordinal, stream=DEFAULT, library=_LIBRARY))
+    return DeviceArray(replace(view, ordinal=gpu.ordinal, stream=DEFAULT, library=_OWNED), gpu)
 
 
 def _copy_on(gpu: Gpu | None, source: ArrayView) -> DeviceArray:
@@ -274,6 +289,19 @@ def to_device(x: Any) -> DeviceArray:
     return _copy_on(_gpu_of(source) if gpu and not source.on_host else gpu, source)
 
 
+def asarray(x: Any) -> DeviceArray:
+    """Any array as a `DeviceArray` on the same memory, for example to `view` bytes as records."""
+    if isinstance(x, DeviceArray):
+        return x
+    view = view_of(x)
+    if view.on_host:
+        return DeviceArray(view, None)
+    gpu = _gpu_of(view)
+    if view.library:  # its stream is whichever is current when it is used
+        view = replace(view, stream=DEFAULT, library=_BORROWED)
+    return DeviceArray(replace(view, ordinal=gpu.ordinal), gpu)
+
+
 def empty_like(x: Any, shape: ShapeLike | None = None, dtype: Any = None) -> Any:
     """A new row-major array of `x`'s library and device, by default with its shape and dtype.
 
@@ -281,11 +309,13 @@ def empty_like(x: Any, shape: ShapeLike | None = None, dtype: Any = None) -> Any
     """
     view = view_of(x)
     extents = view.shape if shape is None else _checked_shape(shape)
-    item = view.dtype if dtype is None else _numpy_dtype(dtype)
+    element = view.element if dtype is None else find_dtype(dtype) or np.dtype(dtype)
+    pattern = replace(view, shape=extents, element=element)
+    if library := library_of(x):
+        return library.empty(x, pattern)
+    item = pattern.dtype
     if isinstance(x, np.ndarray):
         return np.empty(extents, item)
-    if library := library_of(x):
-        return library.empty(x, extents, item)
     if isinstance(x, DeviceArray):
         return _empty_on(x._gpu, extents, item)
     if type(x).__module__.startswith("numba"):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +25,9 @@ INTEGER_CLASS_CODE = (
 
 def specialise(arguments: Sequence[Argument], grid: Grid = (1, 1, 1)) -> Specialisation:
     facts = (
-        _array_facts(argument.views, group) if argument.views else _scalar_facts(argument.scalar)
+        _array_facts(tuple(map(_layout, argument.views)), group)
+        if argument.views
+        else _scalar_facts(argument.scalar)
         for argument, group in zip(arguments, alias_groups(arguments), strict=True)
     )
     return Specialisation(tuple(facts), large_grid=max(grid[1:]) > HARDWARE_EXTENT)
@@ -41,8 +45,20 @@ def _divisor(values: Iterable[int]) -> int:
     return math.gcd(VECTOR_BYTES, *values)
 
 
-def _array_facts(views: Sequence[ArrayView], alias_group: int) -> ArrayFacts:
-    axes, itemsize = range(len(views[0].shape)), views[0].dtype.itemsize
+class _Layout(NamedTuple):
+    address: int  # modulo the largest divisor
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    itemsize: int
+
+
+def _layout(view: ArrayView) -> _Layout:
+    return _Layout(view.address % VECTOR_BYTES, view.shape, view.strides, view.itemsize)
+
+
+@lru_cache(maxsize=1024)
+def _array_facts(views: tuple[_Layout, ...], alias_group: int) -> ArrayFacts:
+    axes, itemsize = range(len(views[0].shape)), views[0].itemsize
     strides = [view.strides for view in views]
     unit = [axis for axis in axes if all(each[axis] == itemsize for each in strides)]
     long = [axis for axis in unit if any(view.shape[axis] > 1 for view in views)]

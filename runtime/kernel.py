@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any, NoReturn, SupportsIndex, TypeAlias
 
 from tile.annotations import ByTarget
-from tile.errors import Location, TileSyntaxError
+from tile.errors import Location, TileError, TileInternalError, TileSyntaxError
 from tile.frontend.source import capture_source
 from tile.interop.streams import stream_handle
 from tile.lowering.target import find_target
@@ -57,7 +57,7 @@ class kernel:
         capture_source(function)
         self._pyfunc, self._hints, self._rules = function, hints, rules
         self._translations: Memo[Hashable, Translation] = Memo()
-        self._entry = Launchers(function, self._rules, self._launch).entry
+        self._entry = Launchers(function, tuple(rules), self._launch).entry
         self.__doc__ = function.__doc__
 
     def __getitem__(self, grid: GridLike) -> Callable[..., None]:
@@ -124,7 +124,12 @@ class kernel:
         extents = self._grid(grid, values)
         handle = None if stream is None else stream_handle(stream)
         binding = self._bind(values, handle)
-        return run(self._translate(binding), binding.arguments, extents, handle)
+        try:
+            return run(self._translate(binding), binding.arguments, extents, handle)
+        except TileInternalError:
+            raise
+        except TileError as error:
+            raise error.with_traceback(None) from error.__cause__  # it names the user's own lines
 
 
 def launch(

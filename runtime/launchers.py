@@ -9,11 +9,11 @@ the general path, which reports errors and leaves a plan for the next time.
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import itertools
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from types import CodeType
 from typing import Any
@@ -25,12 +25,12 @@ from tile.interop.libraries import Library
 from tile.interop.streams import stream_handle
 from tile.interop.view import ArrayView
 from tile.lowering.program import AddressSlot, ScalarSlot, TensorMapSlot
+from tile.runtime.arguments import Argument
 from tile.runtime.constant_keys import constant_key
 from tile.runtime.facts import INTEGER_CLASS_CODE
 from tile.runtime.gpu import Gpu
 from tile.runtime.launching import Launched
 from tile.runtime.packing import tensor_map
-from tile.runtime.parameters import Rule
 from tile.runtime.settings import settings
 
 MAX_KEYS = 1024  # per launcher
@@ -53,17 +53,17 @@ def _define(signature: str, body: Sequence[str], **names: Any) -> Any:
 class Launchers:
     """`entry(grid, stream, *args, **kwargs)` launches one kernel."""
 
-    def __init__(self, pyfunc: Any, rules: Mapping[str, Rule], general: General) -> None:
-        self._rules, self._general = rules, general
+    def __init__(self, pyfunc: Any, names: Sequence[str], general: General) -> None:
+        self._names, self._general = names, general
         self._by_types: dict[tuple[type, ...], Callable[..., None]] = {}
 
         parameters = inspect.signature(pyfunc, follow_wrapped=False).parameters.values()
         bare = [each.replace(annotation=each.empty, default=each.empty) for each in parameters]
         own = [inspect.Parameter(n, inspect.Parameter.POSITIONAL_ONLY) for n in ("_g_", "_s_")]
-        types = "".join(f"_type_({name}), " for name in rules)
+        types = "".join(f"_type_({name}), " for name in names)
         self.entry: Callable[..., None] = _define(
             str(inspect.Signature(own + bare))[1:-1],
-            [f"_find_(({types}), _first_)(_g_, _s_, {', '.join(rules)})"],
+            [f"_find_(({types}), _first_)(_g_, _s_, {', '.join(names)})"],
             _type_=type,
             _find_=self._by_types.get,
             _first_=self._first,
@@ -78,75 +78,114 @@ class Launchers:
             self._by_types[tuple(map(type, values))] = launcher
 
     def _launcher(self, values: Sequence[Any], launched: Launched) -> Callable[..., None] | None:
-        """None if these types always need the general path."""
-        arguments = {argument.name: argument for argument in launched.arguments}
-        if not arguments.keys() <= self._rules.keys():
-            return None  # some are inside tuples or dataclasses
-        reads, key, patches, arrays = [], [], [], []
-        streams: dict[Library, str] = {}
-        for index, (name, value) in enumerate(zip(self._rules, values, strict=True)):
-            variable = f"v{index}"
-            if name not in arguments:
-                is_simple = type(value) in (int, bool, str, type(None))
-                key.append(variable if is_simple else f"constant_key({variable})")
-            elif not arguments[name].views:
-                patches.append(variable)
-                if isinstance(arguments[name].scalar, np.integer):
-                    number = variable if type(value) is int else f"int({variable})"
-                    key.append(INTEGER_CLASS_CODE.format(number))
-            elif (library := arguments[name].views[0].library) and type(value) is not OwnArray:
-                reads.append(f"p{index} = {library.address_code.format(variable)}")
-                reads.append(f"d{index} = {library.ordinal_code.format(variable)}")
-                key.append(f"p{index} & 15, d{index}, {library.layout_code.format(variable)}")
-                streams.setdefault(library, f"stream{len(streams)}(d{index})")
-                patches.append(f"p{index}")
-                arrays.append(variable)
-            else:
-                return None
-        if not streams:
+        """None if these arguments always need the general path."""
+        code = _ReadingCode(dict(zip(self._names, values, strict=True)), launched.arguments)
+        if not code.streams or not code.covers(launched.arguments):
             return None
-
-        count = len(arguments)  # `miss` must not keep these arrays alive
         plans: dict[Hashable, tuple[Callable[..., object], ...]] = {}
 
         def miss(key: Hashable, grid: Any, stream: Any, *values: Any) -> None:
             launched = self._general(grid, stream, values)
-            if launched and key is not None and len(launched.arguments) == count:
+            if launched and key is not None and code.covers(launched.arguments):
                 if len(plans) >= MAX_KEYS:
                     plans.clear()
                 plans[key] = (_plan(launched), *plans.get(key, ()))[:MAX_PLANS]
 
-        variables = ", ".join(f"v{index}" for index in range(len(values)))
-        key += [*streams.values(), "grid, stream, thread(), settings()"]
+        listed = ", ".join(code.variables)
+        key = ", ".join([*code.key, *code.streams.values(), "grid, stream, thread(), settings()"])
         body = [
             "if callable(grid):",
-            f"    grid = grid(dict(zip(names, ({variables},))))",
-            "if stream is not None:",
+            f"    grid = grid(dict(zip(names, ({listed},))))",
+            "if stream is not None and type(stream) is not int:",
             "    stream = stream_handle(stream)",
             "try:",
-            *(f"    {read}" for read in reads),
-            f"    key = {', '.join(key)}",
+            *(f"    {statement}" for statement in code.statements),
+            f"    key = {key}",
             "    candidates = find(key, ())",
             "except Exception:",
             "    key, candidates = None, ()",
             "for plan in candidates:",
-            f"    if not plan({', '.join(patches + arrays)}):",
+            f"    if not plan({', '.join(code.patches + code.arrays)}):",
             "        return",
-            f"miss(key, grid, stream, {variables})",
+            f"miss(key, grid, stream, {listed})",
         ]
         launcher: Callable[..., None] = _define(
-            f"grid, stream, {variables}",
+            f"grid, stream, {listed}",
             body,
-            names=tuple(self._rules),
+            names=self._names,
             find=plans.get,
             miss=miss,
             constant_key=constant_key,
             stream_handle=stream_handle,
             thread=threading.get_ident,  # each has its own parameter buffers
             settings=settings.get,
-            **{f"stream{index}": each.current_stream for index, each in enumerate(streams)},
+            **code.names,
         )
         return launcher
+
+
+class _ReadingCode:
+    """The part of a launcher that reads arguments like those of one launch."""
+
+    def __init__(self, values: Mapping[str, Any], arguments: Sequence[Argument]) -> None:
+        self.statements: list[str] = []
+        self.key: list[str] = []
+        self.patches: list[str] = []  # an address or a scalar for each run-time argument
+        self.arrays: list[str] = []
+        self.streams: dict[Library, str] = {}
+        self.names: dict[str, Any] = {}
+        self.variables = [f"v{index}" for index in range(len(values))]
+        self._arguments = {argument.name: argument for argument in arguments}
+        for variable, (name, value) in zip(self.variables, values.items(), strict=True):
+            self._read(name, variable, value)
+        del self._arguments  # or they would live as long as the launcher
+
+    def covers(self, arguments: Sequence[Argument]) -> bool:
+        libraries = (view.library for argument in arguments for view in argument.views)
+        return len(arguments) == len(self.patches) and all(libraries)
+
+    def _read(self, name: str, variable: str, value: Any) -> None:
+        argument = self._arguments.get(name)
+        if argument is None:
+            if any(each.startswith((f"{name}[", f"{name}.")) for each in self._arguments):
+                self._read_parts(name, variable, value)
+            elif type(value) in (int, bool, str, type(None)):
+                self.key.append(variable)
+            else:
+                self.key.append(f"constant_key({variable})")
+        elif not argument.views:
+            self.patches.append(variable)
+            if isinstance(argument.scalar, np.integer):
+                number = variable if type(value) is int else f"int({variable})"
+                self.key.append(INTEGER_CLASS_CODE.format(number))
+        elif (library := argument.views[0].library) and type(value) not in (list, OwnArray):
+            self._read_array(library, variable)
+
+    def _read_parts(self, name: str, variable: str, value: Any) -> None:
+        if isinstance(value, tuple):
+            self.statements.append(f"if len({variable}) != {len(value)}: raise TypeError")
+            parts = {f"[{index}]": item for index, item in enumerate(value)}
+        elif dataclasses.is_dataclass(value):
+            parts = {f".{f.name}": getattr(value, f.name) for f in dataclasses.fields(value)}
+        else:
+            return
+        for index, (access, item) in enumerate(parts.items()):
+            part = f"{variable}_{index}"
+            self.names[f"type_{part}"] = type(item)
+            self.statements.append(f"{part} = {variable}{access}")
+            self.statements.append(f"if type({part}) is not type_{part}: raise TypeError")
+            self._read(name + access, part, item)
+
+    def _read_array(self, library: Library, variable: str) -> None:
+        address, ordinal = f"address_{variable}", f"ordinal_{variable}"
+        self.statements.append(f"{address} = {library.address_code.format(variable)}")
+        self.statements.append(f"{ordinal} = {library.ordinal_code.format(variable)}")
+        self.key.append(f"{address} & 15, {ordinal}, {library.layout_code.format(variable)}")
+        self.patches.append(address)
+        self.arrays.append(variable)
+        if library not in self.streams:
+            self.names[f"stream_{variable}"] = library.current_stream
+            self.streams[library] = f"stream_{variable}({ordinal})"
 
 
 class _TensorMaps(dict[int, bytes]):
@@ -159,7 +198,9 @@ class _TensorMaps(dict[int, bytes]):
         if len(self) >= MAX_TENSOR_MAPS:
             self.clear()
         with self.gpu.active():
-            self[address] = self.gpu.driver.encode(replace(self.pattern, address=address))
+            self[address] = self.gpu.driver.encode(
+                dataclasses.replace(self.pattern, address=address)
+            )
         return self[address]
 
 

@@ -36,7 +36,7 @@ def list_table(views: Sequence[ArrayView]) -> Bytes:
 def tensor_map(slot: TensorMapSlot, view: ArrayView) -> TensorMap:
     return TensorMap(
         view.address,
-        view.dtype.itemsize,
+        view.itemsize,
         extents=tuple(view.shape[axis] for axis in slot.axes),
         strides=tuple(view.strides[axis] for axis in slot.axes[1:]),
         box=slot.box,

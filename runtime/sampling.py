@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
+
+import numpy as np
 
 from tile.runtime.timing import Clock, Work
 
@@ -40,8 +41,8 @@ def measure(
         count = len(samples)
         if count < FEWEST_RUNS:
             continue
-        mean = statistics.fmean(samples)
-        margin = 1.96 * math.sqrt(sum((each - mean) ** 2 for each in samples) / (count - 1) / count)
+        mean = float(np.mean(samples))
+        margin = 1.96 * float(np.std(samples, ddof=1)) / math.sqrt(count)
         if margin <= max(0.01 * mean, 0.5) or count == MOST_RUNS or time.monotonic() > deadline:
             return Measurement(
                 config=config, mean_us=mean, num_samples=count, error_margin_us=margin

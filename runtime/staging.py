@@ -27,7 +27,7 @@ def download(driver: Driver, source: ArrayView, stream: int) -> ArrayView:
     if memory.size:
         driver.download(memory, low, stream)
     address = memory.ctypes.data + source.address - low
-    return ArrayView(address, source.shape, source.strides, source.dtype, memory, on_host=True)
+    return ArrayView(address, source.shape, source.strides, source.element, memory, on_host=True)
 
 
 class Staging:
@@ -65,6 +65,8 @@ class Staging:
             fill()
 
     def staged(self, arguments: Sequence[Argument]) -> list[Argument]:
+        if not self.copies:
+            return list(arguments)
         return [
             replace(each, views=[self.copies.get(view, view) for view in each.views])
             for each in arguments

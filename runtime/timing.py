@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import random
-import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from tile.interop.libraries import all_on_stream
 from tile.runtime.gpu import Gpu, find_gpu
@@ -31,15 +31,13 @@ class Timing:
 
     @property
     def seconds(self) -> float:
-        return statistics.median(self.samples)
+        return float(np.median(self.samples))
 
     @property
     def spread(self) -> float:
         """The interquartile range, as a share of the median."""
-        if len(self.samples) < 2 or not self.seconds:
-            return 0.0
-        low, _, high = statistics.quantiles(self.samples, method="inclusive")
-        return (high - low) / self.seconds
+        low, high = np.quantile(self.samples, [0.25, 0.75])
+        return float(high - low) / self.seconds if self.seconds else 0.0
 
     def __float__(self) -> float:
         return self.seconds
@@ -142,9 +140,10 @@ def benchmark(
             )
             for each in functions
         ]
-        shuffler = random.Random(0)
+        shuffler = np.random.default_rng(0)
         for _ in range(rounds):
-            for contender in shuffler.sample(contenders, len(contenders)):
+            for index in shuffler.permutation(len(contenders)):
+                contender = contenders[index]
                 contender.settle()
                 contender.samples.append(clock.time(contender.work) / contender.calls)
     return [Timing(each.name, tuple(each.samples), each.includes_host) for each in contenders]

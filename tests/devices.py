@@ -96,4 +96,4 @@ def _whole_buffer(view):
     if not isinstance(array, np.ndarray) or not array.flags.forc or array.nbytes > 1 << 28:
         return view
     whole = view_of_numpy(array)
-    return replace(whole, shape=(array.nbytes,), strides=(1,), dtype=np.dtype(np.uint8))
+    return replace(whole, shape=(array.nbytes,), strides=(1,), element=np.dtype(np.uint8))

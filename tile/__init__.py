@@ -1,5 +1,6 @@
 """GPU kernels written as programs on whole tiles."""
 
+from tile import compilation, tune
 from tile.annotations import (
     ArrayAnnotation,
     ByTarget,
@@ -9,6 +10,25 @@ from tile.annotations import (
     ListAnnotation,
     Scalar,
     ScalarInt64,
+)
+from tile.dtypes import (
+    DType,
+    bfloat16,
+    bool_,
+    float8_e4m3fn,
+    float8_e5m2,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    tfloat32,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
 )
 from tile.enums import MemoryOrder, MemoryScope, PaddingMode, RoundingMode
 from tile.errors import (
@@ -28,29 +48,6 @@ from tile.errors import (
     TileUnsupportedFeatureError,
     TileValueError,
 )
-from tile.dtypes import DType, bool_, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, bfloat16, float32, float64, tfloat32, float8_e4m3fn, float8_e5m2
-from tile.ops.folds import sum, prod, mean, max, min, any, all, argmax, argmin, cumsum, cumprod, reduce, scan
-from tile.ops.arithmetic import add, sub, mul, fma, truediv, floordiv, mod, divmod, cdiv, wrapping_add, wrapping_sub, wrapping_mul, positive, negative, abs, minimum, maximum, clip
-from tile.ops.bitwise import bitwise_and, bitwise_or, bitwise_xor, bitwise_not, bitwise_lshift, bitwise_rshift, popcount, count_leading_zeros, count_trailing_zeros
-from tile.ops.comparisons import equal, not_equal, less, less_equal, greater, greater_equal, logical_not, isnan, isinf, isfinite, where, sign
-from tile.ops.constructors import full, zeros, ones, arange, astile
-from tile.ops.conversion import astype, bitcast, pack_to_bytes, unpack_from_bytes
-from tile.ops.indexing import extract, insert, cat, flip, roll, take_along_axis
-from tile.ops.mathematics import exp, exp2, sigmoid, log, log2, tanh, erf, sqrt, rsqrt, floor, ceil, trunc, round, atan2, expm1, log1p, log10, sin, cos, tan, asin, acos, atan, sinh, cosh, asinh, acosh, atanh
-from tile.ops.matmul import mma, matmul
-from tile.ops.powers import pow
-from tile.ops.random import philox, random_uniform, random_normal
-from tile.ops.shapes import reshape, expand_dims, broadcast_to, permute, transpose
-from tile.ops.sorting import sort, argsort, topk
-from tile.values import Tile
-from tile.runtime.autotuning import autotune
-from tile.runtime.device_array import DeviceArray, empty, empty_like, to_device
-from tile.runtime.gpu import synchronize
-from tile.runtime.kernel import kernel, launch
-from tile.runtime.settings import compiler_timeout, current_device, device
-from tile.runtime.timing import benchmark
-from tile import tune
-from tile import compilation
 from tile.frontend.calls import function
 from tile.frontend.static import (
     ensure_constant,
@@ -60,6 +57,26 @@ from tile.frontend.static import (
     static_iter,
 )
 from tile.frontend.strings import print
+from tile.ops.arithmetic import (
+    abs,
+    add,
+    cdiv,
+    clip,
+    divmod,
+    floordiv,
+    fma,
+    maximum,
+    minimum,
+    mod,
+    mul,
+    negative,
+    positive,
+    sub,
+    truediv,
+    wrapping_add,
+    wrapping_mul,
+    wrapping_sub,
+)
 from tile.ops.arrays import Array
 from tile.ops.atomics import (
     atomic_add,
@@ -71,13 +88,55 @@ from tile.ops.atomics import (
     atomic_xchg,
     atomic_xor,
 )
+from tile.ops.bitwise import (
+    bitwise_and,
+    bitwise_lshift,
+    bitwise_not,
+    bitwise_or,
+    bitwise_rshift,
+    bitwise_xor,
+    count_leading_zeros,
+    count_trailing_zeros,
+    popcount,
+)
+from tile.ops.comparisons import (
+    equal,
+    greater,
+    greater_equal,
+    isfinite,
+    isinf,
+    isnan,
+    less,
+    less_equal,
+    logical_not,
+    not_equal,
+    sign,
+    where,
+)
+from tile.ops.constructors import arange, astile, full, ones, zeros
 from tile.ops.control import (
     bid,
     grid_dependency_control_launch_dependents,
     grid_dependency_control_wait,
     num_blocks,
 )
+from tile.ops.conversion import astype, bitcast, pack_to_bytes, unpack_from_bytes
 from tile.ops.debug import assert_, assume_divisible_by, printf
+from tile.ops.folds import (
+    all,
+    any,
+    argmax,
+    argmin,
+    cumprod,
+    cumsum,
+    max,
+    mean,
+    min,
+    prod,
+    reduce,
+    scan,
+    sum,
+)
 from tile.ops.indexed import (
     Slice,
     gather,
@@ -85,7 +144,49 @@ from tile.ops.indexed import (
     scatter,
     store_advanced_indexing,
 )
+from tile.ops.indexing import cat, extract, flip, insert, roll, take_along_axis
+from tile.ops.mathematics import (
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atan2,
+    atanh,
+    ceil,
+    cos,
+    cosh,
+    erf,
+    exp,
+    exp2,
+    expm1,
+    floor,
+    log,
+    log1p,
+    log2,
+    log10,
+    round,
+    rsqrt,
+    sigmoid,
+    sin,
+    sinh,
+    sqrt,
+    tan,
+    tanh,
+    trunc,
+)
+from tile.ops.matmul import matmul, mma
+from tile.ops.powers import pow
+from tile.ops.random import philox, random_normal, random_uniform
+from tile.ops.shapes import broadcast_to, expand_dims, permute, reshape, transpose
+from tile.ops.sorting import argsort, sort, topk
 from tile.ops.tiled import TiledView, in_bounds, load, num_tiles, store
+from tile.runtime.autotuning import autotune
+from tile.runtime.device_array import DeviceArray, asarray, empty, empty_like, to_device
+from tile.runtime.gpu import synchronize
+from tile.runtime.kernel import kernel, launch
+from tile.runtime.settings import compiler_timeout, current_device, device
+from tile.runtime.timing import benchmark
 from tile.unsupported import (
     MulticastArray,
     float4_e2m1fn,
@@ -102,3 +203,4 @@ from tile.unsupported import (
     multicast_atomic_store_xor,
     multicast_store,
 )
+from tile.values import Tile

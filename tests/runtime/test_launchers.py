@@ -92,3 +92,15 @@ def test_launches_keep_no_array_alive(device):
     del x
     gc.collect()
     assert [reference() for reference in references] == [None] * 3
+
+
+def test_values_inside_tuples_are_noticed(device, general_launches):
+    @tile.kernel
+    def put_sum(job):
+        tile.store(job[0], 0, tile.full((1,), job[1][0] + job[1][-1], tile.float32))
+
+    out = tile.empty(1, tile.float32)
+    for terms in [(3, 5), (5, 7), (7, 9), (9, 11), (3, 0.5), (3, 5, 7), (11, 13)]:
+        put_sum[1]((out, terms))
+        assert out.to_numpy()[0] == terms[0] + terms[-1]
+    assert len(general_launches) == 4
