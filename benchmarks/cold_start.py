@@ -4,7 +4,8 @@ python -m benchmarks.cold_start compile tile|triton KERNEL...
 python -m benchmarks.cold_start first_launch
 python -m benchmarks.cold_start import
 
-A compile is from source to cubin for sm_90, with imports left out, and needs no GPU.
+A compile is from source to cubin for sm_90, and needs no GPU. It leaves out importing the library,
+but not what that loads later: our first kernel pays for loading LLVM.
 """
 
 import json
@@ -21,7 +22,6 @@ def timed(work, *args):
 
 
 def tile_compiler():
-    import tile.lowering.compiler
     import tile.runtime.ptxas
     from benchmarks import gemm_kernels, memory_kernels
 

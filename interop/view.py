@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from operator import itemgetter
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -122,6 +123,7 @@ def assign(target: ArrayView, source: ArrayView) -> None:
         to.to_numpy()[...] = leaf.to_numpy()
 
 
+@cache
 def has_holes(dtype: np.dtype[Any]) -> bool:
     """Whether some bytes of an item belong to no field."""
     if dtype.names is None:

@@ -16,6 +16,7 @@ from tile.interop.streams import stream_handle
 from tile.runtime import disk_cache
 from tile.runtime.arguments import Binding
 from tile.runtime.compilation import Translation
+from tile.runtime.compiled import CompiledKernel
 from tile.runtime.constant_keys import constant_key
 from tile.runtime.driver import DriverError
 from tile.runtime.facts import overlapping_runs, specialise
@@ -76,6 +77,12 @@ class TunedKernel:
         given = self._signature.bind_partial(*args, **kwargs).arguments
         config = self.configs[self._choose(grid, None, given)]
         return {name: given.get(name, value) for name, value in config.items()}
+
+    def compile(self, /, *args: Any, arch: str = "sm_90", **kwargs: Any) -> CompiledKernel:
+        """As `kernel.compile`, with the first configuration for what the arguments leave open."""
+        given = self._signature.bind_partial(*args, **kwargs).arguments
+        binding = self.kernel._bind(self._values(0, given))
+        return self.kernel._compile(binding, arch)
 
     def _entry(self, grid: GridLike, stream: Any, /, *args: Any, **kwargs: Any) -> None:
         given = self._signature.bind_partial(*args, **kwargs).arguments

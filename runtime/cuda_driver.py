@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
-from tile.runtime.driver import Bytes, Card, Driver, DriverError, Launch, TensorMap
+from tile.runtime.driver import Bytes, Card, Driver, DriverError, Launch, NoGpuError, TensorMap
 from tile.runtime.transfers import PinnedBuffers
 
 OLDEST_VERSION = 12000  # CUDA 12.0, of driver release 525, is the first to read our Hopper PTX
@@ -18,6 +18,10 @@ POOL_BYTES = 1 << 30  # freed memory that is kept for the next allocation
 LARGE_COPY_BYTES = 16 << 20
 LOG_BYTES = 1 << 14
 
+_FORKED = (
+    "this process was forked from one that had used the GPU, which CUDA does not allow. "
+    "Start workers with multiprocessing.get_context('spawn')."
+)
 _ON_THE_CPU = "Host arrays can run without one under TILE_DEVICE=cpu."
 
 
@@ -31,7 +35,7 @@ class CudaDriver(Driver):
         try:
             self.version: int = self._call(cu.cuDriverGetVersion)
         except (RuntimeError, OSError):
-            raise DriverError(
+            raise NoGpuError(
                 "no NVIDIA driver was found. To use a GPU, install release 525 or later from "
                 f"https://www.nvidia.com/drivers. {_ON_THE_CPU}"
             ) from None
@@ -41,8 +45,10 @@ class CudaDriver(Driver):
                 f"{_version_text(OLDEST_VERSION)}. Install driver release 525 or later."
             )
         (status,) = cu.cuInit(0)
+        if status.name == "CUDA_ERROR_NOT_INITIALIZED":  # another library used it before a fork
+            raise DriverError(_FORKED)
         if status:
-            raise DriverError(
+            raise (NoGpuError if status.name == "CUDA_ERROR_NO_DEVICE" else DriverError)(
                 f"the NVIDIA driver found no usable GPU ({status.name}). Check nvidia-smi and "
                 f"CUDA_VISIBLE_DEVICES. {_ON_THE_CPU}"
             )
@@ -76,10 +82,7 @@ class CudaDriver(Driver):
 
     def _check_process(self) -> None:
         if os.getpid() != self._process:
-            raise DriverError(
-                "this process was forked from one that had used the GPU, which CUDA does not "
-                "allow. Start workers with multiprocessing.get_context('spawn')."
-            )
+            raise DriverError(_FORKED)
 
     def activate(self, ordinal: int) -> _Activation:
         self._check_process()
@@ -319,7 +322,7 @@ def _check_ptx_version(ptx: str, driver_version: int) -> None:
 
 _lock = threading.Lock()
 _driver: CudaDriver | None = None
-_failure: str | None = None
+_failure: DriverError | None = None
 
 
 def cuda_driver() -> CudaDriver:
@@ -332,9 +335,10 @@ def cuda_driver() -> CudaDriver:
 
                 _driver = CudaDriver(bindings)
             except ImportError:
-                _failure = f"a GPU needs `pip install cuda-bindings`. {_ON_THE_CPU}"
+                _failure = NoGpuError(f"a GPU needs `pip install cuda-bindings`. {_ON_THE_CPU}")
             except DriverError as error:
-                _failure = str(error)
-    if _driver is None:
-        raise DriverError(_failure)
+                _failure = error.with_traceback(None)
+    if _failure is not None:
+        raise type(_failure)(*_failure.args)
+    assert _driver is not None
     return _driver

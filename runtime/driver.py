@@ -20,7 +20,11 @@ Bytes = NDArray[np.uint8]  # a contiguous vector in host memory
 
 
 class DriverError(RuntimeError):
-    """A driver call failed, or there is no usable GPU."""
+    """A driver call failed, or the GPU cannot be used."""
+
+
+class NoGpuError(DriverError):
+    """The machine has no GPU, or no driver for one."""
 
 
 @dataclass(frozen=True)

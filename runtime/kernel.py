@@ -88,9 +88,10 @@ class kernel:
 
         A NumPy array stands for a device array of the same dtype, strides and alignment.
         """
-        target = find_target(arch)
-        binding = self._bind(self._values(args, kwargs))
-        translation = self._translate(binding)
+        return self._compile(self._bind(self._values(args, kwargs)), arch)
+
+    def _compile(self, binding: Binding, arch: str) -> CompiledKernel:
+        target, translation = find_target(arch), self._translate(binding)
         program = translation.program(specialise(binding.arguments), target)
         return CompiledKernel(self._pyfunc.__name__, target.name, translation.text, program)
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tile.runtime.driver import DriverError, current_driver
+from tile.errors import TileUnsupportedFeatureError
+from tile.lowering.target import find_target
+from tile.runtime.driver import DriverError, NoGpuError, current_driver
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +54,10 @@ def current_device() -> str:
     if name := settings.get().device or os.environ.get("TILE_DEVICE"):
         return _checked_device(name, "TILE_DEVICE")
     try:
-        return "cuda" if current_driver().cards() else "cpu"
-    except DriverError:
+        find_target(current_driver().cards()[0].arch)
+    except NoGpuError:
         return "cpu"
+    except (DriverError, TileUnsupportedFeatureError) as error:
+        warnings.warn(f"host arrays run on the CPU: {error}", RuntimeWarning, stacklevel=1)
+        return "cpu"
+    return "cuda"

@@ -1,5 +1,6 @@
 """What users are told when the GPU or its driver is missing, old or misused."""
 
+import contextvars
 import enum
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ import tile
 from tests.devices import Device
 from tests.runtime.common import put, run_python, write_script
 from tile.runtime.cuda_driver import CudaDriver
-from tile.runtime.driver import DriverError
+from tile.runtime.driver import Card, DriverError, use_driver
 
 Status = enum.IntEnum("Status", {"CUDA_SUCCESS": 0, "CUDA_ERROR_NO_DEVICE": 100})
 
@@ -42,6 +43,14 @@ def test_an_unusable_driver(options, message):
 def test_ptx_that_is_newer_than_the_driver():
     with pytest.raises(DriverError, match=r"PTX 8\.4, of CUDA 12\.4, but .* CUDA 12\.2"):
         CudaDriver(bindings(12020)).load(".version 8.4\n", "f", 0)
+
+
+def test_host_arrays_leave_a_gpu_that_is_too_old_with_a_warning(monkeypatch):
+    old = SimpleNamespace(cards=lambda: [Card("Tesla T4", "sm_75", 40)])
+    with monkeypatch.context() as patch, use_driver(old):
+        patch.delenv("TILE_DEVICE")
+        with pytest.warns(RuntimeWarning, match="needs sm_80"):
+            assert contextvars.Context().run(tile.current_device) == "cpu"
 
 
 def test_an_architecture_that_the_card_cannot_run(monkeypatch):

@@ -91,6 +91,7 @@ def test_autotuning_has_no_side_effects(device, place):
     tuned[grid](x, total)
     assert set(tile.to_device(x).to_numpy()) == {2} and tile.to_device(total).to_numpy() == 100
     assert tuned.tune(grid, x, total, TILE=64)["TILE"] == 64
+    assert "float32[64]" in tuned.compile(x, total, TILE=64).ir
     tile.launch(None, 2, tuned, (x, total, 64))
     assert tile.to_device(total).to_numpy() == 300
 
