@@ -18,6 +18,7 @@ from tile.lowering.passes.gathers import recognise_boxes
 from tile.lowering.passes.masks import guard_masks
 from tile.lowering.passes.padding import pad_extents
 from tile.lowering.passes.products import legalise_products
+from tile.lowering.passes.records import merge_records
 from tile.lowering.passes.splitting import split_oversized
 from tile.lowering.program import Program, Specialisation
 from tile.lowering.schedule.operands import plan_products
@@ -58,6 +59,7 @@ def _lower(
     recognise_boxes(function)
     cheapen_exponentials(function)
     simplify(function)
+    merge_records(function, Facts(function, specialisation))
     pad_extents(function)
     legalise_products(function, target)
     split_oversized(function, specialisation, target, notes)

@@ -13,7 +13,7 @@ from tile.lowering.analysis import integers
 from tile.lowering.analysis.integers import Integers, Runs, exactly, limits, opaque, unknown
 from tile.lowering.layouts.digits import binary_part
 from tile.lowering.program import VECTOR_BYTES, ArrayFacts, ScalarFacts, Specialisation
-from tile.ops.arrays import EmptyArray, Extent, ListItem, RawArray, SliceArray, Stride
+from tile.ops.arrays import EmptyArray, Extent, FieldArray, ListItem, RawArray, SliceArray, Stride
 from tile.ops.control import BlockCount, BlockId, Control, For
 from tile.ops.creation import Iota, Literal
 from tile.ops.debug import AssumeDivisible
@@ -127,6 +127,8 @@ class Facts:
                 return ArrayFacts(
                     known.base_divisor, (itemsize,), (1,), 0, False, known.alias_group
                 )
+            case FieldArray():
+                return _field(self._arrays[op.array], op)
             case ListItem(array):
                 return self._arrays[array]
         everything = (VECTOR_BYTES,) * op.result.array_type.rank
@@ -213,4 +215,21 @@ def _join_arrays(arrays: list[ArrayFacts]) -> ArrayFacts:
         contiguous_axis=axes.pop() if len(axes) == 1 else None,
         is_regular=False,
         alias_group=0,  # `Facts.groups` knows better
+    )
+
+
+def _field(records: ArrayFacts, op: FieldArray) -> ArrayFacts:
+    rank, itemsize = len(records.stride_divisors), op.dtype.itemsize
+    contiguous = records.contiguous_axis if itemsize == op.array.dtype.itemsize else None
+    if itemsize in op.strides:
+        contiguous = rank + max(i for i, stride in enumerate(op.strides) if stride == itemsize)
+    return replace(
+        records,
+        base_divisor=math.gcd(records.base_divisor, op.offset),
+        stride_divisors=records.stride_divisors
+        + tuple(math.gcd(n, VECTOR_BYTES) for n in op.strides),
+        extent_divisors=records.extent_divisors
+        + tuple(math.gcd(n, VECTOR_BYTES) for n in op.extents),
+        contiguous_axis=contiguous,
+        is_regular=False,
     )

@@ -10,7 +10,16 @@ from tile.lowering.emit.context import Array, Context, emit_op
 from tile.lowering.emit.scalar import llvm_type
 from tile.lowering.emit.words import Word
 from tile.lowering.program import AddressSlot, ExtentSlot, ScalarSlot, Slot, StrideSlot
-from tile.ops.arrays import EmptyArray, Extent, ListItem, ListLength, RawArray, SliceArray, Stride
+from tile.ops.arrays import (
+    EmptyArray,
+    Extent,
+    FieldArray,
+    ListItem,
+    ListLength,
+    RawArray,
+    SliceArray,
+    Stride,
+)
 
 
 def bind_parameters(context: Context) -> None:
@@ -71,6 +80,17 @@ def _slice(op: SliceArray, context: Context) -> None:
     length = context.word(op.stop).clamp(start, extents[op.axis]) - start
     extents = tuple(length if axis == op.axis else n for axis, n in enumerate(extents))
     _define(context, op.result, Array(base + start * strides[op.axis], extents, strides))
+
+
+@emit_op.register
+def _field(op: FieldArray, context: Context) -> None:
+    base, extents, strides = context.arrays[op.array]
+    extents += tuple(map(base.like, op.extents))
+    _define(
+        context,
+        op.result,
+        Array(base + op.offset, extents, strides + tuple(map(base.like, op.strides))),
+    )
 
 
 @emit_op.register

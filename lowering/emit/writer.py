@@ -129,6 +129,11 @@ class Writer:
                 )
         return result
 
+    def any_of(self, first: str, *others: str) -> str:
+        for other in others:
+            first = self.pure(f"or i1 {first}, {other}")
+        return first
+
     def placeholder(self) -> Lines:
         """A place in the text that can be filled in later."""
         lines: Lines = []

@@ -24,6 +24,7 @@ from tile.lowering.layouts.digits import Renaming, all_digits, invert
 from tile.lowering.layouts.registers import Layout, blocked
 from tile.lowering.layouts.shared import SharedLayout
 from tile.lowering.layouts.views import operand_digits, taken_digits
+from tile.lowering.passes.records import RecordAccess
 from tile.lowering.program import VECTOR_BYTES
 from tile.lowering.schedule.ops import Await, FromShared, Product, ToShared, shared_layout
 from tile.ops.control import Control, Loop
@@ -129,6 +130,9 @@ class Layouts:
             yield (3, op.result.tile_type.size), op.result, op.layout
             if isinstance(op.a.type, TileType):
                 yield (2,), op.a, products.left_operand(op.layout, op.a.shape, op.a.dtype.itemsize)
+        elif isinstance(op, RecordAccess):
+            for tile in filter(self._needs_layout, (*op.results, *op.operands)):
+                yield (1, op.records.bytes), tile, op.records.field_layout(tile.shape, self._warps)
         elif isinstance(op, Access):
             access = pattern(op, facts)
             tiles = (

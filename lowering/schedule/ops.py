@@ -190,6 +190,7 @@ class Await(Op):
 
     accumulators: Values
     pending: int
+    stays_late: bool = False  # the work before it is meant to overlap the products
 
     has_effect = True
 

@@ -141,8 +141,8 @@ def rotate(plan: Rotation, takes_turns: bool) -> Sequence[Value]:
         for op in ops:
             append(clone(op, copies))
 
-    def finish(ops: Sequence[Op], copies: Copies, pending: int) -> None:
-        done = append(Await(tuple(copies[op.result] for op in ops), pending))
+    def finish(ops: Sequence[Op], copies: Copies, pending: int, stays_late: bool = False) -> None:
+        done = append(Await(tuple(copies[op.result] for op in ops), pending, stays_late))
         copies.update(zip((op.result for op in ops), done.results, strict=True))
 
     def handed_on(copies: Copies) -> Values:
@@ -176,7 +176,7 @@ def rotate(plan: Rotation, takes_turns: bool) -> Sequence[Value]:
             copy(issue + [PassTurn()] * takes_turns, previous)
             finish(plan.firsts, copies, 1)
             copy(plan.middle, copies)
-            finish([last], previous, 0)
+            finish([last], previous, 0, stays_late=True)
             copy(releases, previous)
             copies[loop.carried[plan.slot]] = previous[last.result]
             copy(plan.late, copies)

@@ -11,6 +11,7 @@ from tile.ir.types import TileType
 from tile.lowering.analysis.accesses import access_shape
 from tile.lowering.layouts import products
 from tile.lowering.layouts.registers import Layout
+from tile.lowering.passes.records import RecordAccess
 from tile.lowering.schedule.ops import Engine
 from tile.lowering.target import WARP, WARPGROUP, Target
 from tile.ops.control import Loop
@@ -68,7 +69,14 @@ def suits_warpgroups(op: Mma, target: Target) -> bool:
     (m, k), n, dtype = op.a.shape[-2:], op.b.shape[-1], op.a.dtype
     n_multiple = 16 if dtype.kind in Kind.INTEGER else 8
     is_whole = m % 64 == n % n_multiple == k % products.depth(dtype.itemsize) == 0
-    return target.is_hopper and is_whole and suits_tensor_cores(op) and dtype is not float64
+    is_mixed = op.b.dtype is not dtype  # which `wgmma` takes only in a later PTX version
+    return (
+        target.is_hopper
+        and is_whole
+        and not is_mixed
+        and suits_tensor_cores(op)
+        and dtype is not float64
+    )
 
 
 def accumulators_fit(function: Function, target: Target) -> bool:
@@ -98,7 +106,11 @@ def largest_tile(function: Function) -> int:
     largest = 1
     for op in function.body.walk():
         shapes = [value.type.shape for value in op.results if isinstance(value.type, TileType)]
-        for shape in [*shapes, access_shape(op)] if isinstance(op, Access) else shapes:
+        if isinstance(op, RecordAccess):
+            shapes.append((op.records.bytes // 4,))
+        elif isinstance(op, Access):
+            shapes.append(access_shape(op))
+        for shape in shapes:
             largest = max(largest, math.prod(shape))
             if largest > MAX_TILE_ELEMENTS:
                 raise TileUnsupportedFeatureError(

@@ -1,0 +1,301 @@
+"""Moves whole records at once, where a tile of them is one run of bytes.
+
+The front end reads a record field by field. Here the reads of one tile become one op, for the
+tiles that lie wholly inside their array; those at an edge keep the original reads:
+
+    x = load(field(a, "x"), i)          if inside:  x, y = load_records(a, i)
+    y = load(field(a, "y"), i)    ->    else:       x = load(...);  y = load(...)
+
+The short rows of a plain array, such as one of shape (n, 3), are records too if they lie densely.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tile.dtypes import DType, int64
+from tile.enums import MemoryOrder, MemoryScope
+from tile.ir.builder import append, emit, new_region
+from tile.ir.core import Function, Op, Region, Value, Values, op
+from tile.ir.rewrite import clone, rewrite
+from tile.ir.types import Shape, TileType, Type
+from tile.lowering.analysis.accesses import access_shape
+from tile.lowering.analysis.dependence import elementwise_sources
+from tile.lowering.analysis.facts import Facts
+from tile.lowering.analysis.free import is_zero
+from tile.lowering.layouts.digits import all_digits
+from tile.lowering.layouts.registers import Layout, blocked
+from tile.lowering.passes.padding import padded
+from tile.lowering.program import VECTOR_BYTES
+from tile.ops.arrays import Extent, FieldArray, Stride
+from tile.ops.control import If
+from tile.ops.creation import Literal, literal
+from tile.ops.matmul import Mma
+from tile.ops.memory import Access, Load, Store
+from tile.ops.pointwise import Cast, apply
+
+_TILE_BYTES = range(512, 64 * 1024 + 1)
+_LONGEST_RECORD = 256
+_LONGEST_PLAIN_ROW = 64
+
+
+class Field(NamedTuple):
+    dtype: DType
+    offset: int
+    extents: Shape
+    strides: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Records:
+    """A tile of records of `size` bytes, whose rows start at multiples of `alignment`."""
+
+    shape: Shape
+    size: int
+    alignment: int
+    fields: tuple[Field, ...]
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * self.size
+
+    def coverage(self) -> NDArray[np.bool_]:
+        """Which of a record's bytes belong to the fields."""
+        covered = np.zeros(self.size, bool)
+        for dtype, offset, extents, strides in self.fields:
+            for index in np.ndindex(extents):
+                start = offset + sum(i * stride for i, stride in zip(index, strides, strict=True))
+                covered[start : start + dtype.itemsize] = True
+        return covered
+
+    def layout(self, warps: int) -> Layout:
+        """Each thread takes enough neighbouring records to make whole vectors."""
+        return blocked(
+            self.shape,
+            warps,
+            len(self.shape) - 1,
+            VECTOR_BYTES // math.gcd(self.size, VECTOR_BYTES),
+        )
+
+    def field_layout(self, shape: Shape, warps: int) -> Layout:
+        """A field's own axes stay in the thread that has its record."""
+        return self.layout(warps).renamed(shape, {digit: digit for digit in all_digits(self.shape)})
+
+
+class RecordAccess(Access):
+    """An access to records that are known to lie inside the array. `offsets` count records."""
+
+    offsets: Values
+    records: Records
+
+    check_bounds, order, scope = False, MemoryOrder.WEAK, MemoryScope.NONE
+
+
+@op
+class LoadRecords(RecordAccess):
+    array: Value
+    offsets: Values
+    records: Records
+
+    reads = True
+
+    def result_types(self) -> Sequence[Type]:
+        return [
+            TileType(field.dtype, self.records.shape + field.extents)
+            for field in self.records.fields
+        ]
+
+
+@op
+class StoreRecords(RecordAccess):
+    """Bytes that belong to none of the fields are left alone."""
+
+    array: Value
+    offsets: Values
+    tiles: Values
+    records: Records
+
+    writes = True
+
+    def result_types(self) -> Sequence[Type]:
+        return []
+
+
+class _Place(NamedTuple):
+    """What the accesses of one group have in common."""
+
+    array: Value
+    offsets: Values
+    shape: Shape
+    size: int
+    writes: bool
+
+
+Group = dict[Load | Store, Field]
+
+
+def merge_records(function: Function, facts: Facts) -> None:
+    ops = list(function.body.walk())
+    pipelined = {
+        x
+        for each in ops
+        if isinstance(each, Mma)
+        for tile in (each.a, each.b)
+        for x in elementwise_sources(tile)
+    }
+    plans: dict[Op, tuple[_Place, Group, Records]] = {}
+    for region in (function.body, *(inner for each in ops for inner in each.regions)):
+        for place, group in _groups(region, facts, pipelined):
+            records = Records(
+                place.shape, place.size, _alignment(place, facts), tuple(group.values())
+            )
+            if _pays(records):
+                plans.update(dict.fromkeys(group, (place, group, records)))
+    if not plans:
+        return
+    loaded: dict[Op, Value] = {}
+    current: dict[Value, Value] = {}
+
+    def merge(each: Op) -> Sequence[Value] | None:
+        if each not in plans:
+            return None
+        place, group, records = plans[each]
+        accesses = list(group)
+        # Loads join the first of their group, and stores the last.
+        if each is accesses[-1 if place.writes else 0]:
+            place = place._replace(
+                array=current.get(place.array, place.array),
+                offsets=tuple(current.get(x, x) for x in place.offsets),
+            )
+            results = _emit_group(place, accesses, records)
+            loaded.update(zip(accesses, results, strict=False))
+        return [] if place.writes else [loaded[each]]
+
+    rewrite(function.body, merge, current)
+
+
+def _groups(region: Region, facts: Facts, excluded: set[Op]) -> Iterator[tuple[_Place, Group]]:
+    """Runs of accesses to one place, with nothing between them that could tell their order."""
+    current: tuple[_Place, Group] | None = None
+    for each in region.ops:
+        found = (
+            _as_field(each, facts)
+            if isinstance(each, Load | Store) and each not in excluded
+            else None
+        )
+        if current and found and found[0] == current[0] and not _overlaps(found[1], current):
+            assert isinstance(each, Load | Store)
+            current[1][each] = found[1]
+        elif isinstance(each, Access) or each.must_stay() or each.regions:
+            yield from [current] if current else []
+            current = (
+                (found[0], {each: found[1]}) if found and isinstance(each, Load | Store) else None
+            )
+    yield from [current] if current else []
+
+
+def _overlaps(field: Field, group: tuple[_Place, Group]) -> bool:
+    old, new = (
+        Records((), group[0].size, 1, x).coverage() for x in (tuple(group[1].values()), (field,))
+    )
+    return group[0].writes and bool((old & new).any())
+
+
+def _as_field(access: Load | Store, facts: Facts) -> tuple[_Place, Field] | None:
+    view, shape, dtype = access.array.op, access_shape(access), access.array.dtype
+    if isinstance(view, FieldArray):
+        array, field, size = (
+            view.array,
+            Field(dtype, view.offset, view.extents, view.strides),
+            view.array.dtype.itemsize,
+        )
+    elif (
+        shape
+        and (size := shape[-1] * dtype.itemsize) % VECTOR_BYTES
+        and dtype.itemsize < size <= _LONGEST_PLAIN_ROW
+    ):
+        array, field = access.array, Field(dtype, 0, shape[-1:], (dtype.itemsize,))
+    else:
+        return None
+    rank = len(shape) - len(field.extents)
+    is_whole = shape[rank:] == field.extents and all(map(is_zero, access.offsets[rank:]))
+    is_dense = rank > 0 and facts.array(array).contiguous_axis == array.array_type.rank - 1
+    has_literal_padding = isinstance(access, Store) or isinstance(access.padding.op, Literal)
+    if not (is_whole and is_dense and has_literal_padding) or isinstance(array.op, FieldArray):
+        return None
+    if access.order is not MemoryOrder.WEAK or size > _LONGEST_RECORD:
+        return None
+    return _Place(array, access.offsets[:rank], shape[:rank], size, access.writes), field
+
+
+def _alignment(place: _Place, facts: Facts) -> int:
+    known = facts.array(place.array)
+    first, row = (n * place.size for n in (facts[place.offsets[-1]].divisor, place.shape[-1]))
+    return math.gcd(
+        VECTOR_BYTES, known.base_divisor, first, row, *known.stride_divisors[: len(place.shape) - 1]
+    )
+
+
+def _pays(records: Records) -> bool:
+    """A lone aligned scalar is read as well with a stride."""
+    dtype, offset, extents, _ = records.fields[0]
+    is_lone = (
+        len(records.fields) == 1
+        and not extents
+        and math.gcd(offset, records.size) % dtype.itemsize == 0
+    )
+    fits = records.bytes in _TILE_BYTES and padded(records.shape) == records.shape
+    return fits and records.alignment >= 4 and not is_lone
+
+
+def _emit_group(place: _Place, accesses: Sequence[Load | Store], records: Records) -> Values:
+    is_whole = _emit_test(place, records)
+    with new_region() as wide:
+        if place.writes:
+            append(
+                StoreRecords(
+                    place.array, place.offsets, tuple(x.operands[-1] for x in accesses), records
+                )
+            )
+        else:
+            wide.yields = append(LoadRecords(place.array, place.offsets, records)).results
+    with new_region() as narrow:
+        for access in accesses:
+            # A later load's constants and view may not be defined yet at the first one.
+            copies = {
+                x: emit(clone(x.op, {}))
+                for x in access.operands
+                if isinstance(x.op, Literal | FieldArray)
+            }
+            twin = append(clone(access, copies))
+            twin.offsets = place.offsets + twin.offsets[len(place.offsets) :]
+            if isinstance(view := twin.array.op, FieldArray):
+                view.array = place.array
+            narrow.yields += twin.results
+    return append(If(is_whole, wide, narrow)).results
+
+
+def _emit_test(place: _Place, records: Records) -> Value:
+    def extent(axis: int) -> Value:
+        value = emit(Extent(place.array, axis))
+        return value if value.dtype is int64 else emit(Cast(value, int64))
+
+    tests = []
+    for axis, (offset, size) in enumerate(zip(place.offsets, place.shape, strict=True)):
+        tests.append(apply("greater_equal", offset, literal(0, int64)))
+        tests.append(apply("less_equal", apply("add", offset, literal(size, int64)), extent(axis)))
+    if (rank := len(place.shape)) < place.array.array_type.rank:
+        tests.append(
+            apply("equal", emit(Stride(place.array, rank - 1)), literal(place.size, int64))
+        )
+        tests.append(
+            apply("greater_equal", extent(rank), literal(records.fields[0].extents[0], int64))
+        )
+    return reduce(lambda a, b: apply("bitwise_and", a, b), tests)
