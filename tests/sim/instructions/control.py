@@ -135,6 +135,11 @@ def sleep(d):
     return run
 
 
+@instruction("pmevent")
+def performance_event(d):
+    return no_effect
+
+
 @instruction("griddepcontrol")
 def grid_dependency(d):
     d.needs_hopper()
