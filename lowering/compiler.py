@@ -28,6 +28,7 @@ from tile.lowering.schedule.rings import form_rings, place_releases
 from tile.lowering.schedule.roles import split_roles
 from tile.lowering.schedule.warps import choose_warps
 from tile.lowering.target import WARP, Target
+from tile.ops.debug import Breakpoint
 
 _ATTEMPTS = (
     Options(),
@@ -39,6 +40,13 @@ _ATTEMPTS = (
 
 def lower(function: Function, specialisation: Specialisation, target: Target) -> Program:
     """Compile an optimised kernel, which is left unchanged."""
+    for op in function.body.walk():
+        if isinstance(op, Breakpoint):
+            raise TileUnsupportedFeatureError(
+                "breakpoint() cannot stop a kernel on the GPU",
+                op.loc,
+                hint="Launch it in a `with tile.checked():` block, which uses the CPU executor.",
+            )
     for options in _ATTEMPTS:
         try:
             return _lower(clone_function(function), specialisation, target, options)

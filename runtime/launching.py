@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +19,8 @@ from tile.runtime.gpu import Gpu, find_gpu
 from tile.runtime.grid import Grid
 from tile.runtime.ordering import Ordering, choose_stream
 from tile.runtime.packing import list_table, pack
-from tile.runtime.settings import current_device
-from tile.runtime.staging import Staging
+from tile.runtime.settings import current_device, settings
+from tile.runtime.staging import Staging, copied_to_host
 
 # A graph reads the tables of its lists from the host again at each replay.
 _captured_tables: list[Bytes] = []
@@ -49,16 +50,21 @@ def run(
     if 0 in grid:
         return None
     if gpu is None:
-        from tile.runtime.executor import execute
-
-        execute(translation.function, grid, [_host_value(argument) for argument in arguments])
+        _run_on_cpu(translation, arguments, grid)
         return None
     with gpu.active():
         return _run_on_gpu(gpu, translation, arguments, grid, stream)
 
 
 def gpu_for(arguments: Sequence[Argument]) -> Gpu | None:
-    """The GPU that holds the device arrays, else that for host arrays, if they use one."""
+    """The GPU that a launch runs on, or None for the CPU executor."""
+    if settings.get().checked:
+        return None
+    return _holder(arguments) or (find_gpu(None) if current_device() == "cuda" else None)
+
+
+def _holder(arguments: Sequence[Argument]) -> Gpu | None:
+    """The GPU that holds the device arrays, if there are any."""
     names: dict[int, str] = {}
     has_device_arrays = False
     for argument in arguments:
@@ -72,9 +78,7 @@ def gpu_for(arguments: Sequence[Argument]) -> Gpu | None:
     if len(names) > 1:
         places = " and ".join(f"'{name}' is on GPU {ordinal}" for ordinal, name in names.items())
         raise ValueError(f"a kernel's arrays must be on one GPU, but {places}")
-    if has_device_arrays or current_device() == "cuda":
-        return find_gpu(next(iter(names), None))
-    return None
+    return find_gpu(next(iter(names), None)) if has_device_arrays else None
 
 
 def _ordinal_of(address: int, name: str) -> int:
@@ -83,6 +87,18 @@ def _ordinal_of(address: int, name: str) -> int:
         return driver.ordinal_of(address)
     except DriverError as error:
         raise ValueError(f"argument '{name}' does not point to GPU memory: {error}") from None
+
+
+def _run_on_cpu(translation: Translation, arguments: Sequence[Argument], grid: Grid) -> None:
+    from tile.runtime.checking import Checker
+    from tile.runtime.executor import Block, execute
+
+    with ExitStack() as stack:
+        if gpu := _holder(arguments):
+            stack.enter_context(gpu.active())
+            arguments = stack.enter_context(copied_to_host(gpu.driver, arguments, translation.written))
+        start = Checker(translation.function, arguments).start if settings.get().checked else Block
+        execute(translation.function, grid, list(map(_host_value, arguments)), start)
 
 
 def _host_value(argument: Argument) -> Any:

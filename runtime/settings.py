@@ -19,6 +19,7 @@ from tile.runtime.driver import DriverError, NoGpuError, current_driver
 class Settings:
     device: str | None = None
     compiler_timeout: float | None = None
+    checked: bool = False
 
 
 settings: ContextVar[Settings] = ContextVar("settings", default=Settings())  # noqa: B039
@@ -36,6 +37,15 @@ def _changed(**changes: Any) -> Iterator[None]:
 def device(name: str) -> AbstractContextManager[None]:
     """Within the `with` block, run kernels on host arrays on "cpu" or on "cuda"."""
     return _changed(device=_checked_device(name, "the device"))
+
+
+def checked() -> AbstractContextManager[None]:
+    """Within the `with` block, run kernels on the CPU executor and check what they do.
+
+    A race between blocks raises `TileRaceError`, and a broken promise such as `check_bounds=False`
+    raises `TileBoundsError`. Device arrays are copied to the host and back.
+    """
+    return _changed(checked=True)
 
 
 def compiler_timeout(timeout_sec: float | None) -> AbstractContextManager[None]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -28,6 +29,28 @@ def download(driver: Driver, source: ArrayView, stream: int) -> ArrayView:
         driver.download(memory, low, stream)
     address = memory.ctypes.data + source.address - low
     return ArrayView(address, source.shape, source.strides, source.element, memory, on_host=True)
+
+
+@contextmanager
+def copied_to_host(
+    driver: Driver, arguments: Sequence[Argument], written: Iterable[int]
+) -> Iterator[list[Argument]]:
+    """The arguments with host copies for their device arrays. The written ones are copied back."""
+    views = [view for argument in arguments for view in argument.views if not view.on_host]
+    copies = {view: replace(view, address=0, on_host=True) for view in views}
+    driver.synchronize()
+    for run in overlapping_runs(views):
+        lows, highs = zip(*(views[index].byte_range() for index in run), strict=True)
+        memory = np.empty(max(highs) - min(lows), np.uint8)
+        driver.download(memory, min(lows), 0)
+        for view in (views[index] for index in run):
+            copies[view].address = memory.ctypes.data + view.address - min(lows)
+            copies[view].owner = memory
+    yield [replace(each, views=[copies.get(v, v) for v in each.views]) for each in arguments]
+    for view in (view for position in written for view in arguments[position].views):
+        if view in copies and view.size:
+            driver.upload(view.byte_range()[0], host_bytes(*copies[view].byte_range()), 0)
+    driver.synchronize()
 
 
 class Staging:

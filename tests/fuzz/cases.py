@@ -84,15 +84,19 @@ class Case:
         return buffers
 
     def check(self):
+        """Compare the current device with the CPU executor."""
         with Device("cpu").activate():
             expected = self.run()
-        for k, (view, ours, reference) in enumerate(
-            zip(self.views, self.run(), expected, strict=True)
-        ):
+        self.compare(self.run(), expected)
+
+    def compare(self, actual, expected):
+        for k, view in enumerate(self.views):
+            ours, reference = actual[k], expected[k]
             wrong = _disagreement(view, ours, reference)
             assert not wrong.any(), (
                 f"the buffer of a{k} differs in {wrong.sum()} of {wrong.size} places. At "
-                f"{np.argwhere(wrong)[:4].tolist()} it has {ours[wrong][:4]}, not {reference[wrong][:4]}"
+                f"{np.argwhere(wrong)[:4].tolist()} it has {ours[wrong][:4]}, "
+                f"not {reference[wrong][:4]}"
             )
 
 

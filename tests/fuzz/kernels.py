@@ -38,7 +38,7 @@ def statements(w, most):
 @st.composite
 def cases(draw, has_float8):
     w = Writer(draw, has_float8)
-    statements(w, 9)
+    statements(w, 12)
     return w.case()
 
 
@@ -80,7 +80,8 @@ def convert(w):
     elif form == "scale":
         w.bind(Term(f"{x.to(tile.float32)} * scale", tile.float32, x.shape))
     else:
-        bits = f"tile.bitcast(tile.where({{0}} == {{0}}, {{0}}, 0), tile.{integer_dtype(x.dtype.bitwidth)})"
+        without_nans = "tile.where({0} == {0}, {0}, 0)"
+        bits = f"tile.bitcast({without_nans}, tile.{integer_dtype(x.dtype.bitwidth)})"
         is_packed = form == "bytes" and x.size * x.dtype.itemsize <= MOST_ELEMENTS
         w.compute(f"tile.pack_to_bytes({bits})" if is_packed else bits, x)
 
@@ -293,12 +294,12 @@ def _run_of_indices(w, size):
 def _indices(w, shape):
     """Indices that name no element twice, and maybe a mask."""
     runs = [
-        f"{_run_of_indices(w, extent)}[{', '.join(':' if k == axis else 'None' for k in range(len(shape)))}]"
+        f"{_run_of_indices(w, extent)}[{'None, ' * axis}:{', None' * (len(shape) - 1 - axis)}]"
         for axis, extent in enumerate(shape)
     ]
     mask = w.pick([None, None, "bound", "data"])
     if mask == "data":
-        return f"{tuple_text(runs)}", f", mask={w.broadcasting_to(shape).to(tile.bool_)}"
+        return tuple_text(runs), f", mask={w.broadcasting_to(shape).to(tile.bool_)}"
     return tuple_text(runs), f", mask={runs[-1]} < {w.ragged(shape[-1])} + n" if mask else ""
 
 

@@ -5,36 +5,78 @@
 runs 1000 kernels for each architecture. A failure prints its `Case`, whose `check()` repeats it.
 """
 
-import pytest
-from hypothesis import HealthCheck, Phase, given, seed, settings
+import re
+from unittest import mock
 
+import pytest
+from hypothesis import HealthCheck, Phase, assume, given, seed, settings
+
+import tile
+from tests.fuzz.cases import Case, View
 from tests.fuzz.kernels import cases
+from tests.sim.driver import SimulatedDriver
+from tile.ir.simplify import simplify
+from tile.ir.verifier import verify
+from tile.runtime.driver import use_driver
 
 KERNELS_PER_SHARD = 64
 
 
 def pytest_generate_tests(metafunc):
-    total = metafunc.config.getoption("fuzz")
-    shards = [
-        range(total)[start : start + KERNELS_PER_SHARD]
-        for start in range(0, total, KERNELS_PER_SHARD)
-    ]
-    metafunc.parametrize("shard", shards, ids=lambda shard: f"from{shard.start}")
+    if "shard" in metafunc.fixturenames:
+        numbers = range(metafunc.config.getoption("fuzz"))
+        shards = [numbers[k : k + KERNELS_PER_SHARD] for k in numbers[::KERNELS_PER_SHARD]]
+        metafunc.parametrize("shard", shards, ids=lambda shard: f"from{shard.start}")
 
 
-@pytest.mark.devices("sim", "cuda")
-def test_random_kernels(device, shard, pytestconfig):
-    @seed(f"{pytestconfig.getoption('fuzz_seed')} {device.arch} {shard.start}")
+def fuzz(check, arch, shard, config):
+    passed = set()
+
+    @seed(f"{config.getoption('fuzz_seed')} {arch} {shard.start}")
     @settings(
         max_examples=len(shard),
-        phases=[Phase.generate] + [Phase.shrink] * (not pytestconfig.getoption("no_shrink")),
+        phases=[Phase.generate] + [Phase.shrink] * (not config.getoption("no_shrink")),
         deadline=None,
         database=None,
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    @given(cases(has_float8=device.arch == "sm_90"))
-    def agrees(case):
-        case.check()
+    @given(cases(has_float8=arch != "sm_80"))
+    def holds(case):
+        assume(case.body not in passed)  # Hypothesis often varies only the arguments
+        check(case)
+        passed.add(case.body)
 
-    agrees()
+    holds()
+
+
+@pytest.mark.devices("sim", "cuda")
+def test_devices_agree(device, shard, pytestconfig):
+    fuzz(Case.check, device.arch, shard, pytestconfig)
+
+
+def test_simplifying_changes_nothing_and_blocks_do_not_race(shard, pytestconfig):
+    """Every device runs the simplified IR, so their agreement says nothing about it."""
+
+    def check(case):
+        with mock.patch("tile.runtime.compilation.optimise", verify), tile.checked():
+            expected = case.run()
+        with mock.patch("tile.runtime.compilation.optimise", lambda ir: (simplify(ir), verify(ir))):
+            case.compare(case.run(), expected)
+
+    fuzz(check, None, shard, pytestconfig)
+
+
+@pytest.mark.devices("sim", arch="sm_80")
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(r"add\.rn\.f32", "sub.rn.f32"), (r"(.*st\.global.*)\+0(\].*)", r"\g<0>\n\1+4\2")],
+    ids=["a wrong value", "a store beside the view"],
+)
+def test_a_planted_fault_is_seen(device, old, new):
+    view = View("float32", (16,), ((4, 5, 1),), (0,))
+    case = Case("    tile.store(a0, 0, tile.load(a0, 0, 1) + scale)\n", (view,))
+    case.check()
+    faulty = SimulatedDriver(device.arch, edit_ptx=lambda ptx: re.sub(old, new, ptx))
+    with use_driver(faulty), pytest.raises(AssertionError, match="the buffer of a0 differs"):
+        case.check()

@@ -161,7 +161,7 @@ class Writer:
         return self.bind(Term(template.format(*terms), result.dtype, result.shape, is_small))
 
     def store(self, term, **bounds):
-        """Store to a new array, in rows that belong to this block. Gives the array and the index."""
+        """Store to this block's rows of a new array. Gives the array and the index."""
         shape = term.shape or (1,)
         cells = [self.blocks, *(self.pick([1, 2]) for _ in shape[1:])]
         array = self.array(

@@ -198,14 +198,15 @@ def scale(doubles, singles, halves, factor, half_factor):
     x = tile.load(doubles, (0, 0), (1, 4))
     tile.store(doubles, (0, 0), x * 0.1)
     tile.store(doubles, (1, 0), x * factor)
+    tile.store(doubles, (2, 0), x * (-(factor**2) / doubles.shape[0]))
     tile.store(singles, 0, tile.load(singles, 0, 2) * factor)
     tile.store(singles, 2, -0.0)
     tile.store(halves, 0, tile.load(halves, 0, 4) * half_factor)
 
 
 def test_scalars_keep_their_precision_and_sign(device):
-    doubles, singles, halves = np.ones((2, 4)), np.ones(3, np.float32), np.ones(4, np.float16)
+    doubles, singles, halves = np.ones((3, 4)), np.ones(3, np.float32), np.ones(4, np.float16)
     scale[1](doubles, singles, halves, 0.1, np.float16(1.5))
-    assert_same(doubles, np.full((2, 4), 0.1))
+    assert_same(doubles, np.array([[0.1] * 4, [0.1] * 4, [-(0.1 * 0.1) / 3] * 4]))
     assert_same(singles, np.float32([0.1, 0.1, -0.0]))
     assert_same(halves, np.float16([1.5] * 4))

@@ -12,6 +12,7 @@ from tile.constants import describe, known
 from tile.errors import Location, TileError, TileInternalError, TileSyntaxError, TileTypeError
 from tile.frontend import operators, static
 from tile.frontend.attributes import get_attribute
+from tile.frontend.debugging import emit_breakpoint
 from tile.frontend.host import admit
 from tile.frontend.merging import choose
 from tile.frontend.scopes import Closure, Frame, assigned_names
@@ -153,6 +154,8 @@ def _call(node: ast.Call, frame: Frame) -> Any:
     if form is static.static_assert:
         return static.run_assert(node, frame)
     function = evaluate(node.func, frame)
+    if function is breakpoint and not (node.args or node.keywords):
+        return emit_breakpoint(frame)
     args = _items(node.args, frame)
     kwargs: dict[str, Any] = {}
     for keyword in node.keywords:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from tile.builtin import builtin
@@ -121,6 +121,23 @@ def assert_(cond: Tile | bool, /, message: str | None = None) -> None:
 
 def all_true(tile: Tile) -> Tile:
     return folds.all(tile) if tile.shape else tile
+
+
+@op
+class Breakpoint(Op):
+    """Hand the values to a function that opens the debugger. Only the CPU executor can."""
+
+    values: Values
+    stop: Callable[[Sequence[Any]], None]
+
+    has_effect = True
+
+    def result_types(self) -> Sequence[Type]:
+        return []
+
+    def reference(self, run: Execution) -> Sequence[Any]:
+        self.stop([run[value] for value in self.values])
+        return []
 
 
 @op

@@ -10,17 +10,20 @@ import numpy as np
 
 from tile.builtin import builtin
 from tile.constants import const_bool, const_enum
-from tile.dtypes import DType, Kind, bool_, float32
+from tile.dtypes import DType, Kind, bool_, float32, float64
 from tile.enums import RoundingMode
 from tile.errors import TileTypeError, TileValueError
-from tile.ops.pointwise import FUNCTIONS, Code, Elementwise, ScalarFunction, emit_folded
+from tile.ops.pointwise import FUNCTIONS, Code, Elementwise, ScalarFunction, apply, emit_folded
 from tile.ops.promotion import (
     Number,
+    WeakFloat,
     broadcast_together,
     constant_of,
+    convert,
     fit,
     operand,
     promote,
+    stays_weak,
 )
 from tile.ops.rounding import DIRECTED
 from tile.values import Tile
@@ -93,7 +96,10 @@ def compute(
         checked = dtype.kind in Kind.INTEGER and function.python in _OVERFLOW_IS_AN_ERROR
         if checked and exact not in dtype.integers:
             raise TileValueError(f"{_call_text(function, constants)} overflows {dtype}")
-    return Tile(emit_folded(Elementwise(function, inputs, mode, flush)))
+    result = emit_folded(Elementwise(function, inputs, mode, flush))
+    if stays_weak(*operands) and not (function.is_test or mode or flush):
+        return WeakFloat(result, apply(name, *(convert(x, float64) for x in operands)))
+    return Tile(result)
 
 
 def require(function: ScalarFunction, dtype: DType, name: str = "") -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tile.dtypes import Kind, float32
+from tile.dtypes import DType, Kind, float32
 from tile.ops.arithmetic import abs, wrapping_mul
 from tile.ops.comparisons import where
 from tile.ops.elementwise import MOST_CONSTANT_BITS, compute, elementwise, in_float64, require
@@ -47,12 +47,12 @@ def pow(x: Operand, y: Operand, /) -> Tile:
         return compute("pow", x, y)
     dtype = promote(x, y)
     require(FUNCTIONS["mul"], dtype, "pow")
-    base, count = Tile(fit(x, dtype)), constant_of(y)
+    base, count = _as_dtype(x, dtype), constant_of(y)
     is_constant = count is not None and constant_of(x) is not None
     if dtype.kind in Kind.INTEGER:
         if count is not None and count >= 0:
             return _multiplied_out(base, int(count))
-        return _integer_power(base, Tile(fit(y, dtype)))
+        return _integer_power(base, _as_dtype(y, dtype))
 
     if is_narrow(dtype):
         base = base.astype(float32)
@@ -66,8 +66,12 @@ def pow(x: Operand, y: Operand, /) -> Tile:
         result = compute("pow", where(is_odd, base, abs(base)), y)
         result = where(is_odd & (base < 0), -abs(result), result)
     else:
-        result = compute("pow", base, Tile(fit(y, dtype)))
-    return result.astype(dtype)
+        result = compute("pow", base, _as_dtype(y, dtype) if is_narrow(dtype) else y)
+    return result.astype(dtype) if is_narrow(dtype) else result
+
+
+def _as_dtype(x: Operand, dtype: DType) -> Tile:
+    return x if isinstance(x, Tile) and x.dtype is dtype else Tile(fit(x, dtype))
 
 
 def _multiplied_out(x: Tile, count: int) -> Tile:

@@ -30,15 +30,25 @@ _CONVERT = "Convert one of them with `astype`."
 
 
 class WeakFloat(Tile):
-    """A run-time Python float. It is a float32 that keeps all its digits for float64."""
+    """A run-time Python float, or arithmetic on one: a float32 that has a float64 twin.
 
-    def __init__(self, precise: Value) -> None:
-        super().__init__(cast(precise, float32))
+    The twin stands in for it when it meets a float64 tile.
+    """
+
+    def __init__(self, value: Value, precise: Value) -> None:
+        super().__init__(value)
         self.precise = precise
 
 
 def weak_float(parameter: Value) -> Tile:
-    return WeakFloat(parameter)
+    return WeakFloat(cast(parameter, float32), parameter)
+
+
+def stays_weak(*operands: Operand) -> bool:
+    """Whether there is a weak float among these, and nothing that has a float dtype of its own."""
+    tiles = [x for x in operands if isinstance(x, Tile)]
+    others = [x for x in tiles if not isinstance(x, WeakFloat)]
+    return len(others) < len(tiles) and all(not x.shape and _rank(x.dtype) < 2 for x in others)
 
 
 def is_operand(x: object) -> bool:
