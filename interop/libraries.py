@@ -110,7 +110,7 @@ def _torch_dtype(dtype: Any) -> np.dtype[Any] | DType:
 class CuPy(ForeignLibrary):
     name = "cupy"
     address_code = "{0}.data.ptr"
-    layout_code = "{0}.dtype, {0}.shape, {0}.strides"
+    layout_code = "{0}.dtype, id({0}.dtype), {0}.shape, {0}.strides"  # the id tells structs apart
     ordinal_code = "{0}.data.device_id"
 
     def __init__(self, module: Any) -> None:

@@ -13,12 +13,13 @@ import numpy as np
 
 from tile.annotations import ArrayAnnotation, ListAnnotation, ScalarAnnotation
 from tile.dtypes import DType, bool_, find_dtype, float64, int32, int64
-from tile.errors import TileTypeError
+from tile.errors import TileError, TileTypeError
 from tile.frontend import Placeholder
 from tile.interop.arrays import is_array, view_of
 from tile.interop.view import ArrayView
 from tile.ir.types import ArrayType, ListType, TileType
-from tile.runtime.constant_keys import constant_key
+from tile.record_types import elements_of, find_record_dtype, is_record_layout, record_dtype
+from tile.runtime.constant_keys import constant_key, dtype_key, is_record
 from tile.runtime.parameters import Rule
 
 INT32 = range(-(2**31), 2**31)
@@ -56,6 +57,10 @@ class Binding:
         except (TypeError, ValueError, OverflowError) as error:
             kind = next(k for k in (TypeError, OverflowError, ValueError) if isinstance(error, k))
             raise kind(f"argument '{self._name}': {error}") from None
+        except TileError as error:
+            raise type(error)(
+                f"argument '{self._name}': {error.message}", hint=error.hint
+            ) from None
         self.key = tuple(self._keys)
 
     @property
@@ -64,6 +69,8 @@ class Binding:
 
     def _bind(self, name: str, rule: Rule, value: Any) -> Any:
         self._name = name
+        if is_record(value):
+            return self._record(name, rule, value)
         if isinstance(value, tuple):
             return self._tuple(name, rule, value)
         if rule.items is not None:
@@ -78,6 +85,16 @@ class Binding:
             return self._dataclass(name, rule, value)
         return self._constant(value)
 
+    def _record(self, name: str, rule: Rule, value: Any) -> Any:
+        if rule.is_constant:
+            self._keys.append(constant_key(value))
+            return value
+        dtype = _element_dtype(np.asarray(value).dtype)
+        elements = enumerate(elements_of(value))
+        self.arguments += [Argument(f"{name}[{index}]", element) for index, element in elements]
+        self._keys.append((Placeholder, dtype_key(dtype)))
+        return Placeholder(TileType(dtype))
+
     def _tuple(self, name: str, rule: Rule, value: tuple[Any, ...]) -> tuple[Any, ...]:
         if type(value) is not tuple and type(value).__name__ != "Size":
             raise TypeError(f"{_a(value)} is not a plain tuple; pass tuple(...) of it")
@@ -87,7 +104,7 @@ class Binding:
 
     def _dataclass(self, name: str, rule: Rule, value: Any) -> Any:
         if not value.__dataclass_params__.frozen:
-            raise TileTypeError(f"argument '{name}': only a frozen dataclass can be passed")
+            raise TileTypeError("only a frozen dataclass can be passed")
         self._keys.append(type(value))
         bound = object.__new__(type(value))
         for field in dataclasses.fields(value):
@@ -103,7 +120,7 @@ class Binding:
                 raise OverflowError(f"{value} does not fit in 64 bits")
         elif isinstance(value, np.generic):
             _element_dtype(value.dtype)
-        elif dtype := find_dtype(value):
+        elif dtype := find_dtype(value) or find_record_dtype(value):
             value = dtype
         elif not (value is None or isinstance(value, str | Enum) or callable(value)):
             raise TypeError(
@@ -152,7 +169,7 @@ class Binding:
         dtype, rank = _element_dtype(views[0].element), len(views[0].shape)
         index_dtype, long_axes = annotation.index_dtype, set()
         for view in views:
-            if _element_dtype(view.element) is not dtype or len(view.shape) != rank:
+            if _element_dtype(view.element) != dtype or len(view.shape) != rank:
                 raise TypeError(
                     f"the arrays of a list must have one dtype and rank, not {dtype} of rank "
                     f"{rank} and {view.dtype} of rank {len(view.shape)}"
@@ -168,7 +185,7 @@ class Binding:
         array_type = ArrayType(dtype, rank, index_dtype)
         self.arguments.append(Argument(self._name, views=views, is_list=is_list))
         statics = tuple(extents.items()), tuple(strides.items()), frozenset(long_axes)
-        self._keys.append((is_list, dtype, rank, index_dtype, statics))
+        self._keys.append((is_list, dtype_key(dtype), rank, index_dtype, statics))
         return Placeholder(
             ListType(dtype, array_type) if is_list else array_type,
             static_extents=extents,
@@ -193,10 +210,14 @@ def _static(axes: tuple[int, ...], rows: list[tuple[int, ...]], unit: int) -> di
     return static
 
 
-@cache
 def _element_dtype(dtype: np.dtype[Any] | DType) -> DType:
     if isinstance(dtype, DType):
         return dtype
+    return record_dtype(dtype) if is_record_layout(dtype) else _number_dtype(dtype)
+
+
+@cache
+def _number_dtype(dtype: np.dtype[Any]) -> DType:
     if found := find_dtype(dtype):
         return found
     if not dtype.isnative:

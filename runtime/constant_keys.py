@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import struct
-from collections.abc import Hashable
 from enum import Enum
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -13,7 +12,10 @@ from typing import Any
 import numpy as np
 
 from tile.builtin import is_builtin
+from tile.dtypes import DType
 from tile.interop.arrays import is_array
+from tile.record_types import RecordType, classes_of, elements_of, is_record_layout, record_dtype
+from tile.structs import Struct
 
 
 class _Identity:
@@ -29,9 +31,29 @@ class _Identity:
         return isinstance(other, _Identity) and other.value is self.value
 
 
-def constant_key(value: Any, enclosing: tuple[int, ...] = ()) -> Hashable:
+def is_record(value: object) -> bool:
+    return (
+        is_record_layout(value.dtype)
+        if isinstance(value, np.generic)
+        else isinstance(value, Struct)
+    )
+
+
+def dtype_key(dtype: DType) -> Any:
+    """Two struct classes of one layout have equal dtypes, but their own methods."""
+    return (dtype.name, *classes_of(dtype)) if isinstance(dtype, RecordType) else dtype
+
+
+def constant_key(value: Any, enclosing: tuple[int, ...] = ()) -> Any:
     """1, 1.0 and True get three keys, 0.0 and -0.0 two, and a NaN is equal to itself."""
     kind: Any = type(value)
+    if is_record(value):
+        layout = dtype_key(record_dtype(np.asarray(value).dtype))
+        return kind, layout, b"".join(element.tobytes() for element in elements_of(value))
+    if isinstance(value, DType):
+        return DType, dtype_key(value)
+    if isinstance(value, np.dtype) and is_record_layout(value):
+        return np.dtype, dtype_key(record_dtype(value))
     if isinstance(value, np.generic):
         return value.dtype, value.tobytes()
     if isinstance(value, float):

@@ -74,7 +74,8 @@ class DeviceArray(OwnArray):
     def __init__(self, view: ArrayView, gpu: Gpu | None) -> None:
         super().__init__(view)
         self._gpu = gpu
-        self._layout = view.dtype, view.shape, view.strides, view.read_only, view.library, gpu
+        item = view.dtype, id(view.dtype)  # the id tells structs apart
+        self._layout = *item, view.shape, view.strides, view.read_only, view.library, gpu
 
     @property
     def shape(self) -> tuple[int, ...]:

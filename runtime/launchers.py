@@ -25,8 +25,9 @@ from tile.interop.libraries import Library
 from tile.interop.streams import stream_handle
 from tile.interop.view import ArrayView
 from tile.lowering.program import AddressSlot, ScalarSlot, TensorMapSlot
+from tile.record_types import elements_of
 from tile.runtime.arguments import Argument
-from tile.runtime.constant_keys import constant_key
+from tile.runtime.constant_keys import constant_key, is_record
 from tile.runtime.facts import INTEGER_CLASS_CODE
 from tile.runtime.gpu import Gpu
 from tile.runtime.launching import Launched
@@ -116,6 +117,7 @@ class Launchers:
             find=plans.get,
             miss=miss,
             constant_key=constant_key,
+            elements_of=elements_of,
             stream_handle=stream_handle,
             thread=threading.get_ident,  # each has its own parameter buffers
             settings=settings.get,
@@ -162,6 +164,11 @@ class _ReadingCode:
             self._read_array(library, variable)
 
     def _read_parts(self, name: str, variable: str, value: Any) -> None:
+        if is_record(value):
+            self.key.append(f"{variable}.dtype, id({variable}.dtype)")
+            self.statements.append(f"{variable}_elements = elements_of({variable})")
+            self._read_parts(name, f"{variable}_elements", tuple(elements_of(value)))
+            return
         if isinstance(value, tuple):
             self.statements.append(f"if len({variable}) != {len(value)}: raise TypeError")
             parts = {f"[{index}]": item for index, item in enumerate(value)}
