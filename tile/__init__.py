@@ -1,5 +1,8 @@
 """GPU kernels written as programs on whole tiles."""
 
+import importlib as _importlib
+import typing as _typing
+
 from tile import compilation, tune
 from tile.annotations import (
     ArrayAnnotation,
@@ -185,7 +188,7 @@ from tile.runtime.autotuning import autotune
 from tile.runtime.device_array import DeviceArray, asarray, empty, empty_like, to_device
 from tile.runtime.gpu import synchronize
 from tile.runtime.kernel import kernel, launch
-from tile.runtime.settings import compiler_timeout, current_device, device
+from tile.runtime.settings import checked, compiler_timeout, current_device, device
 from tile.runtime.timing import benchmark
 from tile.unsupported import (
     MulticastArray,
@@ -204,3 +207,15 @@ from tile.unsupported import (
     multicast_store,
 )
 from tile.values import Tile
+from tile.structs import Struct, struct
+
+if _typing.TYPE_CHECKING:
+    from tile import kernels
+else:
+
+    def __getattr__(name):
+        """`tile.kernels` is loaded on first use, which keeps `import tile` quick."""
+        if name != "kernels":
+            raise AttributeError(f"module 'tile' has no attribute {name!r}")
+        return _importlib.import_module("tile.kernels")
+from tile.ops.record_operations import replace

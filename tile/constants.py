@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from tile.builtin import Proxy
+from tile.builtin import Native, Proxy
 from tile.dtypes import DType
 from tile.errors import Location, TileTypeError, TileUnsupportedFeatureError
 from tile.ir.core import Value
@@ -47,7 +47,9 @@ def describe(x: object) -> str:
         case str():
             return f"the string {x!r}"
         case DType():
-            return f"the dtype {x}"
+            return f"the dtype {getattr(x, 'label', x)}"
+        case Native() if repr(x).startswith("<"):
+            return with_article(repr(x).strip("<>"))
         case tuple():
             return f"a tuple of length {len(x)}"
         case type():

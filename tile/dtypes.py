@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import Flag, auto
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
@@ -23,6 +23,7 @@ class Kind(Flag):
     UNSIGNED = auto()
     FLOAT = auto()
     RESTRICTED = auto()
+    RECORD = auto()  # only arrays have these
     INTEGER = SIGNED | UNSIGNED
     NUMBER = INTEGER | FLOAT
     ANY_FLOAT = FLOAT | RESTRICTED
@@ -63,6 +64,12 @@ class DType(type):
         from tile.ops.conversion import construct
 
         return construct(cls, value)
+
+    def __getitem__(cls, shape: int | tuple[int, ...]) -> Any:
+        """The type of a struct's field that is a fixed array, as in `tile.float32[3]`."""
+        return Annotated[cls, shape]
+
+    __iter__ = None
 
     def __str__(cls) -> str:
         return cls.name
@@ -166,7 +173,7 @@ def find_dtype(value: object) -> DType | None:
 def as_dtype(value: object) -> DType:
     """Check a dtype argument."""
     dtype = find_dtype(value)
-    if dtype is None:
+    if dtype is None or dtype.kind is Kind.RECORD:
         raise TileTypeError(f"expected a dtype, such as tile.float32, not {value!r}")
     return dtype
 

@@ -8,6 +8,7 @@ import tile
 from tile.frontend import Placeholder, translate
 from tile.ir.types import ArrayType, ListType, TileType
 from tile.ir.verifier import verify
+from tile.record_types import record_dtype
 
 PRELUDE = """\
 import contextlib, dataclasses, enum, functools, math, operator
@@ -15,12 +16,23 @@ import numpy as np
 import tile
 """
 
+
+@tile.struct
+class Body:
+    pos: tile.float32[3]
+    mass: tile.float32
+
+    def speed(self):
+        return tile.sqrt(tile.sum(self.pos * self.pos, -1))
+
+
 # What the parameters of `kernel_of` stand for.
 PARAMETERS = {
     "a": Placeholder(ArrayType(tile.float32, 1)),
     "m": Placeholder(ArrayType(tile.float16, 2)),
     "ints": Placeholder(ArrayType(tile.int32, 1)),
     "arrays": Placeholder(ListType(tile.float32, ArrayType(tile.float32, 1))),
+    "records": Placeholder(ArrayType(record_dtype(Body.dtype), 1)),
     "n": Placeholder(TileType(tile.int32)),
 }
 

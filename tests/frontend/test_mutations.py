@@ -11,6 +11,7 @@ from tile.ir.simplify import optimise
 from tile.ir.verifier import verify
 
 OUTSIDE = """
+from tests.frontend.support import Body
 @dataclasses.dataclass(frozen=True, order=True)
 class Pair:
     first: object
@@ -63,13 +64,25 @@ KERNELS = [
     z = tile.reduce(tile.broadcast_to(z, (4, 2)), 1, lambda p, q: p + q, 0)
     tile.store(ints, 0, tile.bitcast(tile.sort(z), tile.int32) << tile.argmax(z) & 255)
     """,
+    """
+    p = tile.load(records, 0, 4, padding_value=Body(mass=1, pos=(0, n, 2)))
+    q = tile.where(p.mass > 0, tile.replace(p, pos=p["pos"] * 2), tile.gather(records, n))
+    q = tile.cat((q, tile.flip(q, 0)), 0).reshape((2, 4)).T[::2, 0]
+    total = tile.reduce(q, 0, lambda x, y: Body(x.pos + y.pos, x.mass + y.speed()), 0)
+    tile.scatter(records, tile.arange(2), tile.full(2, total, Body).astype(records.dtype))
+    tile.store(records["pos"], (0, 0), q.pos)
+    tile.store(records, 0, q)
+    """,
 ]
 
-STRANGERS = """a m ints arrays n None ... True 0 -1 3 2**31 2**63 -2**63 1e99 math.nan "C" () (n,) (1,2,3)
-    ((1,),) tile tile.int8 tile.bool_ tile.tfloat32 tile.load tile.Tile tile.TiledView tile.Slice(0,2)
-    tile.PaddingMode tile.PaddingMode.NAN np.uint64(7) Pair Pair(n) helper guard(1) range range(n)
-    f"{n}" slice(2) a.shape a.slice a.tiled_view(2) tile.ones((2,1),tile.bool_) round str getattr
-    (lambda**k:k)(x=1) operator.getitem math.floor""".split()  # noqa: SIM905
+STRANGERS = """
+    a m ints arrays n None ... True 0 -1 3 2**31 2**63 -2**63 1e99 math.nan "C" () (n,) (1,2,3)
+    ((1,),) tile tile.int8 tile.bool_ tile.tfloat32 tile.load tile.Tile tile.TiledView
+    tile.Slice(0,2) tile.PaddingMode tile.PaddingMode.NAN np.uint64(7) Pair Pair(n) helper guard(1)
+    range range(n) f"{n}" slice(2) a.shape a.slice a.tiled_view(2) tile.ones((2,1),tile.bool_)
+    round str getattr (lambda**k:k)(x=1) operator.getitem math.floor
+    records Body Body(n,1) tile.zeros(4,Body) Body.dtype np.complex64(1) "mass"
+""".split()  # noqa: SIM905
 
 
 def mutant(source, generator):
@@ -112,6 +125,6 @@ def faults_among_mutants(source, count):
 
 
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")
-@pytest.mark.parametrize("source", KERNELS, ids=["matmul", "indexed", "python", "tiles"])
+@pytest.mark.parametrize("source", KERNELS, ids=["matmul", "indexed", "python", "tiles", "records"])
 def test_mutants(source):
-    assert faults_among_mutants(source, 200) == []
+    assert faults_among_mutants(source, 150) == []

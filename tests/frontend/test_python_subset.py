@@ -118,7 +118,7 @@ def assignments(n):
 def tuples(n):
     items = (n, 1, *SIZES[1], n * 2)
     grown = items[1:3] + (n,) * 2 + 2 * (7,)
-    return *items[::-2], items[-1], len(grown), *grown, max(items), tuple(PAIR)[0], PAIR.right
+    return *items[::-2], items[-1], len(grown), *grown, max(items), tuple(PAIR)[-2], PAIR.right
 
 
 @program
@@ -280,7 +280,7 @@ def result_of(function, n=3, count=1):
 
 
 def test_and_and_or_give_bools():
-    assert result_of(lambda n: (0 or 5, n and 7, 0.0 or n - 3), count=3) == [1, 1, 0]
+    assert result_of(lambda n: (n or 5, n and 7, 0.0 or n - 3), count=3) == [1, 1, 0]
 
 
 def test_static_eval_runs_any_python_on_constants_and_proxies():

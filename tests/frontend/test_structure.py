@@ -68,7 +68,7 @@ def test_order_is_a_permute_around_the_access():
 
 def test_gather_indices_are_int32_where_they_fit():
     function = ir_of("""
-        for dtype in tile.static_iter((tile.int8, tile.uint16, tile.int32, tile.uint32, tile.int64)):
+        for dtype in tile.static_iter((np.int8, np.uint16, np.int32, np.uint32, np.int64)):
             tile.store(a, 0, tile.gather(a, tile.arange(4, dtype=dtype)))
     """)
     dtypes = [gather.indices[0].dtype for gather in ops_of(function, Gather)]

@@ -39,13 +39,13 @@ def test_ranges_as_in_python_and_without_wrapping(device, dtype):
         count = 0
         for i in range(start, stop, step):
             tile.store(out, (0, row, count), i)
-            count += 1
+            count = count + 1
         count = 0
         for i in range(start, stop, step):
             if count == 6:
                 break
             tile.store(out, (1, row, count), i)
-            count += 1
+            count = count + 1
 
     top = int(np.iinfo(dtype).max)
     bounds = [(10, -1, -3), (3, 3, 1), (2, 6, -1), (0, 7, 2), (5, 9, 0), (9, 5, 0)]

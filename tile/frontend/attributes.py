@@ -16,9 +16,11 @@ from tile.constants import const_string, describe
 from tile.dtypes import DType
 from tile.errors import TileTypeError
 from tile.frontend.host import admit
+from tile.frontend.records import struct_with
 from tile.ops.conversion import astype
 from tile.ops.printing import Text, concatenate
 from tile.ops.promotion import as_tile
+from tile.ops.record_tiles import RecordTile
 
 _DTYPE_ATTRIBUTES = ("name", "bitwidth", "itemsize")
 
@@ -54,6 +56,12 @@ def get_attribute(owner: Any, name: str) -> Any:
         return admit(getattr(owner, name), f"`{owner}.{name}`")
     if isinstance(owner, int | float):
         owner = as_tile(owner)
+    if isinstance(owner, RecordTile):
+        if name in owner.dtype.fields and name not in ("dtype", "shape", "ndim"):
+            return owner[name]
+        if struct := struct_with(owner, name):
+            return _of_class(struct, owner, name)
+        _require(owner, name, [*owner.dtype.fields, *vars(owner), *vars(RecordTile)])
     cls = type(owner)
     fields = [each.name for each in dataclasses.fields(owner)] if is_record(owner) else []
     fields += getattr(cls, "_fields", ())
@@ -63,6 +71,10 @@ def get_attribute(owner: Any, name: str) -> Any:
     _require(owner, name, [*fields, *dir(cls)] if fields or is_record(owner) else [])
     if name in fields:
         return getattr(owner, name)
+    return _of_class(cls, owner, name)
+
+
+def _of_class(cls: type, owner: Any, name: str) -> Any:
     member = inspect.getattr_static(cls, name)
     if isinstance(member, property):
         return call(member.fget, owner)

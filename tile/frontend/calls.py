@@ -13,7 +13,7 @@ from typing import Any, TypeVar, overload
 
 from tile.builtin import Native, Proxy, is_builtin, permitting
 from tile.constants import describe, known
-from tile.dtypes import DType
+from tile.dtypes import find_dtype
 from tile.errors import Location, TileTypeError, TileValueError, UnsupportedCallError
 from tile.frontend import records, static
 from tile.frontend.host import admit
@@ -26,6 +26,8 @@ from tile.frontend.statements import ContextManager, OnYield, Statements
 from tile.frontend.syntax import check_syntax
 from tile.ir.builder import cursor, is_building
 from tile.ops.indexed import Slice
+from tile.ops.record_operations import form_for
+from tile.record_types import find_record_dtype
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -72,7 +74,7 @@ class Inliner:
         if static.is_form(callee):
             raise static.misplaced(callee)
         if isinstance(callee, MethodType):
-            if isinstance(callee.__self__, Native):
+            if isinstance(callee.__self__, Native) and _is_member(callee):
                 return _call_directly(callee, args, kwargs)
             return self.call(callee.__func__, (callee.__self__, *args), kwargs)
         if isinstance(callee, Closure):
@@ -81,10 +83,12 @@ class Inliner:
             return self.call(method, (callee, *args), kwargs)
         if not callable(callee):
             raise TileTypeError(f"{describe(callee)} cannot be called")
-        if is_builtin(callee) or isinstance(callee, DType):
-            return _call_directly(callee, args, kwargs)
+        if dtype := find_record_dtype(callee) or find_dtype(callee):
+            return _call_directly(dtype, args, kwargs)
         if meaning := meaning_of(callee):
             return _call_directly(meaning, args, kwargs, callee.__name__)
+        if is_builtin(callee):
+            return _call_directly(form_for(callee, args, kwargs), args, kwargs, callee.__name__)
         if isinstance(callee, FunctionType):
             return self._call_function(callee, args, kwargs)
         return _instantiate(callee, args, kwargs)
@@ -137,6 +141,11 @@ class Inliner:
 
     def _inline(self, function: Closure, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return self.run(function, _bind(function, args, kwargs), cursor().loc)
+
+
+def _is_member(method: MethodType) -> bool:
+    """Whether a method is of its object's own class, and not one that a struct lends to a tile."""
+    return getattr(type(method.__self__), method.__name__, None) is method.__func__
 
 
 def _bind(function: Closure, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Variables:

@@ -22,6 +22,9 @@ from tile.constants import describe
 from tile.dtypes import find_dtype
 from tile.errors import TileTypeError, TileValueError
 from tile.ops.creation import literal
+from tile.ops.record_tiles import constant_record
+from tile.record_types import find_record_dtype, is_record_layout
+from tile.structs import Struct
 from tile.unsupported import Unsupported
 from tile.values import Tile
 
@@ -38,6 +41,10 @@ def admit(value: Any, subject: str) -> Any:
         value.refuse()
     if dtype := find_dtype(value):
         return dtype
+    if isinstance(value, np.dtype) and (dtype := find_record_dtype(value)):
+        return dtype
+    if isinstance(value, Struct | np.generic) and is_record_layout(value.dtype):
+        return constant_record(value)
     if isinstance(value, np.generic) and (dtype := find_dtype(value.dtype)):
         return Tile(literal(value, dtype))
     if isinstance(value, _AS_THEY_ARE):

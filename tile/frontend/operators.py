@@ -18,10 +18,11 @@ from tile.errors import TileTypeError, TileUnsupportedFeatureError
 from tile.frontend.limits import MAX_EXPRESSIONS
 from tile.frontend.records import compared_fields, is_generated, is_user_record, special_method
 from tile.ops import arithmetic, bitwise, comparisons, powers
-from tile.ops.arrays import Array, ArrayList
+from tile.ops.arrays import LOAD_FIRST, Array, ArrayList
 from tile.ops.matmul import matmul
 from tile.ops.printing import Text, concatenate
 from tile.ops.promotion import Operand, as_tile, convert, shape_of
+from tile.ops.record_tiles import RecordTile
 from tile.values import Tile
 
 
@@ -70,7 +71,6 @@ ABS = Operator("abs", "abs", "", arithmetic.abs)
 _EQUAL, _UNEQUAL = BINARY[ast.Eq], BINARY[ast.NotEq]
 _ORDERINGS = [BINARY[kind] for kind in (ast.Lt, ast.LtE, ast.Gt, ast.GtE)]
 _COMPARABLE = int, float, str, Enum, type, FunctionType, Inlinable, EllipsisType
-_LOAD_FIRST = "An array is memory. Read a tile from it with `tile.load` or `tile.gather`."
 
 
 def truth(value: Any) -> bool | Tile:
@@ -153,7 +153,7 @@ def contains(container: Any, item: Any) -> Any:
 def get_item(container: Any, key: Any) -> Any:
     if isinstance(container, Operand):
         return as_tile(container)[key]
-    if isinstance(container, ArrayList):
+    if isinstance(container, Array | ArrayList | RecordTile):
         return container[key]
     if isinstance(container, tuple | str):
         return container[_position(key, len(container))]
@@ -193,14 +193,13 @@ def _position(key: Any, length: int) -> int | slice:
 
 
 def _on_record(record: Any, name: str, other: Any) -> Any:
-    if not is_user_record(record):
-        return NotImplemented
     if method := special_method(record, f"__{name}__"):
         return call(method, record, other)
     if name == "ne":
         equal = _on_record(record, "eq", other)
         return equal if equal is NotImplemented else logical_not(equal)
-    if is_generated(getattr(type(record), f"__{name}__", None)) and type(record) is type(other):
+    is_alike = is_user_record(record) and type(record) is type(other)
+    if is_alike and is_generated(getattr(type(record), f"__{name}__", None)):
         op = next(op for op in BINARY.values() if op.name == name)
         return _compare_tuples(op, compared_fields(record), compared_fields(other))
     return NotImplemented
@@ -263,4 +262,6 @@ def _any(tests: Sequence[bool | Tile]) -> Any:
 
 
 def _hint_for(value: object) -> str:
-    return _LOAD_FIRST if isinstance(value, Array) else ""
+    if isinstance(value, RecordTile):
+        return "Work on its fields, and put them together again with `tile.replace`."
+    return LOAD_FIRST if isinstance(value, Array) else ""

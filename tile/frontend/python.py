@@ -20,11 +20,12 @@ from tile.frontend import operators, records, strings
 from tile.frontend.attributes import get_attribute
 from tile.frontend.expressions import make_slice
 from tile.frontend.host import admit
-from tile.ops import arithmetic, comparisons, mathematics, powers
+from tile.ops import arithmetic, comparisons, mathematics, powers, record_operations
 from tile.ops.arrays import Array, ArrayList
 from tile.ops.control import make_range
 from tile.ops.conversion import astype
 from tile.ops.promotion import dtype_of
+from tile.ops.record_tiles import RecordTile
 from tile.values import Tile
 
 Meaning = Callable[..., Any]
@@ -94,7 +95,7 @@ def _len(value: Any, /) -> Any:
         return len(value)
     if isinstance(value, ArrayList):
         return value.length()
-    if isinstance(value, Tile | Array) and value.ndim:
+    if isinstance(value, Tile | RecordTile | Array) and value.ndim:
         return value.shape[0]
     if method := records.special_method(value, "__len__"):
         return call(method, value)
@@ -147,6 +148,7 @@ _MEANINGS: dict[Callable[..., Any], Meaning] = {
     bool: lambda value=False, /: operators.truth(value),
     builtins.print: strings.print,
     dataclasses.replace: records.replace,
+    record_operations.replace: records.replace,
     divmod: partial(operators.binary, operators.DIVMOD),
     float: partial(_folding, float, _float),
     getattr: lambda owner, name, /: get_attribute(owner, const_string(name, "the name")),

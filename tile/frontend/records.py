@@ -12,6 +12,10 @@ from tile.builtin import Native, call
 from tile.constants import describe
 from tile.errors import TileTypeError
 from tile.frontend.host import admit, check_record_class
+from tile.ops import record_operations
+from tile.ops.record_tiles import RecordTile
+from tile.record_types import classes_of
+from tile.structs import Struct
 
 
 def is_user_record(value: object) -> bool:
@@ -25,9 +29,29 @@ def is_generated(method: object) -> bool:
     return "__create_fn__" in inspect.unwrap(method).__code__.co_qualname
 
 
+def struct_with(records: RecordTile, name: str) -> type | None:
+    """The struct class that gives these records a method, property or constant of this name."""
+    classes = {
+        id(inspect.getattr_static(cls, name)): cls
+        for cls in classes_of(records.dtype)
+        if any(name in vars(base) for base in cls.__mro__ if base not in Struct.__mro__)
+    }
+    if len(classes) > 1:
+        names = [cls.__name__ for cls in classes.values()]
+        raise TileTypeError(
+            f"these records have the layout of {' and of '.join(names)}, and each has a `{name}`",
+            hint=f"Say which you mean with `.astype({names[0]})`.",
+        )
+    return next(iter(classes.values()), None)
+
+
 def special_method(value: object, name: str) -> FunctionType | None:
     """The method that the user wrote for an operator or a builtin, if `value` is a record."""
-    method = getattr(type(value), name, None) if is_user_record(value) else None
+    if isinstance(value, RecordTile):
+        owner = struct_with(value, name)
+    else:
+        owner = type(value) if is_user_record(value) else None
+    method = getattr(owner, name, None) if owner else None
     return method if isinstance(method, FunctionType) and not is_generated(method) else None
 
 
@@ -55,8 +79,10 @@ def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def replace(record: Any, /, **changes: Any) -> Any:
+    if isinstance(record, RecordTile):
+        return record_operations.replace(record, **changes)
     if not is_user_record(record):
-        raise TileTypeError(f"replace() needs a dataclass, not {describe(record)}")
+        raise TileTypeError(f"replace() needs records or a dataclass, not {describe(record)}")
     current = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
     return construct(type(record), **current | changes)
 

@@ -76,6 +76,10 @@ def find_source(function: FunctionType) -> tuple[SourceFile, FunctionNode]:
     code = function.__code__
     _capture_file(function)
     versions = _versions[code.co_filename]
+    if not versions:  # cloudpickle drops the file's name, but its kernel has brought the text
+        versions = [
+            each for file in list(_versions.values()) for each in file if code in each.codes
+        ]
     if not versions:
         raise TileSyntaxError(
             f"Python did not keep the source of `{function.__name__}`, so it cannot be compiled",

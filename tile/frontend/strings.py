@@ -14,6 +14,7 @@ from tile.frontend.records import is_user_record, special_method
 from tile.ops.debug import write
 from tile.ops.printing import String, Text, concatenate, format_number
 from tile.ops.promotion import Operand
+from tile.ops.record_tiles import RecordTile
 from tile.values import Tile
 
 
@@ -51,10 +52,11 @@ def to_repr(value: Any, /) -> String:
         return _enclosed(
             "{", (concatenate([f"{k!r}: ", to_repr(v)]) for k, v in value.items()), "}"
         )
+    if isinstance(value, RecordTile):
+        return _with_fields(value.dtype.label, {name: value[name] for name in value.dtype.fields})
     if is_user_record(value):
         names = [field.name for field in dataclasses.fields(value) if field.repr]
-        entries = (concatenate([f"{name}=", to_repr(getattr(value, name))]) for name in names)
-        return _enclosed(f"{type(value).__qualname__}(", entries, ")")
+        return _with_fields(type(value).__qualname__, {n: getattr(value, n) for n in names})
     return repr(value)
 
 
@@ -71,6 +73,11 @@ def _string(value: object, name: str) -> String:
     if not isinstance(value, str | Text):
         raise TileTypeError(f"{name} must be a string, not {describe(value)}")
     return value
+
+
+def _with_fields(title: str, fields: dict[str, Any]) -> String:
+    entries = (concatenate([f"{name}=", to_repr(value)]) for name, value in fields.items())
+    return _enclosed(f"{title}(", entries, ")")
 
 
 def _enclosed(opening: str, items: Iterable[String], closing: str) -> String:

@@ -21,12 +21,18 @@ from tile.ir.dead_code import remove_dead_code
 from tile.ir.types import ArrayType, TileType, Type
 from tile.ops.arrays import Array, ArrayList, Geometry
 from tile.ops.promotion import weak_float
+from tile.ops.record_tiles import from_elements
+from tile.record_types import RecordType
+from tile.structs import Struct
 from tile.values import Tile
 
 
 @dataclass(frozen=True)
 class Placeholder:
-    """Stands for a run-time argument: a scalar, an array or a list of arrays."""
+    """Stands for a run-time argument: a scalar, an array or a list of arrays.
+
+    A scalar of a record dtype becomes a parameter for each element of each of its leaves.
+    """
 
     type: Type
     static_extents: dict[int, int] = field(default_factory=dict)  # by axis, counted from 0
@@ -83,9 +89,18 @@ _GROUP = "Pass a tuple or a frozen dataclass."
 
 def _with_proxies(argument: Any, name: str, body: Region) -> Any:
     if isinstance(argument, Placeholder):
+        if isinstance(argument.type, TileType) and isinstance(
+            record := argument.type.dtype, RecordType
+        ):
+            scalars = [
+                Placeholder(TileType(leaf.dtype))
+                for leaf in record.leaves
+                for _ in leaf.element_offsets
+            ]
+            return from_elements(record, [_with_proxies(each, name, body) for each in scalars])
         body.arguments += (Value(argument.type, name=name),)
         return _proxy(argument, body.arguments[-1])
-    if parts := split(argument):
+    if not isinstance(argument, Struct) and (parts := split(argument)):
         return parts.rebuild([_with_proxies(item, name, body) for item in parts.items])
     return argument
 

@@ -55,14 +55,14 @@ def padding_of_mode(mode: object, dtype: DType) -> Value:
     return convert(fill, dtype) if fill == 0 else padding_of_value(fill, dtype)
 
 
-def padding_of_value(fill: object, dtype: DType) -> Value:
+def padding_of_value(fill: object, dtype: DType, what: str = "the padding") -> Value:
     number = known(fill)
     if isinstance(number, float) and not math.isfinite(number) and not _holds(dtype, number):
         raise TileTypeError(
             f"{dtype} cannot hold the padding {number}",
             hint="Give a `padding_value` that it can hold, such as its lowest or highest value.",
         )
-    return fit(fill, dtype, "the padding")
+    return fit(fill, dtype, what)
 
 
 def _holds(dtype: DType, number: float) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from tile.builtin import Proxy, builtin
 from tile.constants import const_axis, describe, known
@@ -20,11 +21,14 @@ from tile.ops.creation import literal
 from tile.ops.pointwise import apply, cast
 from tile.ops.positions import signed_scalar
 from tile.ops.promotion import convert
+from tile.record_types import Field, RecordType, overlapping_fields
 from tile.values import Tile
 
 if TYPE_CHECKING:
     from tile.ops.raw_memory import RawArrayMemory
     from tile.ops.tiled import TiledView
+
+LOAD_FIRST = "An array is memory. Read a tile from it with `tile.load` or `tile.gather`."
 
 
 @op
@@ -92,7 +96,7 @@ class RawArray(ArrayView):
         array = run[self.array]
         reach = sum(max(0, (n - 1) * s) for n, s in zip(array.shape, array.strides, strict=True))
         count = reach // array.itemsize + 1 if array.size else 0
-        return [np.lib.stride_tricks.as_strided(array, (count,), (array.itemsize,))]
+        return [_restrided(array, (count,), (array.itemsize,))]
 
 
 @op
@@ -111,6 +115,33 @@ class FieldArray(ArrayView):
     def result_types(self) -> Sequence[Type]:
         records = self.array.array_type
         return [ArrayType(self.dtype, records.rank + len(self.extents), records.index_dtype)]
+
+    def reference(self, run: Execution) -> Sequence[Any]:
+        records = run[self.array]
+        layout_only: Any = {"names": ["f"], "formats": [self.dtype.numpy], "offsets": [self.offset]}
+        first = records.view(np.dtype(layout_only | {"itemsize": records.itemsize}))["f"]
+        return [_restrided(first, first.shape + self.extents, first.strides + self.strides)]
+
+
+def _restrided(array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+    """`as_strided`, which on its own loses padding and the dtypes that NumPy lacks."""
+    return as_strided(array.view(f"V{array.itemsize}"), shape, strides).view(array.dtype)
+
+
+def leaf_arrays(array: Array, *, for_writing: bool = False) -> list[Value]:
+    """A view of each leaf of an array of records, or else the array itself."""
+    if not isinstance(array.dtype, RecordType):
+        return [array.value]
+    if for_writing and (names := overlapping_fields(array.dtype)):
+        raise TileTypeError(
+            f"cannot store whole records, since the fields `{names[0]}` and `{names[1]}` overlap",
+            hint=f'Store to one of them, through a view such as `array["{names[0]}"]`.',
+        )
+    return [_field_array(array, leaf) for leaf in array.dtype.leaves]
+
+
+def _field_array(array: Array, part: Field) -> Value:
+    return emit(FieldArray(array.value, part.dtype, part.offset, part.shape, part.strides))
 
 
 @op
@@ -225,6 +256,16 @@ class Array(_Memory):
         view = SliceArray(self.value, convert(bounds[0], int64), convert(bounds[1], int64), axis)
         return Array(emit(view), Geometry(extents, self.geometry.strides, long_axes))
 
+    def __getitem__(self, name: str) -> Array:
+        """A view of one field of an array of records. The field's own axes come last."""
+        if not isinstance(self.dtype, RecordType) or not isinstance(name, str):
+            raise TileTypeError(f"{describe(self)} cannot be indexed", hint=LOAD_FIRST)
+        part = self.dtype.field(name)
+        extents = self.geometry.extents | dict(enumerate(part.shape, self.ndim))
+        return Array(_field_array(self, part), Geometry(extents, {}, self.geometry.long_axes))
+
+    __iter__ = None
+
     def tiled_view(
         self,
         tile_shape: int | tuple[int, ...],
@@ -256,7 +297,7 @@ class Array(_Memory):
         raise TileUnsupportedFeatureError("foreign pointers are not supported")
 
     def __repr__(self) -> str:
-        return f"<{self.ndim}-d {self.dtype} array>"
+        return f"<{self.ndim}-d {getattr(self.dtype, 'label', self.dtype)} array>"
 
 
 class ArrayList(_Memory):

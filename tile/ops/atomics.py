@@ -16,7 +16,7 @@ from tile.ops.arrays import Array
 from tile.ops.indexed import Lanes, select_lanes
 from tile.ops.memory import Atomic, AtomicKind
 from tile.ops.positions import Index
-from tile.ops.promotion import Operand, dtype_of, fit
+from tile.ops.promotion import Operand, dtype_of
 from tile.values import Tile
 
 _INTEGERS = int32, int64, uint32, uint64
@@ -43,7 +43,7 @@ def update_atomically(
         raise TileTypeError(
             f"the update must have the array's dtype, {dtype}, but is {describe(operands[0])}"
         )
-    inputs = tuple(lanes.spread(fit(each, dtype, "the update"), "the update") for each in operands)
+    inputs = tuple(lanes.operand(each, "the update")[0] for each in operands)
     ordering = options.ordering(order, scope, options.ATOMIC_ORDERS)
     op = Atomic(array.value, lanes.indices, lanes.mask, inputs, kind, lanes.check_bounds, *ordering)
     return Tile(emit(op))

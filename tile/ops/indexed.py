@@ -14,8 +14,8 @@ from tile.ir.builder import append, emit
 from tile.ir.core import Value, Values
 from tile.ir.types import Shape
 from tile.ops import access_options as options
-from tile.ops.arrays import Array, check_array
-from tile.ops.creation import Iota
+from tile.ops.arrays import Array, check_array, leaf_arrays
+from tile.ops.creation import Iota, literal
 from tile.ops.memory import Gather, Scatter
 from tile.ops.pointwise import apply, cast
 from tile.ops.positions import Index, integer_tile, one_per_axis, signed_scalar
@@ -27,10 +27,19 @@ from tile.ops.promotion import (
     constant_of,
     convert,
     dtype_of,
-    fit,
     shape_of,
 )
+from tile.ops.record_tiles import (
+    Conversion,
+    across_field,
+    broadcast_leaves,
+    extents_of,
+    from_leaves,
+    to_leaves,
+    to_leaves_or_fill,
+)
 from tile.ops.views import reshaped
+from tile.record_types import leaves_of
 from tile.values import Tile
 
 
@@ -43,31 +52,57 @@ class Lanes:
     mask: Value
     check_bounds: bool = True
 
-    def spread(self, value: Value, what: str) -> Value:
-        """Broadcast a value to all the lanes."""
-        return _broadcast_to_indices(value, self.mask.shape, what)
+    def operand(self, x: object, what: str) -> Values:
+        """The leaves of `x`, converted implicitly and broadcast to all the lanes."""
+        return self._spread(*to_leaves(x, self.array.dtype, what), what)
 
-    def read(self, padding: Value) -> Tile:
-        padding = self.spread(padding, "the padding")
-        return Tile(
-            emit(Gather(self.array.value, self.indices, self.mask, padding, self.check_bounds))
+    def read(self, padding: object, conversion: Conversion = options.padding_of_value) -> Tile:
+        dtype = self.array.dtype
+        paddings = self._spread(
+            *to_leaves_or_fill(padding, dtype, "the padding", conversion), "the padding"
         )
+        places = zip(leaf_arrays(self.array), self._leaf_lanes(), paddings, strict=True)
+        values = [
+            emit(Gather(view, *lanes, fill, self.check_bounds)) for view, lanes, fill in places
+        ]
+        return from_leaves(dtype, self.mask.shape, values)
 
-    def write(self, value: Operand) -> None:
-        tile = self.spread(fit(value, self.array.dtype, "the stored value"), "the stored value")
-        append(Scatter(self.array.value, self.indices, self.mask, tile, self.check_bounds))
+    def write(self, value: object) -> None:
+        tiles = self.operand(value, "the stored value")
+        views = leaf_arrays(self.array, for_writing=True)
+        for view, lanes, tile in zip(views, self._leaf_lanes(), tiles, strict=True):
+            append(Scatter(view, *lanes, tile, self.check_bounds))
+
+    def _spread(self, shape: Shape, leaves: Values, what: str) -> Values:
+        _check_broadcast(shape, self.mask.shape, what)
+        return broadcast_leaves(leaves, self.array.dtype, self.mask.shape)
+
+    def _leaf_lanes(self) -> list[tuple[Values, Value]]:
+        """The indices and the mask for each leaf, which take in the whole of its own axes."""
+        lanes = []
+        for leaf in leaves_of(self.array.dtype):
+            shape = self.mask.shape + leaf.shape
+            own = (
+                run_along(literal(0, int32), k, shape)
+                for k in range(len(self.mask.shape), len(shape))
+            )
+            indices = (across_field(index, leaf) for index in self.indices)
+            lanes.append(((*indices, *own), across_field(self.mask, leaf)))
+        return lanes
 
 
 def select_lanes(array: Array, indices: object, mask: Operand | None, check_bounds: bool) -> Lanes:
     entries = one_per_axis(indices, check_array(array).ndim, "`indices`")
     values = [_index(array, axis, entry) for axis, entry in enumerate(entries)]
     shape = broadcast_shapes(*(value.shape for value in values))
-    if mask is not None and dtype_of(mask) is not bool_:
+    mask = True if mask is None else mask
+    if dtype_of(mask) is not bool_:
         raise TileTypeError(f"the mask must have dtype bool_, but is {describe(mask)}")
+    _check_broadcast(shape_of(mask), shape, "the mask")
     return Lanes(
         array,
         tuple(broadcast(value, shape) for value in values),
-        _broadcast_to_indices(as_value(True if mask is None else mask), shape, "the mask"),
+        broadcast(as_value(mask), shape),
         const_bool(check_bounds, "check_bounds"),
     )
 
@@ -89,8 +124,7 @@ def gather(
     outside. `check_bounds=False` promises that every lane that is not masked off is inside.
     """
     options.check_hints(latency)
-    lanes = select_lanes(array, indices, mask, check_bounds)
-    return lanes.read(options.padding_of_value(padding_value, array.dtype))
+    return select_lanes(array, indices, mask, check_bounds).read(padding_value)
 
 
 @builtin
@@ -132,7 +166,8 @@ def load_advanced_indexing(
 ) -> Tile:
     """Read chosen rows: `indices` has a vector for one axis, and a `Slice` for each other."""
     options.check_hints(latency, allow_tma)
-    return _advanced_lanes(array, indices).read(options.padding_of_mode(padding_mode, array.dtype))
+    lanes = _advanced_lanes(array, indices)
+    return lanes.read(0, lambda _, dtype, what: options.padding_of_mode(padding_mode, dtype))
 
 
 @builtin
@@ -148,7 +183,7 @@ def store_advanced_indexing(
     """Write the tile that `load_advanced_indexing` would read."""
     options.check_hints(latency, allow_tma)
     lanes = _advanced_lanes(array, indices)
-    if shape_of(tile) != lanes.mask.shape:
+    if extents_of(tile) != lanes.mask.shape:
         raise TileTypeError(f"the indices select {lanes.mask.shape}, but this is {describe(tile)}")
     lanes.write(tile)
 
@@ -178,14 +213,12 @@ def _index(array: Array, axis: int, entry: object) -> Value:
     return convert(index, int32 if bits <= 32 else int64)
 
 
-def _broadcast_to_indices(value: Value, shape: Shape, what: str) -> Value:
-    try:
-        return broadcast(value, shape)
-    except TileTypeError:
-        message = (
-            f"{what} has shape {value.shape}, which does not broadcast to the indices' {shape}"
+def _check_broadcast(given: Shape, shape: Shape, what: str) -> None:
+    pairs = zip(reversed(given), reversed(shape), strict=False)
+    if len(given) > len(shape) or any(n not in (1, m) for n, m in pairs):
+        raise TileTypeError(
+            f"{what} has shape {given}, which does not broadcast to the indices' {shape}"
         )
-        raise TileTypeError(message) from None
 
 
 def _advanced_lanes(array: Array, indices: object) -> Lanes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 
 from tile.aggregates import STATIC
 from tile.builtin import Native, builtin
@@ -15,15 +15,18 @@ from tile.ir.builder import append, emit
 from tile.ir.core import Value, Values
 from tile.ir.types import Shape
 from tile.ops import access_options as options
-from tile.ops.arrays import Array, check_array, extent
+from tile.ops.arrays import Array, check_array, extent, leaf_arrays
 from tile.ops.atomics import update_atomically
 from tile.ops.creation import literal
 from tile.ops.indexed import Lanes, run_along
 from tile.ops.memory import AtomicKind, Load, Store
 from tile.ops.pointwise import apply, cast
 from tile.ops.positions import Index, one_per_axis, signed_scalar
-from tile.ops.promotion import Operand, broadcast, convert, fit, shape_of
+from tile.ops.promotion import Operand, broadcast, convert
+from tile.ops.record_operations import where
+from tile.ops.record_tiles import RecordTile, broadcast_leaves, extents_of, from_leaves, to_leaves
 from tile.ops.views import permuted, reshaped
+from tile.record_types import leaves_of
 from tile.values import Tile
 
 Order = str | tuple[int, ...]
@@ -40,13 +43,24 @@ class _Window:
     axes: tuple[int, ...]  # the array's axis for each of the tile's
     is_scalar: bool
 
-    def to_tile(self, value: Value) -> Tile:
-        return Tile(reshaped(value, ()) if self.is_scalar else permuted(value, self.axes))
+    @property
+    def shape(self) -> Shape:
+        return () if self.is_scalar else tuple(self.extents[axis] for axis in self.axes)
+
+    def to_tile(self, value: Value) -> Value:
+        """Put the array's axes in the tile's order. A field's own axes stay last."""
+        own = value.shape[len(self.axes) :]
+        return reshaped(value, own) if self.is_scalar else _permuted_first(value, self.axes)
 
     def from_tile(self, value: Value) -> Value:
         if self.is_scalar:
-            return reshaped(value, self.extents)
-        return permuted(value, _inverse(self.axes))
+            return reshaped(value, self.extents + value.shape)
+        return _permuted_first(value, _inverse(self.axes))
+
+    def offsets_in(self, views: list[Value]) -> list[Values]:
+        """The offsets in each view of a leaf, which takes in the whole of the leaf's own axes."""
+        zero = literal(0, int64)
+        return [self.offsets + (zero,) * (each.array_type.rank - len(self.axes)) for each in views]
 
     def positions(self) -> Values:
         """For each axis, the int64 index of every element."""
@@ -106,10 +120,10 @@ def store(
         raise TileTypeError(
             "the `tile` to store is missing", hint="Write `store(array, index, tile)`."
         )
-    window = _window(check_array(array), index, offset, shape_of(tile), order)
+    window = _window(check_array(array), index, offset, extents_of(tile), order)
     options.check_hints(latency, allow_tma)
     ordering = options.ordering(memory_order, memory_scope, options.STORE_ORDERS)
-    _store(array, window, fit(tile, array.dtype, "the stored tile"), check_bounds, *ordering)
+    _store(array, window, tile, check_bounds, *ordering)
 
 
 @builtin
@@ -123,16 +137,7 @@ def in_bounds(
     order: Order = "C",
 ) -> Tile:
     """The mask of the elements that `load`, given the same arguments, finds inside the array."""
-    window = _window(check_array(array), index, offset, _tile_shape(shape), order)
-    tests = []
-    for axis, start in enumerate(window.offsets):
-        shape_along = tuple(n if each == axis else 1 for each, n in enumerate(window.extents))
-        positions = Tile(run_along(start, axis, shape_along))
-        inside = (positions >= 0) & (positions < Tile(extent(array, axis)))
-        tests.append(broadcast(inside.value, window.extents))
-    if not tests:
-        return Tile(literal(True, bool_))
-    return window.to_tile(reduce(lambda first, second: apply("bitwise_and", first, second), tests))
+    return _inside(array, _window(check_array(array), index, offset, _tile_shape(shape), order))
 
 
 @builtin
@@ -184,8 +189,7 @@ class TiledView(Native):
     ) -> None:
         """As `tile.store`, but the tile is broadcast to the view's shape."""
         options.check_hints(latency, allow_tma)
-        value = broadcast(fit(tile, self.dtype, "the stored tile"), self.tile_shape)
-        _store(self._array, self._window(index), value, check_bounds)
+        _store(self._array, self._window(index), tile, check_bounds)
 
     def atomic_store_add(self, index: Index, update: Operand, /) -> None:
         """Add to each element of a tile atomically, with relaxed order. The rest are alike."""
@@ -240,28 +244,57 @@ def _load(
 ) -> Tile:
     mode = const_enum(mode, PaddingMode, "padding_mode")
     checked = const_bool(check_bounds, "check_bounds")
-    if fill is None:
-        padding = options.padding_of_mode(mode if checked else PaddingMode.ZERO, array.dtype)
-    elif mode is not PaddingMode.UNDETERMINED:
+    if fill is not None and mode is not PaddingMode.UNDETERMINED:
         raise TileTypeError("give `padding_mode` or `padding_value`, not both")
-    elif shape_of(fill):
+    if fill is not None and extents_of(fill):
         raise TileTypeError(f"padding_value must be a scalar, not {describe(fill)}")
-    else:
-        padding = options.padding_of_value(fill, array.dtype)
-    op = Load(array.value, window.offsets, padding, window.extents, checked, order, scope)
-    return window.to_tile(emit(op))
+    if isinstance(fill, RecordTile):  # a `Load` can pad only with one number
+        _, padding = to_leaves(fill, array.dtype, "the padding")
+        records = _load(array, window, mode, None, check_bounds, order, scope)
+        return where(_inside(array, window), records, from_leaves(array.dtype, (), padding))
+    leaves, views = leaves_of(array.dtype), leaf_arrays(array)
+    paddings = [
+        options.padding_of_mode(mode if checked else PaddingMode.ZERO, leaf.dtype)
+        if fill is None
+        else options.padding_of_value(fill, leaf.dtype)
+        for leaf in leaves
+    ]
+    # The accesses stand back to back, so that the back end can merge those of a record.
+    loaded = [
+        emit(Load(view, offsets, padding, window.extents + leaf.shape, checked, order, scope))
+        for leaf, view, offsets, padding in zip(
+            leaves, views, window.offsets_in(views), paddings, strict=True
+        )
+    ]
+    return from_leaves(array.dtype, window.shape, [window.to_tile(value) for value in loaded])
 
 
 def _store(
     array: Array,
     window: _Window,
-    value: Value,
+    tile: object,
     check_bounds: bool,
     order: MemoryOrder = MemoryOrder.WEAK,
     scope: MemoryScope = MemoryScope.NONE,
 ) -> None:
     checked = const_bool(check_bounds, "check_bounds")
-    append(Store(array.value, window.offsets, window.from_tile(value), checked, order, scope))
+    _, values = to_leaves(tile, array.dtype, "the stored tile")
+    tiles = [window.from_tile(each) for each in broadcast_leaves(values, array.dtype, window.shape)]
+    views = leaf_arrays(array, for_writing=True)
+    for view, offsets, value in zip(views, window.offsets_in(views), tiles, strict=True):
+        append(Store(view, offsets, value, checked, order, scope))
+
+
+def _inside(array: Array, window: _Window) -> Tile:
+    tests = []
+    for axis, start in enumerate(window.offsets):
+        shape_along = tuple(n if each == axis else 1 for each, n in enumerate(window.extents))
+        positions = Tile(run_along(start, axis, shape_along))
+        inside = (positions >= 0) & (positions < Tile(extent(array, axis)))
+        tests.append(broadcast(inside.value, window.extents))
+    if not tests:
+        return Tile(literal(True, bool_))
+    return Tile(window.to_tile(reduce(partial(apply, "bitwise_and"), tests)))
 
 
 def _window(
@@ -334,6 +367,10 @@ def _axes(order: object, rank: int) -> tuple[int, ...]:
     if sorted(axes) != list(range(rank)):
         raise TileTypeError(f"order {given} must name each of the array's {rank} axes once")
     return axes
+
+
+def _permuted_first(value: Value, axes: tuple[int, ...]) -> Value:
+    return permuted(value, (*axes, *range(len(axes), len(value.shape))))
 
 
 def _inverse(axes: tuple[int, ...]) -> tuple[int, ...]:

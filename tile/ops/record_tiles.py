@@ -1,0 +1,243 @@
+"""Tiles of records. One is a tile for each leaf field, so the IR never sees a record.
+
+A leaf's tile has the axes of the records, then the field's own: in 256 particles, `mass` has the
+shape (256,) and `pos` has (256, 3). Everything here treats a plain tile as a record of one leaf.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from tile.aggregates import STATIC
+from tile.builtin import Native
+from tile.constants import describe
+from tile.dtypes import DType
+from tile.errors import TileTypeError
+from tile.ir.builder import emit
+from tile.ir.core import Value, Values
+from tile.ir.types import Shape
+from tile.ops.constructors import arange, astile
+from tile.ops.indexing import cat
+from tile.ops.promotion import as_tile, broadcast, broadcast_shapes, convert, fit, shape_of
+from tile.ops.views import Broadcast, Permute, Reshape, Take, permuted, reshaped
+from tile.record_types import (
+    Field,
+    RecordType,
+    elements_of,
+    find_record_dtype,
+    leaves_of,
+    record_dtype,
+)
+from tile.structs import Struct, bind_fields
+from tile.values import Tile
+
+Conversion = Callable[[Any, DType, str], Value]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RecordTile(Native):
+    """An immutable block of records. `p.mass` and `p["mass"]` give a field of each."""
+
+    dtype: RecordType = field(metadata=STATIC)
+    shape: Shape = field(metadata=STATIC)
+    _leaves: tuple[Tile, ...]
+
+    __iter__ = None
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def T(self) -> RecordTile:
+        return rearrange(self, lambda x: x.T)
+
+    def reshape(self, *args: Any, **kwargs: Any) -> RecordTile:
+        return rearrange(self, lambda x: x.reshape(*args, **kwargs))
+
+    def permute(self, *args: Any, **kwargs: Any) -> RecordTile:
+        return rearrange(self, lambda x: x.permute(*args, **kwargs))
+
+    def transpose(self, axis0: int | None = None, axis1: int | None = None) -> RecordTile:
+        return rearrange(self, lambda x: x.transpose(axis0, axis1))
+
+    def extract(self, index: Any, shape: int | Shape) -> RecordTile:
+        return rearrange(self, lambda x: x.extract(index, shape))
+
+    def item(self) -> RecordTile:
+        return rearrange(self, Tile.item)
+
+    def astype(self, dtype: object) -> RecordTile:
+        """Convert to records with the same field names, field by field."""
+        target = find_record_dtype(dtype)
+        if target is None:
+            raise TileTypeError(f"{describe(self)} cannot be converted to {describe(dtype)}")
+        shape, values = to_leaves(self, target, "the tile", lambda x, to, _: convert(x, to))
+        return RecordTile(target, shape, tuple(map(Tile, values)))
+
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(key, str):
+            return rearrange(self, lambda x: x[key])
+        member = self.dtype.field(key)
+        pairs = zip(self.dtype.leaves, self._leaves, strict=True)
+        values = [tile.value for leaf, tile in pairs if leaf.path[0] == key]
+        return from_leaves(member.dtype, self.shape + member.shape, values)
+
+    def __getattr__(self, name: str) -> Any:
+        if "dtype" not in vars(self) or name not in self.dtype.fields:
+            raise AttributeError(f"{describe(self)} has no attribute `{name}`")
+        return self[name]
+
+    def __repr__(self) -> str:
+        label = self.dtype.label
+        return f"<{label}{list(self.shape)} tile>" if self.shape else f"<{label} scalar>"
+
+
+def from_leaves(dtype: DType, shape: Shape, values: Sequence[Value]) -> Tile:
+    """A tile of records or a plain tile. Users' type checkers know both as `Tile`."""
+    if isinstance(dtype, RecordType):
+        return cast(Tile, RecordTile(dtype, shape, tuple(map(Tile, values))))
+    (value,) = values
+    return Tile(value)
+
+
+def from_elements(dtype: RecordType, elements: Sequence[Tile]) -> RecordTile:
+    """One record, from a scalar for each element of each leaf."""
+    remaining = iter(elements)
+    leaves = []
+    for leaf in dtype.leaves:
+        scalars = tuple(next(remaining) for _ in leaf.element_offsets)
+        whole = astile(scalars, dtype=leaf.dtype).reshape(leaf.shape) if leaf.shape else scalars[0]
+        leaves.append(whole)
+    return RecordTile(dtype, (), tuple(leaves))
+
+
+def constant_record(record: Any) -> RecordTile:
+    """A struct instance, or a NumPy record or complex scalar, as constants."""
+    elements = [as_tile(element) for element in elements_of(record)]
+    return from_elements(record_dtype(record.dtype), elements)
+
+
+def extents_of(x: object) -> Shape:
+    """The shape of a number, a tile or a tile of records."""
+    return x.shape if isinstance(x, RecordTile) else shape_of(x)
+
+
+def to_leaves(
+    x: object, dtype: DType, what: str, conversion: Conversion = fit
+) -> tuple[Shape, Values]:
+    """The shape of `x`, and its leaves as those of `dtype`. Fields are matched by name."""
+    if not isinstance(dtype, RecordType):
+        return shape_of(x), (conversion(x, dtype, what),)
+    if not isinstance(x, RecordTile) or x.dtype.fields.keys() != dtype.fields.keys():
+        raise TileTypeError(
+            f"{what} must be records with the fields {', '.join(dtype.fields)}, not {describe(x)}",
+            hint='For one field of an array, use a view such as `array["name"]`.',
+        )
+    values: list[Value] = []
+    for name, member in dtype.fields.items():
+        shape, leaves = to_leaves(x[name], member.dtype, f"the field `{name}`", conversion)
+        if shape != x.shape + member.shape:
+            raise TileTypeError(
+                f"the field `{name}` of {what} has shape {shape[x.ndim :]}, not {member.shape}"
+            )
+        values += leaves
+    return x.shape, tuple(values)
+
+
+def to_leaves_or_fill(
+    x: object, dtype: DType, what: str, conversion: Conversion = fit
+) -> tuple[Shape, Values]:
+    """As `to_leaves`, but a number or a plain tile stands for records with that in every field."""
+    if isinstance(x, RecordTile) or not isinstance(dtype, RecordType):
+        return to_leaves(x, dtype, what, conversion)
+    values = (conversion(x, leaf.dtype, f"{what} of `{leaf.name}`") for leaf in dtype.leaves)
+    return shape_of(x), tuple(map(across_field, values, dtype.leaves))
+
+
+def across_field(value: Value, leaf: Field) -> Value:
+    """Give a tile with one element per record the axes of a leaf too."""
+    if not value.shape:
+        return broadcast(value, leaf.shape)
+    return broadcast(
+        reshaped(value, value.shape + (1,) * len(leaf.shape)), value.shape + leaf.shape
+    )
+
+
+def broadcast_leaves(values: Sequence[Value], dtype: DType, shape: Shape) -> Values:
+    pairs = zip(values, leaves_of(dtype), strict=True)
+    return tuple(broadcast(value, shape + leaf.shape) for value, leaf in pairs)
+
+
+def make_records(dtype: RecordType, values: Sequence[Any], named: Mapping[str, Any]) -> RecordTile:
+    """What calling a struct does in a kernel. The fields broadcast together."""
+    defaults = getattr(dtype.struct, "_defaults", {})
+    try:
+        given = bind_fields(dtype.label, list(dtype.fields), defaults, values, named)
+    except TypeError as error:
+        hint = f"Its fields are {', '.join(dtype.fields)}."
+        raise TileTypeError(str(error), hint=hint) from None
+    parts = {name: _field_value(given[name], member) for name, member in dtype.fields.items()}
+    shape = broadcast_shapes(*(shape for shape, _ in parts.values()))
+    leaves = [value for _, values in parts.values() for value in values]
+    return RecordTile(dtype, shape, tuple(map(Tile, broadcast_leaves(leaves, dtype, shape))))
+
+
+def _field_value(x: object, member: Field) -> tuple[Shape, Values]:
+    """The shape of the records that `x` gives a field of, and its leaves."""
+    what, rank = f"the field `{member.name}`", len(member.shape)
+    if isinstance(x, Struct):  # a default
+        x = constant_record(x)
+    if isinstance(x, tuple) and member.shape[:1] == (len(x),):
+        inner = Field(member.path, member.dtype, shape=member.shape[1:])
+        return _stack([_field_value(item, inner) for item in x], inner)
+    if isinstance(x, tuple):
+        raise TileTypeError(f"{what} has shape {member.shape}, so it cannot be {describe(x)}")
+    full, values = to_leaves_or_fill(x, member.dtype, what)
+    shape, own = full[: max(len(full) - rank, 0)], full[max(len(full) - rank, 0) :]
+    if any(n not in (1, m) for n, m in zip(reversed(own), reversed(member.shape), strict=False)):
+        raise TileTypeError(
+            f"{what} has shape {member.shape} in each record, but its value has shape {full}",
+            hint="The field's own axes come last. Add one with `x[..., None]` to broadcast.",
+        )
+    return shape, broadcast_leaves(values, member.dtype, shape + member.shape)
+
+
+def _stack(rows: list[tuple[Shape, Values]], row: Field) -> tuple[Shape, Values]:
+    """Join values of a field along a new axis, which comes first among its own."""
+    shape = broadcast_shapes(*(shape for shape, _ in rows))
+    stretched = (broadcast_leaves(values, row.dtype, shape + row.shape) for _, values in rows)
+    new_axis = (slice(None),) * len(shape) + (None,)
+    columns = zip(*stretched, strict=True)
+    stacks = (cat(tuple(Tile(v)[new_axis] for v in column), len(shape)) for column in columns)
+    return shape, tuple(stack.value for stack in stacks)
+
+
+def rearrange(records: RecordTile, operation: Callable[[Tile], Tile]) -> RecordTile:
+    """Apply an operation that only moves elements. It sees the axes of the records alone."""
+    positions = arange(math.prod(records.shape)).reshape(records.shape)
+    moved = operation(positions)
+
+    def move(value: Value, leaf: Value, own: Shape) -> Value:
+        """Do to a leaf what turned the positions into `value`, keeping plain views plain."""
+        match value.op:
+            case _ if value is positions.value:
+                return leaf
+            case Reshape(x, shape):
+                return reshaped(move(x, leaf, own), shape + own)
+            case Permute(x, axes):
+                return permuted(move(x, leaf, own), (*axes, *range(len(axes), len(axes + own))))
+            case Broadcast(x, shape):
+                return broadcast(move(x, leaf, own), shape + own)
+        size = math.prod(own)
+        index = Tile(value)[..., None] * size + arange(size)
+        return emit(Take(leaf, reshaped(index.value, value.shape + own)))
+
+    leaves = (
+        Tile(move(moved.value, tile.value, leaf.shape)) if leaf.shape else operation(tile)
+        for leaf, tile in zip(records.dtype.leaves, records._leaves, strict=True)
+    )
+    return RecordTile(records.dtype, moved.shape, tuple(leaves))
