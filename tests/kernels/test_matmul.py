@@ -1,0 +1,203 @@
+"""`tile.kernels.matmul`."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tile
+from tests.kernels.support import assert_near, normal, wide
+from tile.kernels import matmul, multiplying
+from tile.kernels.matmul_plans import KINDS, Tiles, choose_plan
+
+TOLERANCE = 1e-3  # one rounding to float16
+
+
+def exact(a, b):
+    return np.asarray(np.matmul(*wide(a, b)))
+
+
+def small_integers(shape, dtype):
+    return (
+        np.random.default_rng(shape)
+        .integers(0 if dtype is np.uint8 else -3, 4, shape)
+        .astype(dtype)
+    )
+
+
+def scale_and_shift(acc, factor, first, second):
+    return acc * factor + first + second
+
+
+@pytest.fixture
+def plan(monkeypatch):
+    """Forces what only large products would choose."""
+
+    def force(tiles=(64, 64, 64), parts=1, copies=False):
+        monkeypatch.setattr(multiplying, "choose_plan", lambda *_: (Tiles(*tiles), parts))
+        if copies:
+            monkeypatch.setattr(multiplying, "COPY_REUSE", 0)
+            monkeypatch.setattr(multiplying, "COPY_PRODUCTS", 0)
+
+    return force
+
+
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape"),
+    [
+        ((70, 96), (96, 40)),
+        ((5, 0), (0, 8)),
+        ((0, 8), (8, 8)),
+        ((33,), (33,)),
+        ((24,), (2, 24, 8)),
+        ((3, 9, 24), (24,)),
+        ((2, 1, 9, 24), (3, 24, 16)),
+    ],
+    ids=str,
+)
+def test_shapes_follow_numpy(device, a_shape, b_shape):
+    a, b = normal(*a_shape), normal(*b_shape, seed=1)
+    result = matmul(a, b)
+    assert (type(result), result.dtype) == (np.ndarray, np.float16)
+    assert_near(result, exact(a, b), TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    ("a_dtype", "b_dtype", "compute_dtype", "result_dtype"),
+    [
+        (ml_dtypes.bfloat16, ml_dtypes.bfloat16, None, ml_dtypes.bfloat16),
+        (np.float32, np.float32, None, np.float32),
+        (np.float32, np.float32, tile.tfloat32, np.float32),
+        (np.float64, np.float64, None, np.float64),
+        (np.int8, np.uint8, None, np.int32),
+        (np.float16, np.int8, np.float16, np.float16),
+        (ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e4m3fn, None, ml_dtypes.bfloat16),
+    ],
+    ids=["bf16", "f32", "tf32", "f64", "int8", "converted", "fp8"],
+)
+def test_dtypes(device, a_dtype, b_dtype, compute_dtype, result_dtype):
+    a, b = small_integers((40, 48), a_dtype), small_integers((24, 48), b_dtype).T
+    if a_dtype is ml_dtypes.float8_e4m3fn and device.arch == "sm_80":
+        with pytest.raises(tile.TileUnsupportedFeatureError):
+            matmul(a, b)
+        return
+    result = matmul(a, b, compute_dtype=compute_dtype)
+    assert result.dtype == result_dtype
+    np.testing.assert_array_equal(result.astype(np.float64), exact(a, b))
+
+
+@pytest.mark.parametrize("parts", [1, 3])
+def test_the_epilogue_runs_once_on_whole_sums(device, plan, parts):
+    plan(parts=parts)
+    a, b = normal(2, 70, 200), normal(200, 72)
+    extras = 0.5, normal(72), normal(2, 70, 1, dtype=np.float32)
+    result = matmul(a, b, out_dtype=np.float32, epilogue=scale_and_shift, epilogue_args=extras)
+    assert_near(result, scale_and_shift(exact(a, b), *extras), 1e-5)
+
+
+def test_epilogue_arrays_match_a_vector_result(device):
+    a, x = normal(40, 24), normal(24)
+    extras = np.array(2, np.float32), normal(40), np.float32(3)
+    result = matmul(a, x, epilogue=scale_and_shift, epilogue_args=extras)
+    assert_near(result, scale_and_shift(exact(a, x), *extras), TOLERANCE)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.int8])
+def test_awkward_operands_are_copied(device, plan, dtype):
+    plan((64, 64, 128 // np.dtype(dtype).itemsize), copies=True)
+    a, b = small_integers((2, 65, 135), dtype)[:, ::-1, 1::2], small_integers((67, 33), dtype)
+    np.testing.assert_array_equal(matmul(a, b), exact(a, b))
+
+
+def test_out_may_be_an_operand_or_an_epilogue_array(device, plan):
+    plan()
+    a, b = normal(128, 128), normal(128, 128, seed=1)
+    expected = exact(a, b)
+    assert matmul(a, b, a) is a
+    assert_near(a, expected, TOLERANCE)
+
+    c = normal(128, 128, seed=2)
+    expected = exact(b, b) + c + c.T
+    matmul(b, b, c, epilogue=scale_and_shift, epilogue_args=(1, c, c.T))
+    assert_near(c, expected, TOLERANCE)
+
+
+def test_device_arrays_give_device_arrays(device, plan):
+    plan(parts=2)
+    a, b = normal(8, 256), normal(256, 8)
+    result = matmul(tile.to_device(a), tile.to_device(b))
+    assert_near(result.to_numpy(), exact(a, b), TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    ("shape", "tiles", "splits"),
+    [
+        ((4096, 4096, 4096), (128, 256), False),
+        ((1024, 1024, 1024), (128, 64), False),
+        ((16, 8192, 8192), (16, 64), False),
+        ((128, 128, 65536), None, True),
+    ],
+    ids=str,
+)
+def test_plans_fill_the_card(shape, tiles, splits):
+    chosen, parts = choose_plan(1, *shape, tile.bfloat16)
+    assert tiles in (None, (chosen.rows, chosen.columns))
+    assert (parts > 1) == splits
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", [tile.float16, tile.float32, tile.float64, tile.int8], ids=str)
+def test_every_tile_in_the_tables(device, plan, dtype):
+    a, b = small_integers((300, 400), dtype.numpy), small_integers((304, 400), dtype.numpy).T
+    for rows, columns, depth_bytes in KINDS[dtype][0]:
+        plan((rows, columns, depth_bytes // dtype.itemsize))
+        np.testing.assert_array_equal(matmul(a, b), exact(a, b))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("shape", [(1023, 1025, 1021), (16, 2048, 4096), (40, 72, 50000)], ids=str)
+def test_large_products(device, shape):
+    m, n, k = shape
+    a, b = normal(m, k), normal(k, n, seed=1)
+    assert_near(matmul(a, b), exact(a, b), TOLERANCE)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("shape", [(1023, 1025, 1021), (40, 72, 50000)], ids=["copied", "split"])
+def test_scratch_in_a_graph_is_not_lent_out_again(shape):
+    cupy = pytest.importorskip("cupy")
+    m, n, k = shape
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        a, b, out = (cupy.ones(each, np.float16) for each in ((m, k), (k, n), (m, n)))
+        matmul(a, b, out)
+        stream.begin_capture()
+        matmul(a, b, out)
+        graph = stream.end_capture()
+        bystanders = [cupy.full(1 << size, 7, np.uint8) for size in range(10, 22)]
+        a.fill(0.5)
+        graph.launch(stream)
+        assert bool((out == np.float16(k / 2)).all())
+        assert all(bool((each == 7).all()) for each in bystanders)
+
+
+A, B = np.zeros((4, 8), np.float16), np.zeros((8, 2), np.float16)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "error", "message"),
+    [
+        ((A, A), {}, ValueError, "the inner sizes 8 and 4 differ"),
+        ((A, A[0, 0, ...]), {}, ValueError, "one is a scalar"),
+        ((np.stack([A] * 2), np.stack([B] * 3)), {}, ValueError, "batch axes do not broadcast"),
+        ((A, [1.0] * 8), {}, TypeError, "b must be an array, not a list"),
+        ((A, B.astype(np.float32)), {}, TypeError, "float16 by float32; give compute_dtype"),
+        ((A.astype(int), B.astype(int)), {}, TypeError, "cannot multiply int64"),
+        ((A, B, A), {}, ValueError, r"out has shape \(4, 8\), but the result has shape \(4, 2\)"),
+        ((A, B, A[:, :2]), {"out_dtype": np.float32}, TypeError, "but out_dtype is float32"),
+        ((A, B), {"epilogue_args": (A,)}, TypeError, "without an epilogue"),
+        ((A, B), {"epilogue": tile.add, "epilogue_args": A}, TypeError, "must be a tuple"),
+        ((A, B), {"epilogue": tile.add, "epilogue_args": (A,)}, ValueError, "does not broadcast"),
+    ],
+)
+def test_refusals(arguments, options, error, message):
+    with pytest.raises(error, match=message):
+        matmul(*arguments, **options)

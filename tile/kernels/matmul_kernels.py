@@ -1,0 +1,100 @@
+"""The kernels of `matmul`. Their grid is (rows of tiles, columns of tiles, matrices)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import tile
+from tile.kernels.matmul_plans import Tiles
+from tile.kernels.tiling import unravel
+
+Bool = tile.Constant[bool]
+Epilogue = Callable[..., Any] | None
+# For each epilogue argument, which of its axes have extent 1; or None if it is a number.
+Repeats = tile.Constant[Any]
+
+
+def load_matrix(x: Any, batch: Any, index: Any, shape: tuple[int, int]) -> Any:
+    """A tile of the matrix of `x` that broadcasting gives to `batch`."""
+    own = batch[len(batch) + 2 - x.ndim :]
+    at = tuple(min(own[i], x.shape[i] - 1) for i in tile.static_iter(range(len(own))))
+    return tile.load(x, (*at, *index), (1,) * len(at) + shape).reshape(shape)
+
+
+def matching_tile(x: Any, repeats: Any, index: Any, shape: tuple[int, ...]) -> Any:
+    """The tile of `x` at `index`, with `x` broadcast to the result. A number stands for itself."""
+    if repeats is None:
+        return x
+    own_index, own_shape = index[len(index) - x.ndim :], shape[len(shape) - x.ndim :]
+    at = tuple(0 if repeats[i] else own_index[i] for i in tile.static_iter(range(x.ndim)))
+    extents = tuple(1 if repeats[i] else own_shape[i] for i in tile.static_iter(range(x.ndim)))
+    return tile.broadcast_to(tile.load(x, at, extents).reshape(extents[-2:]), shape[-2:])
+
+
+def finish(acc: Any, out: Any, batch: Any, epilogue: Epilogue, extras: Any, repeats: Any) -> None:
+    index, shape = (*batch, tile.bid(0), tile.bid(1)), (1,) * len(batch) + acc.shape
+    if epilogue is not None:
+        matching = tuple(
+            matching_tile(extras[i], repeats[i], index, shape)
+            for i in tile.static_iter(range(len(extras)))
+        )
+        acc = epilogue(acc, *matching)
+    tile.store(out, index, tile.broadcast_to(acc, shape).astype(out.dtype))
+
+
+def sum_dtype(dtype: tile.DType) -> tile.DType:
+    if dtype in (tile.int8, tile.uint8):
+        return tile.int32
+    return tile.float64 if dtype is tile.float64 else tile.float32
+
+
+@tile.kernel
+def multiply(
+    a: Any,
+    b: Any,
+    out: Any,
+    tiles: tile.Constant[Tiles],
+    dtype: tile.DType | None,
+    B_TRANSPOSED: Bool,
+    SPLITS_K: Bool = False,
+    epilogue: Epilogue = None,
+    extras: Any = (),
+    repeats: Repeats = (),
+) -> None:
+    """With SPLITS_K, the first axis of `out` takes the products of equal parts of K."""
+    i, j, batch = tile.bid(0), tile.bid(1), unravel(tile.bid(2), out.shape[:-2])
+    first, last = 0, tile.cdiv(a.shape[-1], tiles.depth)
+    if SPLITS_K:
+        steps = tile.cdiv(last, out.shape[0])
+        first, last = batch[0] * steps, min((batch[0] + 1) * steps, last)
+    acc = tile.zeros(
+        (tiles.rows, tiles.columns),
+        tile.static_eval(sum_dtype(a.dtype if dtype is None else dtype)),
+    )
+    for k in range(first, last):
+        x = load_matrix(a, batch, (i, k), (tiles.rows, tiles.depth))
+        if B_TRANSPOSED:
+            y = load_matrix(b, batch, (j, k), (tiles.columns, tiles.depth)).T
+        else:
+            y = load_matrix(b, batch, (k, j), (tiles.depth, tiles.columns))
+        if dtype is not None:
+            x, y = x.astype(dtype), y.astype(dtype)
+        acc = tile.mma(x, y, acc)
+    finish(acc, out, batch, epilogue, extras, repeats)
+
+
+@tile.kernel
+def add_parts(
+    parts: Any,
+    out: Any,
+    shape: tile.Constant[tuple[int, int]],
+    epilogue: Epilogue,
+    extras: Any,
+    repeats: Repeats,
+) -> None:
+    batch = unravel(tile.bid(2), out.shape[:-2])
+    acc = tile.zeros(shape, parts.dtype)
+    for part in range(parts.shape[0]):
+        acc += load_matrix(parts, (part, *batch), (tile.bid(0), tile.bid(1)), shape)
+    finish(acc, out, batch, epilogue, extras, repeats)

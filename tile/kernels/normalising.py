@@ -1,0 +1,166 @@
+"""Softmax, RMSNorm and LayerNorm. A row is read once if a block can hold it, else once a pass."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+import tile
+from tile.interop.view import ArrayView
+from tile.kernels.arrays import Shape, chosen_dtype, describe, dtype_of, require_floats, wide_float
+from tile.kernels.tiling import count_tiles, other_axes, row_index, row_tile
+
+
+@dataclass(frozen=True)
+class Rows:
+    """How blocks take the rows of an array, which run along `axes`."""
+
+    shape: Shape
+    axes: Shape
+    are_whole: bool  # a tile holds whole rows
+    dtype: tile.DType  # to compute in
+
+
+def _plan(view: ArrayView, axes: Shape, dtype: tile.DType) -> tuple[int, Rows]:
+    shape = row_tile(view, axes)
+    blocks = count_tiles(view.shape, shape, other_axes(len(shape), axes))
+    return blocks, Rows(shape, axes, count_tiles(view.shape, shape, axes) <= 1, dtype)
+
+
+def _reader(x: Any, rows: Rows, padding: float) -> Any:
+    """The number of pieces in this block's rows, and functions for their indices and values."""
+
+    def index(step: Any) -> Any:
+        return row_index(x.shape, rows.shape, rows.axes, step)
+
+    def load(step: Any) -> Any:
+        return tile.load(x, index(step), rows.shape, padding_value=padding).astype(rows.dtype)
+
+    if not rows.are_whole:
+        return count_tiles(x.shape, rows.shape, rows.axes), index, load
+    held = load(0)
+    return 1, index, lambda step: held
+
+
+def _per_row(rows: Rows, value: float) -> Any:
+    shape = tile.static_eval(tuple(1 if i in rows.axes else n for i, n in enumerate(rows.shape)))
+    return tile.full(shape, value, rows.dtype)
+
+
+@tile.kernel
+def softmax_rows(x: Any, out: Any, rows: tile.Constant[Rows], lowest: tile.Constant[float]) -> None:
+    steps, index, load = _reader(x, rows, -math.inf)
+    top, total = _per_row(rows, lowest), _per_row(rows, 0)  # finite, for pieces that are all -inf
+    for step in range(steps):
+        piece = load(step)
+        new_top = tile.maximum(top, tile.max(piece, rows.axes, keepdims=True))
+        added = tile.sum(tile.exp(piece - new_top), rows.axes, keepdims=True)
+        top, total = new_top, total * tile.exp(top - new_top) + added
+    for step in range(steps):
+        tile.store(out, index(step), (tile.exp(load(step) - top) * (1 / total)).astype(out.dtype))
+
+
+@tile.kernel
+def normalise_rows(
+    x: Any,
+    weight: Any,
+    bias: Any,
+    out: Any,
+    eps: float,
+    rows: tile.Constant[Rows],
+    CENTRES: tile.Constant[bool],
+) -> None:
+    steps, index, load = _reader(x, rows, 0)
+    width = _per_row(rows, 1)
+    for axis in tile.static_iter(rows.axes):
+        width *= x.shape[axis].astype(rows.dtype)
+
+    def mean_of(values: Any) -> Any:
+        total = _per_row(rows, 0)
+        for step in range(steps):
+            total += tile.sum(values(step), rows.axes, keepdims=True)
+        return total / width
+
+    mean = mean_of(load) if CENTRES else None
+
+    def centred(step: Any) -> Any:
+        if not CENTRES:
+            return load(step)
+        return tile.where(tile.in_bounds(x, index(step), rows.shape), load(step) - mean, 0)
+
+    def squares(step: Any) -> Any:
+        piece = centred(step)
+        return piece * piece
+
+    scale = tile.rsqrt(mean_of(squares) + tile.astype(eps, rows.dtype))
+    for step in range(steps):
+        at, result = index(step), centred(step) * scale
+        along_row = at[rows.axes[0] :], rows.shape[rows.axes[0] :]
+        if weight is not None:
+            result *= tile.load(weight, *along_row).astype(rows.dtype)
+        if bias is not None:
+            result += tile.load(bias, *along_row).astype(rows.dtype)
+        tile.store(out, at, result.astype(out.dtype))
+
+
+def softmax(input: Any, dim: int = -1, dtype: Any = None) -> Any:
+    """`exp(x) / sum(exp(x))` along `dim`, as an array of `dtype` or else of the input's."""
+    view = describe(input, "input")
+    result = dtype_of(view) if dtype is None else chosen_dtype(dtype)
+    for each in (dtype_of(view), result):
+        require_floats(each, "softmax")
+    axis = normalize_axis_index(dim, len(view.shape))
+    wide = wide_float(result if result is tile.float64 else dtype_of(view))
+    blocks, rows = _plan(view, (axis,), wide)
+    out = tile.empty_like(input, dtype=result)
+    softmax_rows[blocks](input, out, rows, float(np.finfo(wide.numpy).min))
+    return out
+
+
+def _normalise(
+    input: Any, shape: int | Sequence[int], weight: Any, bias: Any, eps: float, centres: bool
+) -> Any:
+    view = describe(input, "input")
+    require_floats(dtype_of(view), "layer_norm" if centres else "rms_norm")
+    row = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
+    if not row or view.shape[-len(row) :] != row:
+        raise ValueError(
+            f"normalized_shape {row} must be the end of the input's shape {view.shape}"
+        )
+    for name, array in (("weight", weight), ("bias", bias)):
+        if array is not None and (found := describe(array, name).shape) != row:
+            raise ValueError(f"{name} has shape {found}, but normalized_shape is {row}")
+    axes = tuple(range(len(view.shape)))[-len(row) :]
+    blocks, rows = _plan(view, axes, wide_float(dtype_of(view)))
+    out = tile.empty_like(input)
+    normalise_rows[blocks](input, weight, bias, out, float(eps), rows, centres)
+    return out
+
+
+def rms_norm(
+    input: Any, normalized_shape: int | Sequence[int], weight: Any = None, eps: float | None = None
+) -> Any:
+    """`x / sqrt(mean(x * x) + eps) * weight`, over the last axes.
+
+    By default `eps` is the machine epsilon of float32, or of float64 for a float64 input.
+    """
+    if eps is None:
+        eps = float(np.finfo(wide_float(dtype_of(describe(input, "input"))).numpy).eps)
+    return _normalise(input, normalized_shape, weight, None, eps, centres=False)
+
+
+def layer_norm(
+    input: Any,
+    normalized_shape: int | Sequence[int],
+    weight: Any = None,
+    bias: Any = None,
+    eps: float = 1e-5,
+) -> Any:
+    """`(x - mean(x)) / sqrt(var(x) + eps) * weight + bias`, over the last axes."""
+    return _normalise(input, normalized_shape, weight, bias, eps, centres=True)

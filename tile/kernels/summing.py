@@ -1,0 +1,87 @@
+"""Sums along any axes. A long sum is split between blocks, and its parts are summed in turn."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_tuple
+
+import tile
+from tile.dtypes import Kind
+from tile.interop.arrays import view_of
+from tile.kernels.arrays import (
+    PROCESSORS,
+    Shape,
+    chosen_dtype,
+    describe,
+    dtype_of,
+    scratch,
+    wide_float,
+)
+from tile.kernels.tiling import count_tiles, other_axes, row_index, row_tile
+
+ENOUGH_BLOCKS = 16 * PROCESSORS
+FEWEST_STEPS = 4  # for a part to be worth its own block
+
+
+@tile.kernel
+def sum_rows(
+    x: Any,
+    out: Any,
+    SHAPE: tile.Constant[Shape],
+    AXES: tile.Constant[Shape],
+    DTYPE: tile.DType,
+    WIDE: tile.DType,
+) -> None:
+    """Grid axis 1 splits each row into parts, whose sums lie along the first of AXES in `out`."""
+    part, parts = tile.bid(1), tile.num_blocks(1)
+    pieces = tile.zeros(SHAPE, WIDE)
+    for step in range(part, count_tiles(x.shape, SHAPE, AXES), parts):
+        piece = tile.load(x, row_index(x.shape, SHAPE, AXES, step), SHAPE)
+        pieces += piece.astype(DTYPE).astype(WIDE)
+    keeps_axes, first = out.ndim == x.ndim, row_index(x.shape, SHAPE, AXES, 0)
+    index = tuple(
+        part if tile.static_eval(i in AXES[:1]) else first[i]
+        for i in tile.static_iter(range(x.ndim) if keeps_axes else other_axes(x.ndim, AXES))
+    )
+    tile.store(out, index, tile.sum(pieces, AXES, keepdims=keeps_axes).astype(out.dtype))
+
+
+def _sum_into(x: Any, out: Any, axes: Shape, dtype: tile.DType) -> None:
+    view = view_of(x)
+    shape = row_tile(view, axes)
+    blocks = count_tiles(view.shape, shape, other_axes(len(shape), axes))
+    parts = min(
+        ENOUGH_BLOCKS // max(blocks, 1), count_tiles(view.shape, shape, axes) // FEWEST_STEPS
+    )
+    wide = wide_float(dtype) if dtype.kind in Kind.ANY_FLOAT else tile.int64
+    if parts <= 1:
+        sum_rows[blocks](x, out, shape, axes, dtype, wide)
+        return
+    extents = tuple(
+        parts if i == axes[0] else 1 if i in axes else n for i, n in enumerate(view.shape)
+    )
+    with scratch(x, extents, wide) as partial_sums:
+        sum_rows[blocks, parts](x, partial_sums, shape, axes, dtype, wide)
+        _sum_into(partial_sums, out, axes, wide)
+
+
+def sum(
+    input: Any, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: Any = None
+) -> Any:
+    """The sum along `dim`, or of everything. The input is first converted to `dtype`, if given.
+
+    Integers and bools give int64 by default. The same input always gives the same bits.
+    """
+    view = describe(input, "input")
+    rank, own = len(view.shape), dtype_of(view)
+    axes = tuple(
+        sorted(normalize_axis_tuple(() if dim is None else dim, rank, "dim") or range(rank))
+    )
+    default = own if own.kind in Kind.ANY_FLOAT else tile.int64
+    result = default if dtype is None else chosen_dtype(dtype)
+    extents = [1 if i in axes else n for i, n in enumerate(view.shape) if keepdim or i not in axes]
+    out = tile.empty_like(input, extents, result)
+    _sum_into(input, out, axes, result)
+    return out
