@@ -19,6 +19,7 @@ from tile.lowering.passes.masks import guard_masks
 from tile.lowering.passes.padding import pad_extents
 from tile.lowering.passes.products import legalise_products
 from tile.lowering.passes.records import merge_records
+from tile.lowering.passes.slices import store_through_slices
 from tile.lowering.passes.splitting import split_oversized
 from tile.lowering.program import Program, Specialisation
 from tile.lowering.schedule.operands import plan_products
@@ -72,6 +73,7 @@ def _lower(
     legalise_products(function, target)
     split_oversized(function, specialisation, target, notes)
     guard_masks(function)
+    store_through_slices(function, target)
     warps = choose_warps(function, target)
     facts = Facts(function, specialisation)
     rings = form_rings(function, facts, target, notes) if options.rings else []

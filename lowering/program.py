@@ -95,6 +95,9 @@ class TensorMapSlot:
     axes: tuple[int, ...]
     box: tuple[int, ...]
     swizzle_bytes: int  # 0, 32, 64 or 128
+    rounds_to_tfloat32: bool = (
+        False  # instead they are float32, and loads round them to nearest even
+    )
 
 
 Slot = ScalarSlot | AddressSlot | ExtentSlot | StrideSlot | GridSlot | TensorMapSlot

@@ -129,11 +129,11 @@ class CudaDriver(Driver):
 
     def encode(self, tensor_map: TensorMap) -> bytes:
         cu, rank = self.cu, len(tensor_map.extents)
-        element = f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * tensor_map.itemsize}"
+        element = "TFLOAT32" if tensor_map.rounds_to_tfloat32 else f"UINT{8 * tensor_map.itemsize}"
         swizzle = f"{tensor_map.swizzle_bytes}B" if tensor_map.swizzle_bytes else "NONE"
         encoded = self._call(
             cu.cuTensorMapEncodeTiled,
-            getattr(cu.CUtensorMapDataType, element),
+            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
             rank,
             tensor_map.address,
             [cu.cuuint64_t(extent) for extent in tensor_map.extents],

@@ -10,8 +10,8 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,15 +27,13 @@ class NoGpuError(DriverError):
     """The machine has no GPU, or no driver for one."""
 
 
-@dataclass(frozen=True)
-class Card:
+class Card(NamedTuple):
     name: str
     arch: str  # such as "sm_90"
     processors: int
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(NamedTuple):
     function: int
     grid: tuple[int, int, int]
     threads: int
@@ -46,8 +44,7 @@ class Launch:
     starts_early: bool  # with programmatic stream serialisation
 
 
-@dataclass(frozen=True)
-class TensorMap:
+class TensorMap(NamedTuple):
     """A tiled view of unsigned integers, with axes from the contiguous one outwards."""
 
     address: int
@@ -56,6 +53,7 @@ class TensorMap:
     strides: tuple[int, ...]  # in bytes, of every axis but the first
     box: tuple[int, ...]
     swizzle_bytes: int
+    rounds_to_tfloat32: bool = False
 
 
 class Driver(ABC):

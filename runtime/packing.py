@@ -41,6 +41,7 @@ def tensor_map(slot: TensorMapSlot, view: ArrayView) -> TensorMap:
         strides=tuple(view.strides[axis] for axis in slot.axes[1:]),
         box=slot.box,
         swizzle_bytes=slot.swizzle_bytes,
+        rounds_to_tfloat32=slot.rounds_to_tfloat32,
     )
 
 

@@ -81,7 +81,7 @@ def _store(
         at + threads.sum(warp_only, along(a))
         for a, at in zip(axes, tma.tile_origin(context, op), strict=True)
     ]
-    slot = tensor_maps.tensor_map(op, staging.layout, context.facts)
+    slot = tensor_maps.tensor_map(op, staging.layout, context.facts, staging.dtype)
     leader = threads.lane.equals(0)
 
     groups = context.facts.groups(op.array)

@@ -13,7 +13,7 @@ from tile.lowering.emit.hazards import Nest
 from tile.lowering.emit.words import Word, special_register
 from tile.lowering.emit.writer import Typed
 from tile.lowering.program import GridSlot
-from tile.lowering.schedule.ops import BlockLoop, LaunchRegister
+from tile.lowering.schedule.ops import BlockLoop, LaunchRegister, is_asynchronous
 from tile.ops.control import BlockCount, BlockId, For, If, Repeat
 
 
@@ -131,6 +131,9 @@ def _for(op: For, context: Context) -> None:
 
     def run() -> list[Typed]:
         final = writer.repeat([start.typed, *initial], trip)[1:]
+        if any(is_asynchronous(value.op) for value in op.updated):
+            # ptxas serialises products that are still in flight where this path meets the other.
+            writer.ptx("wgmma.wait_group.sync.aligned 0;")
         return [Typed(first.type, name) for first, name in zip(initial, final, strict=True)]
 
     initial = _flatten(context, op.initial, op.carried)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tile.dtypes import DType, uint8, uint16, uint32
 from tile.enums import MemoryOrder
-from tile.ir.core import Value
+from tile.ir.core import Op, Value
 from tile.lowering.analysis.accesses import Pattern, pattern
 from tile.lowering.emit import packing
 from tile.lowering.emit.addresses import Vector, lies_inside, vectors
@@ -19,6 +19,7 @@ from tile.lowering.emit.writer import Typed
 from tile.lowering.layouts.digits import span
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.schedule.ops import Product
+from tile.ops.control import Loop
 from tile.ops.memory import Access, Gather, IndexedAccess, Load, Scatter, Store
 
 _MANY_VECTORS = 16
@@ -44,6 +45,27 @@ def _choose_layout(context: Context, op: Access, access: Pattern, data: Value) -
     enough = (16 if multiplies else 128) // data.dtype.itemsize
     run = span(given.run(access.axis, given.register + given.lane))
     return given if run >= min(enough, span(own.run(access.axis, own.register + own.lane))) else own
+
+
+def _space(context: Context, op: Access) -> str:
+    """A loop that walks over an array again streams its accesses, as they are the last ones.
+
+    That keeps in the cache what other blocks, still on their first walk, will come back for.
+    """
+    dependences = context.dependences
+
+    def walked(loop: Op) -> set[Value]:
+        return {x.array for x in loop.walk() if isinstance(x, Access) and not x.writes}
+
+    for loop in dependences.loops(op)[:1] if op.order is MemoryOrder.WEAK else ():
+        others = [
+            x
+            for x in dependences.region[loop].ops
+            if isinstance(x, Loop) and walked(x) & walked(loop)
+        ]
+        if len(others) > 1 and loop is others[-1] and (op.writes or op.array in walked(others[0])):
+            return "global.cs"
+    return semantics(op)
 
 
 def _in_widest_vectors(
@@ -73,10 +95,12 @@ def _in_widest_vectors(
     return [element.name for element in move(vectors(context, op, layout, wide))]
 
 
-def load_vector(op: Access, access: Pattern, vector: Vector, padding: Sequence[str]) -> list[str]:
+def load_vector(
+    op: Access, access: Pattern, vector: Vector, padding: Sequence[str], space: str = "global"
+) -> list[str]:
     dtype, (_, address, offset, when) = op.array.dtype, vector
     if access.alignment == dtype.itemsize:
-        return packing.load(semantics(op), address, offset, dtype, len(padding), when, padding)
+        return packing.load(space, address, offset, dtype, len(padding), when, padding)
     piece = _PIECES[access.alignment]
     parts = [
         packing.load("global", address, offset + i * piece.itemsize, piece, 1, when, [part])[0]
@@ -91,11 +115,11 @@ def load_vector(op: Access, access: Pattern, vector: Vector, padding: Sequence[s
 
 
 def _store_vector(
-    op: Access, access: Pattern, vector: Vector, elements: Sequence[str], when: str
+    op: Access, access: Pattern, vector: Vector, elements: Sequence[str], when: str, space: str
 ) -> None:
     dtype, (_, address, offset, _) = op.array.dtype, vector
     if access.alignment == dtype.itemsize:
-        packing.store(semantics(op), address, offset, dtype, elements, when)
+        packing.store(space, address, offset, dtype, elements, when)
         return
     piece = _PIECES[access.alignment]
     for i, part in enumerate(_split(vector, dtype, piece, elements[0])):
@@ -120,6 +144,7 @@ def _load(op: Load | Gather, context: Context) -> None:
         op.result.tile_type.size == 1
         and bool(context.facts.groups(op.array) & context.facts.written)
     )
+    space = _space(context, op)
     reader = threads.is_owner(layout) if may_change else "true"
 
     def move(pieces: Iterator[Vector]) -> list[Typed]:
@@ -128,7 +153,7 @@ def _load(op: Load | Gather, context: Context) -> None:
             padding = [context.element(op.padding, layout, r) for r in vector.registers]
             vector = vector._replace(is_active=context.writer.all_of(vector.is_active, reader))
             for register, element in zip(
-                vector.registers, load_vector(op, access, vector, padding), strict=True
+                vector.registers, load_vector(op, access, vector, padding, space), strict=True
             ):
                 elements[register] = element
         return packing.to_registers(context.writer, dtype, elements)
@@ -145,14 +170,14 @@ def _load(op: Load | Gather, context: Context) -> None:
 def _store(op: Store | Scatter, context: Context) -> None:
     if isinstance(op, Store) and try_bulk_store(context, op):
         return
-    access = pattern(op, context.facts)
+    access, space = pattern(op, context.facts), _space(context, op)
     layout = _choose_layout(context, op, access, op.tile)
     elements, owner = context.tile(op.tile, layout), context.threads.is_owner(layout)
 
     def move(pieces: Iterator[Vector]) -> list[Typed]:
         for vector in pieces:
             when = context.writer.all_of(vector.is_active, owner)
-            _store_vector(op, access, vector, [elements[r] for r in vector.registers], when)
+            _store_vector(op, access, vector, [elements[r] for r in vector.registers], when, space)
         return []
 
     with ordered(context, op, layout):

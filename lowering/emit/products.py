@@ -85,6 +85,7 @@ def _mma_sync(op: Product, context: Context) -> list[str]:
                 group, _multiply_16x8(op, context, a, b, old), strict=True
             ):
                 acc[register] = element
+    context.writer.fence_schedule()  # or the next product's operands are read early, and spill
     return acc
 
 

@@ -117,7 +117,7 @@ def _copy(op: CopyTile | CopyGathered, context: Context) -> None:
 
 def _copy_boxes(context: Context, op: CopyTile, tile: SharedTile, full: Word) -> None:
     slot, origin = (
-        tensor_maps.tensor_map(op, tile.layout, context.facts),
+        tensor_maps.tensor_map(op, tile.layout, context.facts, tile.dtype),
         tma.tile_origin(context, op),
     )
     boxes = Layout(

@@ -152,8 +152,7 @@ def _await(op: Await, context: Context) -> None:
         for element in context.tile(value, layout)
     ]
     if op.stays_late:
-        # ptxas would hoist the wait above the arithmetic. It moves nothing across this no-op.
-        context.writer.ptx("pmevent 0;")
+        context.writer.fence_schedule()  # or ptxas hoists the wait above the arithmetic
     elements = context.writer.ptx(f"wgmma.wait_group.sync.aligned {op.pending};", updates=updates)
     for result, layout in zip(op.results, layouts, strict=True):
         context.define(result, elements[: layout.registers], layout)

@@ -115,6 +115,10 @@ class Writer:
             return [name] * len(types)
         return [self.value(f"extractvalue {result} {name}, {i}") for i in range(len(types))]
 
+    def fence_schedule(self) -> None:
+        """An instruction that does nothing, and that ptxas moves no other across."""
+        self.ptx("pmevent 0;")
+
     def select(self, condition: str, type: str, yes: str, no: str) -> str:
         if condition == "true" or yes == no:
             return yes

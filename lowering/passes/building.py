@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import reduce
+
+from tile.dtypes import int64
+from tile.enums import RoundingMode
 from tile.ir.builder import emit
 from tile.ir.core import Value
 from tile.ir.types import Shape
+from tile.ops.arrays import Extent
 from tile.ops.creation import Iota, literal
+from tile.ops.pointwise import Cast, Elementwise, apply
 from tile.ops.views import Broadcast, Reshape
+
+_DIRECTED = (RoundingMode.RZ, RoundingMode.RM, RoundingMode.RP)
 
 
 def splat(number: float, like: Value) -> Value:
@@ -19,3 +28,25 @@ def coordinates(shape: Shape, axis: int) -> Value:
     """The int32 tile of each element's coordinate along an axis."""
     line = tuple(extent if each == axis else 1 for each, extent in enumerate(shape))
     return emit(Broadcast(emit(Reshape(emit(Iota(shape[axis])), line)), shape))
+
+
+def is_call(value: Value, *names: str) -> bool:
+    """Whether a value is the result of one of these elementwise functions, rounded as usual."""
+    op = value.op
+    return (
+        isinstance(op, Elementwise) and op.function.name in names and op.rounding not in _DIRECTED
+    )
+
+
+def all_of(conditions: Sequence[Value]) -> Value:
+    return reduce(lambda a, b: apply("bitwise_and", a, b), conditions)
+
+
+def lies_within(array: Value, axis: int, offset: Value, size: int) -> Value:
+    """Whether `size` elements from `offset` on are all inside an array's axis."""
+    extent = emit(Extent(array, axis))
+    extent = extent if extent.dtype is int64 else emit(Cast(extent, int64))
+    end = apply("add", offset, literal(size, int64))
+    return all_of(
+        [apply("greater_equal", offset, literal(0, int64)), apply("less_equal", end, extent)]
+    )

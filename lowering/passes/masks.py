@@ -11,12 +11,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tile.dtypes import int32, int64
-from tile.ir.builder import append, emit, new_region
+from tile.ir.builder import emit, new_region
 from tile.ir.core import Function, Op, Region, Value
-from tile.ir.rewrite import clone, rewrite
+from tile.ir.rewrite import rewrite
 from tile.lowering.analysis.free import free_values
 from tile.lowering.analysis.integers import limits
 from tile.lowering.passes.affine import affine
+from tile.lowering.passes.building import is_call
 from tile.ops.control import If, Loop
 from tile.ops.creation import literal
 from tile.ops.matmul import Mma
@@ -49,13 +50,29 @@ def guard_masks(function: Function) -> None:
             or mask.tile_type.size < _LEAST_ELEMENTS
         ):
             return None
-        if (is_idle := _is_everywhere(mask, no in free)) is None:
+        passes_when = no in free
+        tile, fill = (yes, no) if passes_when else (no, yes)
+        parts = [(part, _is_everywhere(part, passes_when)) for part in _parts(mask, passes_when)]
+        if all(is_idle is None for _, is_idle in parts):
             return None
-        with new_region() as masked:
-            masked.yields = (emit(clone(op, {})),)
-        return append(If(is_idle, Region(yields=(yes if no in free else no,)), masked)).results
+        for part, is_idle in parts:
+            arms = (tile, fill) if passes_when else (fill, tile)
+            if is_idle is None:
+                tile = apply("where", part, *arms)
+                continue
+            with new_region() as masked:
+                masked.yields = (apply("where", part, *arms),)
+            tile = emit(If(is_idle, Region(yields=(tile,)), masked))
+        return [tile]
 
     rewrite(function.body, guard)
+
+
+def _parts(mask: Value, passes_when: bool) -> list[Value]:
+    """Masks that an element passes all of, if it passes `mask`. Each can be skipped by itself."""
+    if mask.op and is_call(mask, "bitwise_and" if passes_when else "bitwise_or"):
+        return [part for operand in mask.op.operands for part in _parts(operand, passes_when)]
+    return [mask]
 
 
 def _is_everywhere(mask: Value, wanted: bool) -> Value | None:

@@ -14,7 +14,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -32,14 +31,15 @@ from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.free import is_zero
 from tile.lowering.layouts.digits import all_digits
 from tile.lowering.layouts.registers import Layout, blocked
+from tile.lowering.passes.building import all_of, lies_within
 from tile.lowering.passes.padding import padded
 from tile.lowering.program import VECTOR_BYTES
-from tile.ops.arrays import Extent, FieldArray, Stride
+from tile.ops.arrays import FieldArray, Stride
 from tile.ops.control import If
 from tile.ops.creation import Literal, literal
 from tile.ops.matmul import Mma
 from tile.ops.memory import Access, Load, Store
-from tile.ops.pointwise import Cast, apply
+from tile.ops.pointwise import apply
 
 _TILE_BYTES = range(512, 64 * 1024 + 1)
 _LONGEST_RECORD = 256
@@ -283,19 +283,11 @@ def _emit_group(place: _Place, accesses: Sequence[Load | Store], records: Record
 
 
 def _emit_test(place: _Place, records: Records) -> Value:
-    def extent(axis: int) -> Value:
-        value = emit(Extent(place.array, axis))
-        return value if value.dtype is int64 else emit(Cast(value, int64))
-
-    tests = []
-    for axis, (offset, size) in enumerate(zip(place.offsets, place.shape, strict=True)):
-        tests.append(apply("greater_equal", offset, literal(0, int64)))
-        tests.append(apply("less_equal", apply("add", offset, literal(size, int64)), extent(axis)))
-    if (rank := len(place.shape)) < place.array.array_type.rank:
-        tests.append(
-            apply("equal", emit(Stride(place.array, rank - 1)), literal(place.size, int64))
-        )
-        tests.append(
-            apply("greater_equal", extent(rank), literal(records.fields[0].extents[0], int64))
-        )
-    return reduce(lambda a, b: apply("bitwise_and", a, b), tests)
+    array, rank = place.array, len(place.shape)
+    tests = [
+        lies_within(array, axis, place.offsets[axis], place.shape[axis]) for axis in range(rank)
+    ]
+    if rank < array.array_type.rank:
+        tests.append(apply("equal", emit(Stride(array, rank - 1)), literal(place.size, int64)))
+        tests.append(lies_within(array, rank, literal(0, int64), records.fields[0].extents[0]))
+    return all_of(tests)

@@ -11,14 +11,15 @@ Both sides still stand in one function here. `roles.py` parts them.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 
-from tile.enums import MemoryOrder
+from tile.dtypes import float32, tfloat32
+from tile.enums import MemoryOrder, RoundingMode
 from tile.ir.builder import append, emit
 from tile.ir.core import Function, Op, Region, Value
 from tile.ir.rewrite import rewrite
 from tile.lowering.analysis.accesses import pattern
-from tile.lowering.analysis.dependence import Dependences, elementwise_sources, inputs
+from tile.lowering.analysis.dependence import Dependences, elementwise_sources, inputs, use_counts
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.free import is_zero
 from tile.lowering.layouts.shared import panels
@@ -41,7 +42,9 @@ from tile.lowering.target import Target
 from tile.ops.control import Control
 from tile.ops.matmul import Mma
 from tile.ops.memory import Access, Gather, Load
+from tile.ops.pointwise import Cast
 from tile.ops.reductions import Fold
+from tile.ops.views import View
 
 Read = Load | Gather
 _LEAST_BYTES = 256  # less is not worth a place in a slot
@@ -60,10 +63,13 @@ def form_rings(function: Function, facts: Facts, target: Target, notes: Notes) -
             ring.members.append(_member(read, facts))
             ring.copiers.append(_choose_copier(read, ring.members[-1], facts, target, notes))
 
+    absorbed = _absorb_roundings(function, rings)
     ring_of: dict[Op, Ring] = {read: ring for ring, group in rings.items() for read in group}
     received: dict[Ring, Receive] = {}
 
     def stage(op: Op) -> Sequence[Value] | None:
+        if op in absorbed:
+            return op.operands
         if (ring := ring_of.get(op)) is None:
             return None
         assert isinstance(op, Read)
@@ -79,6 +85,28 @@ def form_rings(function: Function, facts: Facts, target: Target, notes: Notes) -
 
     rewrite(function.body, stage)
     return list(rings)
+
+
+def _absorb_roundings(function: Function, rings: dict[Ring, list[Read]]) -> set[Op]:
+    """TMA can round float32 to tfloat32 on the way. Retype such tiles, and give the casts saved."""
+    uses, absorbed = use_counts(function.body), set[Op]()
+    places = {
+        read.result: (ring, i) for ring, group in rings.items() for i, read in enumerate(group)
+    }
+    for op in function.body.walk():
+        if not (isinstance(op, Cast) and (op.x.dtype, op.dtype) == (float32, tfloat32)):
+            continue
+        chain = [op.x]
+        while isinstance(view := chain[-1].op, View):
+            chain.append(view.x)
+        if chain[-1] in places and op.rounding in (None, RoundingMode.RN):
+            ring, member = places[chain[-1]]
+            if ring.copiers[member] is Copier.TMA and all(uses[value] == 1 for value in chain):
+                ring.members[member] = replace(ring.members[member], dtype=tfloat32)
+                for value in chain:
+                    value.type = replace(value.type, dtype=tfloat32)
+                absorbed.add(op)
+    return absorbed
 
 
 def place_releases(region: Region) -> None:

@@ -32,6 +32,7 @@ from tile.lowering.schedule.ops import (
     TakeTurn,
     ToShared,
     is_asynchronous,
+    shape_of,
 )
 from tile.ops.control import For, If
 from tile.ops.creation import Literal
@@ -55,6 +56,12 @@ class Rotation:
     @property
     def firsts(self) -> list[Op]:
         return [op for op in self.early if is_asynchronous(op)]
+
+    @property
+    def depth(self) -> int:
+        """The multiply-adds of a trip, for each element that the vector work goes over."""
+        first = sum(shape_of(op.a)[-1] for op in self.firsts if isinstance(op, Product))
+        return first + self.last.result.shape[-1]
 
     @property
     def registers(self) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tile.dtypes import DType
 from tile.enums import MemoryOrder
 from tile.ir.types import Shape
 from tile.lowering.analysis.facts import Facts
@@ -66,9 +67,16 @@ def obstacle(op: Load | Store, layout: SharedLayout, facts: Facts, target: Targe
     return None
 
 
-def tensor_map(op: Load | Store, layout: SharedLayout, facts: Facts) -> TensorMapSlot:
+def tensor_map(op: Load | Store, layout: SharedLayout, facts: Facts, dtype: DType) -> TensorMapSlot:
+    """The map between an array and a tile of `dtype` in shared memory."""
     parameter, minor = facts.parameter(op.array), layout.minor_axis
     assert parameter is not None
     axes = sorted(reversed(range(len(layout.shape))), key=lambda axis: axis != minor)
     box = extents(box_digits(layout), len(axes))
-    return TensorMapSlot(parameter, tuple(axes), tuple(box[a] for a in axes), layout.swizzle_bytes)
+    return TensorMapSlot(
+        parameter,
+        tuple(axes),
+        tuple(box[a] for a in axes),
+        layout.swizzle_bytes,
+        dtype is not op.array.dtype,
+    )

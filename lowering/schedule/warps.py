@@ -9,6 +9,7 @@ from tile.errors import TileUnsupportedFeatureError
 from tile.ir.core import Function, Op, Region, Value
 from tile.ir.types import TileType
 from tile.lowering.analysis.accesses import access_shape
+from tile.lowering.analysis.dependence import elementwise_sources
 from tile.lowering.layouts import products
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.passes.records import RecordAccess
@@ -16,7 +17,7 @@ from tile.lowering.schedule.ops import Engine
 from tile.lowering.target import WARP, WARPGROUP, Target
 from tile.ops.control import Loop
 from tile.ops.matmul import Mma
-from tile.ops.memory import Access
+from tile.ops.memory import Access, Load
 from tile.ops.reductions import Fold
 
 MAX_TILE_ELEMENTS = 1 << 18
@@ -80,9 +81,14 @@ def suits_warpgroups(op: Mma, target: Target) -> bool:
 
 
 def accumulators_fit(function: Function, target: Target) -> bool:
-    moves_registers = any(suits_warpgroups(op, target) for op in _products(function))
-    registers = ACCUMULATOR_REGISTERS[2] if moves_registers else _COMFORTABLE_REGISTERS
-    return _accumulator_words(function.body) <= 2 * _GROUP_THREADS * registers
+    words, mmas = _accumulator_words(function.body), _products(function)
+    if any(suits_warpgroups(op, target) for op in mmas):
+        return words <= 2 * _GROUP_THREADS * ACCUMULATOR_REGISTERS[2]
+    # With no registers from the producer, there is no room for a tile that the epilogue loads.
+    operands = {source for op in mmas for x in (op.a, op.b) for source in elementwise_sources(x)}
+    loads = (op for op in function.body.walk() if isinstance(op, Load) and op not in operands)
+    extra = max((_words(op.result) for op in loads), default=0) if mmas else 0
+    return words + extra <= 2 * _GROUP_THREADS * _COMFORTABLE_REGISTERS
 
 
 def _accumulator_words(region: Region, owner: Op | None = None) -> int:

@@ -41,7 +41,11 @@ class SimulatedDriver(Driver):
     def encode(self, tensor_map):
         layout = tensor_map.extents, tensor_map.strides, tensor_map.box
         return TensorMap(
-            tensor_map.address, tensor_map.itemsize, *layout, tensor_map.swizzle_bytes
+            tensor_map.address,
+            tensor_map.itemsize,
+            *layout,
+            tensor_map.swizzle_bytes,
+            rounds_to_tf32=tensor_map.rounds_to_tfloat32,
         ).encode()
 
     def launch(self, launch):

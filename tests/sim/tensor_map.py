@@ -9,7 +9,7 @@ import numpy as np
 from .errors import UsageError
 
 _MAGIC = b"TMAP"
-_LAYOUT = struct.Struct("<4s4BQ5Q4Q5H30x")
+_LAYOUT = struct.Struct("<4s5BQ5Q4Q5H29x")
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class TensorMap:
     box: tuple[int, ...]
     swizzle: int = 0  # its span in bytes
     nan_fill: bool = False
+    rounds_to_tf32: bool = False
 
     def encode(self):
         self._check()
@@ -32,14 +33,13 @@ class TensorMap:
             for values in (self.shape, self.strides, self.box)
             for value in (*values, *[0] * (5 - rank))
         ]
-        return _LAYOUT.pack(
-            _MAGIC, rank, self.item_size, self.swizzle, self.nan_fill, self.address, *axes
-        )
+        options = self.swizzle, self.nan_fill, self.rounds_to_tf32
+        return _LAYOUT.pack(_MAGIC, rank, self.item_size, *options, self.address, *axes)
 
     @staticmethod
     @lru_cache(maxsize=64)
     def decode(encoded):
-        magic, rank, item_size, swizzle, nan_fill, address, *axes = _LAYOUT.unpack(encoded)
+        magic, rank, item_size, swizzle, nan_fill, rounds, address, *axes = _LAYOUT.unpack(encoded)
         if magic != _MAGIC:
             raise UsageError("the operand does not point at a tensor map")
         shape, strides, box = (
@@ -47,7 +47,9 @@ class TensorMap:
             tuple(axes[5 : 4 + rank]),
             tuple(axes[9 : 9 + rank]),
         )
-        return TensorMap(address, item_size, shape, strides, box, swizzle, bool(nan_fill))
+        return TensorMap(
+            address, item_size, shape, strides, box, swizzle, bool(nan_fill), bool(rounds)
+        )
 
     def _check(self):
         rank = len(self.shape)

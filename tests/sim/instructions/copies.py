@@ -186,6 +186,10 @@ class _Box:
             rows[self.inside] = spaces.load(
                 "global", self.addresses, self.piece, *actors, async_proxy=True
             )
+        if tensor.rounds_to_tf32:  # to nearest even, as measured on an H100
+            words = rows.view(np.uint32)
+            is_nan = np.isnan(words.view(np.float32))
+            words[...] = np.where(is_nan, 0x7FFFFFFF, words + 0xFFF + (words >> 13 & 1)) >> 13 << 13
         spaces.store("shared", self.chunks, rows.reshape(-1, 16), *self._actors(self.chunks, agent))
         barrier.signal_later(0, tensor.box_bytes, agent, self.thread)
 
