@@ -19,7 +19,6 @@ from tile.ir.printer import format_function
 from tile.ir.simplify import optimise
 from tile.lowering.program import Note, Program, Slot, Specialisation
 from tile.lowering.target import Target
-from tile.runtime import disk_cache
 from tile.runtime.memo import Memo
 from tile.runtime.settings import settings
 
@@ -42,6 +41,8 @@ class Translation:
         return self._programs.get(key, lambda: self._read_or_lower(specialisation, target))
 
     def _read_or_lower(self, specialisation: Specialisation, target: Target) -> Program:
+        from tile.runtime import disk_cache  # which the CPU executor never needs
+
         # Notes, assertions and line information name source lines, which the text leaves out.
         places = ";".join(_place(op.loc) for op in self.function.body.walk())
         name = disk_cache.entry_name("program", self.text, places, repr((specialisation, target)))

@@ -8,6 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from tile.lowering.program import Program
+from tile.runtime.ptxas import assemble, find_ptxas
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,8 +30,6 @@ class CompiledKernel:
 
     def explain(self) -> str:
         """What the scheduler did, and why it passed over faster paths, by source line."""
-        from tile.runtime.ptxas import assemble, find_ptxas
-
         program = self.program
         summary = f"{program.threads} threads, {program.shared_bytes} bytes of shared memory"
         if find_ptxas():

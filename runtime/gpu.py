@@ -7,9 +7,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from tile.interop.libraries import ambient_stream
 from tile.interop.streams import DEFAULT
@@ -19,8 +18,7 @@ from tile.runtime.driver import Driver, DriverError, current_driver
 from tile.runtime.memo import Memo
 
 
-@dataclass(frozen=True)
-class Loaded:
+class Loaded(NamedTuple):
     function: int
     resident_blocks: int  # how many the whole card holds at once
 

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from types import FunctionType
-from typing import Any, NoReturn, SupportsIndex, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeAlias
 
 from tile.annotations import ByTarget
 from tile.errors import Location, TileError, TileInternalError, TileSyntaxError
@@ -15,7 +15,6 @@ from tile.interop.streams import stream_handle
 from tile.lowering.target import find_target
 from tile.runtime.arguments import Binding
 from tile.runtime.compilation import Translation
-from tile.runtime.compiled import CompiledKernel
 from tile.runtime.facts import specialise
 from tile.runtime.grid import Grid, checked_grid
 from tile.runtime.hints import check_hints
@@ -23,6 +22,9 @@ from tile.runtime.launchers import Launchers
 from tile.runtime.launching import Launched, run
 from tile.runtime.memo import Memo
 from tile.runtime.parameters import Rule, parameter_rules
+
+if TYPE_CHECKING:
+    from tile.runtime.compiled import CompiledKernel
 
 Extents: TypeAlias = SupportsIndex | tuple[SupportsIndex, ...]
 GridLike: TypeAlias = Extents | Callable[[dict[str, Any]], Extents]
@@ -91,6 +93,8 @@ class kernel:
         return self._compile(self._bind(self._values(args, kwargs)), arch)
 
     def _compile(self, binding: Binding, arch: str) -> CompiledKernel:
+        from tile.runtime.compiled import CompiledKernel
+
         target, translation = find_target(arch), self._translate(binding)
         program = translation.program(specialise(binding.arguments), target)
         return CompiledKernel(self._pyfunc.__name__, target.name, translation.text, program)

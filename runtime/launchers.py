@@ -205,9 +205,7 @@ class _TensorMaps(dict[int, bytes]):
         if len(self) >= MAX_TENSOR_MAPS:
             self.clear()
         with self.gpu.active():
-            self[address] = self.gpu.driver.encode(
-                dataclasses.replace(self.pattern, address=address)
-            )
+            self[address] = self.gpu.driver.encode(self.pattern._replace(address=address))
         return self[address]
 
 

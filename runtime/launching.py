@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,8 +25,7 @@ from tile.runtime.staging import Staging, copied_to_host
 _captured_tables: list[Bytes] = []
 
 
-@dataclass(frozen=True)
-class Launched:
+class Launched(NamedTuple):
     """A launch that copied nothing, and so can be repeated on other addresses."""
 
     translation: Translation
@@ -96,7 +94,9 @@ def _run_on_cpu(translation: Translation, arguments: Sequence[Argument], grid: G
     with ExitStack() as stack:
         if gpu := _holder(arguments):
             stack.enter_context(gpu.active())
-            arguments = stack.enter_context(copied_to_host(gpu.driver, arguments, translation.written))
+            arguments = stack.enter_context(
+                copied_to_host(gpu.driver, arguments, translation.written)
+            )
         start = Checker(translation.function, arguments).start if settings.get().checked else Block
         execute(translation.function, grid, list(map(_host_value, arguments)), start)
 

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from types import CodeType, SimpleNamespace
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
 from tile.annotations import ArrayAnnotation, ConstantAnnotation, ListAnnotation, ScalarAnnotation
 
 Marker = ConstantAnnotation | ArrayAnnotation | ScalarAnnotation | ListAnnotation
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     """The annotation of one value. That of a tuple may have a rule for each item."""
 
     marker: Marker | None = None

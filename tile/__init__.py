@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from tile import compilation, tune
+from tile import compilation
 from tile.annotations import (
     ArrayAnnotation,
     ByTarget,
@@ -181,15 +181,14 @@ from tile.ops.mathematics import (
 from tile.ops.matmul import matmul, mma
 from tile.ops.powers import pow
 from tile.ops.random import philox, random_normal, random_uniform
+from tile.ops.record_operations import replace
 from tile.ops.shapes import broadcast_to, expand_dims, permute, reshape, transpose
 from tile.ops.sorting import argsort, sort, topk
 from tile.ops.tiled import TiledView, in_bounds, load, num_tiles, store
-from tile.runtime.autotuning import autotune
-from tile.runtime.device_array import DeviceArray, asarray, empty, empty_like, to_device
 from tile.runtime.gpu import synchronize
 from tile.runtime.kernel import kernel, launch
 from tile.runtime.settings import checked, compiler_timeout, current_device, device
-from tile.runtime.timing import benchmark
+from tile.structs import Struct, struct
 from tile.unsupported import (
     MulticastArray,
     float4_e2m1fn,
@@ -207,15 +206,69 @@ from tile.unsupported import (
     multicast_store,
 )
 from tile.values import Tile
-from tile.structs import Struct, struct
+
+__version__ = "0.1.0"
+
+__all__ = [  # noqa: RUF022
+    "Array", "ArrayAnnotation", "ByTarget", "Constant", "ConstantAnnotation", "DType",
+    "DeviceArray", "IndexedWithInt64", "ListAnnotation", "MemoryOrder", "MemoryScope",
+    "MulticastArray", "PaddingMode", "RoundingMode", "Scalar", "ScalarInt64", "Slice",
+    "StaticException", "Struct", "Tile", "TileAssertionError", "TileBoundsError",
+    "TileCompilerExecutionError", "TileCompilerTimeoutError", "TileError", "TileInternalError",
+    "TileRaceError", "TileRecursionError", "TileStaticAssertionError", "TileStaticEvalError",
+    "TileSyntaxError", "TileTypeError", "TileUnsupportedFeatureError", "TileValueError",
+    "TiledView", "abs", "acos", "acosh", "add", "all", "any", "arange", "argmax", "argmin",
+    "argsort", "asarray", "asin", "asinh", "assert_", "assume_divisible_by", "astile", "astype",
+    "atan", "atan2", "atanh", "atomic_add", "atomic_and", "atomic_cas", "atomic_max", "atomic_min",
+    "atomic_or", "atomic_xchg", "atomic_xor", "autotune", "benchmark", "bfloat16", "bid", "bitcast",
+    "bitwise_and", "bitwise_lshift", "bitwise_not", "bitwise_or", "bitwise_rshift", "bitwise_xor",
+    "bool_", "broadcast_to", "cat", "cdiv", "ceil", "checked", "clip", "compilation",
+    "compiler_timeout", "cos", "cosh", "count_leading_zeros", "count_trailing_zeros", "cumprod",
+    "cumsum", "current_device", "device", "divmod", "empty", "empty_like", "ensure_constant",
+    "equal", "erf", "exp", "exp2", "expand_dims", "expm1", "extract", "flip", "float16", "float32",
+    "float4_e2m1fn", "float64", "float8_e4m3fn", "float8_e5m2", "float8_e5m3fnu", "float8_e8m0fnu",
+    "floor", "floordiv", "fma", "foreign_pointer_dtype", "full", "function", "gather", "greater",
+    "greater_equal", "grid_dependency_control_launch_dependents", "grid_dependency_control_wait",
+    "in_bounds", "insert", "int16", "int32", "int64", "int8", "isfinite", "isinf", "isnan",
+    "kernel", "launch", "less", "less_equal", "load", "load_advanced_indexing", "log", "log10",
+    "log1p", "log2", "logical_not", "matmul", "max", "maximum", "mean", "min", "minimum", "mma",
+    "mma_scaled", "mod", "mul", "multicast_array_from_torch_symmetric_memory",
+    "multicast_atomic_store_add", "multicast_atomic_store_and", "multicast_atomic_store_max",
+    "multicast_atomic_store_min", "multicast_atomic_store_or", "multicast_atomic_store_xor",
+    "multicast_store", "negative", "not_equal", "num_blocks", "num_tiles", "ones", "pack_to_bytes",
+    "permute", "philox", "popcount", "positive", "pow", "print", "printf", "prod", "random_normal",
+    "random_uniform", "reduce", "replace", "reshape", "roll", "round", "rsqrt", "scan", "scatter",
+    "sigmoid", "sign", "sin", "sinh", "sort", "sqrt", "static_assert", "static_eval",
+    "static_exception", "static_iter", "store", "store_advanced_indexing", "struct", "sub", "sum",
+    "synchronize", "take_along_axis", "tan", "tanh", "tfloat32", "to_device", "topk", "transpose",
+    "truediv", "trunc", "tune", "uint16", "uint32", "uint64", "uint8", "unpack_from_bytes", "where",
+    "wrapping_add", "wrapping_mul", "wrapping_sub", "zeros",
+]  # fmt: skip
 
 if _typing.TYPE_CHECKING:
-    from tile import kernels
+    from tile import kernels as kernels
+    from tile import tune
+    from tile.runtime.autotuning import autotune
+    from tile.runtime.device_array import DeviceArray, asarray, empty, empty_like, to_device
+    from tile.runtime.timing import benchmark
 else:
+    # What a plain launch does not need is loaded on first use, which keeps `import tile` quick.
+    _HOMES = {
+        "autotune": "tile.runtime.autotuning",
+        "benchmark": "tile.runtime.timing",
+        **dict.fromkeys(
+            ["DeviceArray", "asarray", "empty", "empty_like", "to_device"],
+            "tile.runtime.device_array",
+        ),
+    }
 
     def __getattr__(name):
-        """`tile.kernels` is loaded on first use, which keeps `import tile` quick."""
-        if name != "kernels":
+        if name in ("kernels", "tune"):
+            return _importlib.import_module(f"tile.{name}")
+        if name not in _HOMES:
             raise AttributeError(f"module 'tile' has no attribute {name!r}")
-        return _importlib.import_module("tile.kernels")
-from tile.ops.record_operations import replace
+        globals()[name] = getattr(_importlib.import_module(_HOMES[name]), name)
+        return globals()[name]
+
+    def __dir__():
+        return [*__all__, "kernels"]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 import inspect
 from collections.abc import Callable, Iterable
 from enum import Enum
@@ -94,7 +93,9 @@ def _of_namespace(owner: ModuleType | type, name: str) -> Any:
 def _require(owner: object, name: str, names: Iterable[str]) -> None:
     names = list(names)
     if name not in names:
-        close = difflib.get_close_matches(name, names, n=1, cutoff=0.7)
+        from difflib import get_close_matches  # only mistakes need it
+
+        close = get_close_matches(name, names, n=1, cutoff=0.7)
         raise TileTypeError(
             f"{describe(owner)} has no attribute `{name}`",
             hint=f"Did you mean `{close[0]}`?" if close else "",
