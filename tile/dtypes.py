@@ -14,6 +14,13 @@ from tile.errors import TileTypeError
 if TYPE_CHECKING:
     from tile.values import Tile
 
+    class _Scalar(Tile):
+        """To a type checker, what is annotated with a dtype or made by calling one is a tile."""
+
+        def __init__(self, value: Tile | float | str = 0) -> None: ...
+else:
+    _Scalar = object
+
 
 class Kind(Flag):
     """The families of dtypes. A restricted float can be moved, cast and multiplied by `mma`."""
@@ -85,67 +92,67 @@ def _numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
-class bool_(metaclass=DType):
+class bool_(_Scalar, metaclass=DType):
     kind, bitwidth = Kind.BOOL, 8
 
 
-class int8(metaclass=DType):
+class int8(_Scalar, metaclass=DType):
     kind, bitwidth = Kind.SIGNED, 8
 
 
-class int16(metaclass=DType):
+class int16(_Scalar, metaclass=DType):
     kind, bitwidth = Kind.SIGNED, 16
 
 
-class int32(metaclass=DType):
+class int32(_Scalar, metaclass=DType):
     kind, bitwidth = Kind.SIGNED, 32
 
 
-class int64(metaclass=DType):
+class int64(_Scalar, metaclass=DType):
     kind, bitwidth = Kind.SIGNED, 64
 
 
-class uint8(metaclass=DType):
+class uint8(_Scalar, metaclass=DType):
     kind, bitwidth = Kind.UNSIGNED, 8
 
 
-class uint16(metaclass=DType):
+class uint16(_Scalar, metaclass=DType):
     kind, bitwidth = Kind.UNSIGNED, 16
 
 
-class uint32(metaclass=DType):
+class uint32(_Scalar, metaclass=DType):
     kind, bitwidth = Kind.UNSIGNED, 32
 
 
-class uint64(metaclass=DType):
+class uint64(_Scalar, metaclass=DType):
     kind, bitwidth = Kind.UNSIGNED, 64
 
 
-class float16(metaclass=DType):
+class float16(_Scalar, metaclass=DType):
     kind, bitwidth, fraction_bits = Kind.FLOAT, 16, 10
 
 
-class bfloat16(metaclass=DType):
+class bfloat16(_Scalar, metaclass=DType):
     kind, bitwidth, fraction_bits = Kind.FLOAT, 16, 7
 
 
-class float32(metaclass=DType):
+class float32(_Scalar, metaclass=DType):
     kind, bitwidth, fraction_bits = Kind.FLOAT, 32, 23
 
 
-class float64(metaclass=DType):
+class float64(_Scalar, metaclass=DType):
     kind, bitwidth, fraction_bits = Kind.FLOAT, 64, 52
 
 
-class tfloat32(metaclass=DType):
+class tfloat32(_Scalar, metaclass=DType):
     kind, bitwidth, fraction_bits = Kind.RESTRICTED, 32, 10
 
 
-class float8_e4m3fn(metaclass=DType):
+class float8_e4m3fn(_Scalar, metaclass=DType):
     kind, bitwidth, fraction_bits = Kind.RESTRICTED, 8, 3
 
 
-class float8_e5m2(metaclass=DType):
+class float8_e5m2(_Scalar, metaclass=DType):
     kind, bitwidth, fraction_bits = Kind.RESTRICTED, 8, 2
 
 

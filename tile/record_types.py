@@ -154,7 +154,7 @@ def _make(layout: np.dtype[Any], struct: type | None, path: tuple[str, ...]) -> 
         entries = [("real", part, 0), ("imag", part, part.itemsize)]
     else:
         described: Any = layout.fields
-        entries = [(name, *described[name][:2]) for name in layout.names or ()]
+        entries = [(name, described[name][0], described[name][1]) for name in layout.names or ()]
     fields = {
         name: _field(inner, offset, (*path, name), struct is not None)
         for name, inner, offset in entries

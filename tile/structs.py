@@ -59,9 +59,8 @@ class Struct(_Tuple):  # type: ignore[misc]
 
     def __new__(cls, /, *values: Any, **named: Any) -> Self:
         record = np.zeros((), cls.dtype)
-        for name, value in bind_fields(
-            cls.__name__, list(cls._members), cls._defaults, values, named
-        ).items():
+        given = bind_fields(cls.__name__, list(cls._members), cls._defaults, values, named)
+        for name, value in given.items():
             record[name] = value
         record.flags.writeable = False
         items = (member.wrap(record[name][()]) for name, member in cls._members.items())
@@ -70,9 +69,8 @@ class Struct(_Tuple):  # type: ignore[misc]
 
     def __getitem__(self, key: str | int) -> Any:
         """A field, by its name or its position."""
-        return tuple.__getitem__(
-            self, list(self._members).index(key) if isinstance(key, str) else key
-        )
+        position = list(self._members).index(key) if isinstance(key, str) else key
+        return tuple.__getitem__(self, position)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("a record is immutable; `tile.replace` makes a changed copy")
@@ -157,13 +155,14 @@ class _Member:
     """A field as it was declared."""
 
     def __init__(self, name: str, hint: Any) -> None:
-        self.shape: Shape = ()
+        shape: tuple[Any, ...] = ()
         if typing.get_origin(hint) is Annotated:
             hint, *extras = typing.get_args(hint)
             for extents in (each for each in extras if isinstance(each, int | tuple)):
-                self.shape += extents if isinstance(extents, tuple) else (extents,)
-        if not all(isinstance(extent, int) and extent > 0 for extent in self.shape):
-            raise TileTypeError(f"the field `{name}` needs positive extents, not {self.shape}")
+                shape += extents if isinstance(extents, tuple) else (extents,)
+        if not all(isinstance(extent, int) and extent > 0 for extent in shape):
+            raise TileTypeError(f"the field `{name}` needs positive extents, not {shape}")
+        self.shape: Shape = shape
         self.struct = hint if isinstance(hint, type) and issubclass(hint, Struct) else None
         is_numpy = isinstance(hint, np.dtype) or (
             isinstance(hint, type) and issubclass(hint, np.generic)

@@ -18,7 +18,6 @@ from tile.ir.types import Shape
 if TYPE_CHECKING:
     from tile.ops.elementwise import Mode
     from tile.ops.folds import Axes
-    from tile.ops.indexing import Key
     from tile.ops.promotion import Operand
 
 
@@ -122,7 +121,11 @@ class Tile(Proxy):
     def __invert__(self) -> Tile:
         return tile.bitwise_not(self)
 
-    def __getitem__(self, key: Key | tuple[Key, ...]) -> Tile:
+    if TYPE_CHECKING:  # a tile of records also has fields, and the methods of its struct
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def __getitem__(self, key: Any) -> Tile:
         return tile.ops.indexing.subscript(self, key)
 
     def item(self) -> Tile:

@@ -124,7 +124,7 @@ def faults_among_mutants(source, count):
     return list(faults.values())
 
 
-@pytest.mark.filterwarnings("ignore::SyntaxWarning")
+@pytest.mark.filterwarnings("ignore::SyntaxWarning", "ignore:in a kernel `and`")
 @pytest.mark.parametrize("source", KERNELS, ids=["matmul", "indexed", "python", "tiles", "records"])
 def test_mutants(source):
     assert faults_among_mutants(source, 150) == []

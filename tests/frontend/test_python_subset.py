@@ -279,8 +279,14 @@ def result_of(function, n=3, count=1):
     return out.tolist()
 
 
-def test_and_and_or_give_bools():
-    assert result_of(lambda n: (n or 5, n and 7, 0.0 or n - 3), count=3) == [1, 1, 0]
+def test_and_and_or_give_bools_and_warn_where_python_would_not(recwarn):
+    def as_conditions(n):
+        return 1 if n or 5 * n else 0, not (n and 7), n and n > 4, None or n > 0
+
+    assert result_of(as_conditions, count=4) == [1, 0, 0, 1]
+    assert not recwarn
+    with pytest.warns(UserWarning, match="give a bool"):
+        assert result_of(lambda n: (n or 5, n and 7, 0.0 or n - 3), count=3) == [1, 1, 0]
 
 
 def test_static_eval_runs_any_python_on_constants_and_proxies():

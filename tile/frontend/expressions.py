@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import ast
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tile.builtin import Proxy, active_compiler
 from tile.constants import describe, known
+from tile.dtypes import bool_
 from tile.errors import Location, TileError, TileInternalError, TileSyntaxError, TileTypeError
 from tile.frontend import operators, static
 from tile.frontend.attributes import get_attribute
 from tile.frontend.debugging import emit_breakpoint
 from tile.frontend.host import admit
 from tile.frontend.merging import choose
-from tile.frontend.scopes import Closure, Frame, assigned_names
+from tile.frontend.scopes import Closure, Frame, assigned_names, here
 from tile.frontend.strings import format_field
 from tile.frontend.syntax import format_spec
 from tile.ir.builder import cursor
 from tile.ops.printing import concatenate
+from tile.values import Tile
 
 
 class At:
@@ -58,6 +61,8 @@ def evaluate(node: ast.expr, frame: Frame) -> Any:
             case ast.BinOp():
                 left, right = evaluate(node.left, frame), evaluate(node.right, frame)
                 return operators.binary(operators.BINARY[type(node.op)], left, right)
+            case ast.UnaryOp(op=ast.Not(), operand=ast.BoolOp()):
+                return operators.logical_not(condition(node.operand, frame))
             case ast.UnaryOp(op=ast.Not()):
                 return operators.logical_not(evaluate(node.operand, frame))
             case ast.UnaryOp():
@@ -65,7 +70,7 @@ def evaluate(node: ast.expr, frame: Frame) -> Any:
                     operators.UNARY[type(node.op)], evaluate(node.operand, frame)
                 )
             case ast.BoolOp():
-                return _short_circuit(node.values, isinstance(node.op, ast.And), frame)
+                return _short_circuit(node.values, isinstance(node.op, ast.And), frame, warn=True)
             case ast.Compare():
                 return _compare(evaluate(node.left, frame), node.ops, node.comparators, frame)
             case ast.IfExp(test=test, body=then, orelse=otherwise):
@@ -95,6 +100,8 @@ def evaluate(node: ast.expr, frame: Frame) -> Any:
 def condition(node: ast.expr, frame: Frame) -> Any:
     """Evaluate to a bool, or to a run-time bool scalar."""
     with At(frame.locate(node)):
+        if isinstance(node, ast.BoolOp):
+            return _short_circuit(node.values, isinstance(node.op, ast.And), frame, warn=False)
         return operators.truth(evaluate(node, frame))
 
 
@@ -169,15 +176,31 @@ def _call(node: ast.Call, frame: Frame) -> Any:
     return active_compiler.get().call(function, args, kwargs)
 
 
-def _short_circuit(nodes: Sequence[ast.expr], is_and: bool, frame: Frame) -> Any:
-    first = condition(nodes[0], frame)
+def _short_circuit(nodes: Sequence[ast.expr], is_and: bool, frame: Frame, *, warn: bool) -> Any:
+    """`and` or `or`. With `warn` its value matters, beyond being true or false."""
+    if warn and (len(nodes) == 1 or not is_and):
+        with At(frame.locate(nodes[0])):
+            first = _truth_of_result(evaluate(nodes[0], frame))
+    else:
+        first = condition(nodes[0], frame)
     if len(nodes) == 1:
         return first
 
     def rest() -> Any:
-        return _short_circuit(nodes[1:], is_and, frame)
+        return _short_circuit(nodes[1:], is_and, frame, warn=warn)
 
     return choose(first, rest, lambda: False) if is_and else choose(first, lambda: True, rest)
+
+
+def _truth_of_result(operand: Any) -> Any:
+    """The truth of an operand that Python's `and` or `or` would give back as it is."""
+    truth, number = operators.truth(operand), known(operand)
+    is_bool = number.dtype is bool_ if isinstance(number, Tile) else number in (0, 1)
+    if truth is not False and not is_bool:
+        message = f"in a kernel `and` and `or` give a bool, so this is not {describe(operand)}"
+        hint = "write `x if x else y` for one of the operands, or `bool(x)`"
+        warnings.warn_explicit(f"{message}; {hint}", UserWarning, here().file, here().line)
+    return truth
 
 
 def _compare(left: Any, kinds: list[ast.cmpop], nodes: list[ast.expr], frame: Frame) -> Any:

@@ -1,0 +1,110 @@
+"""Write docs/reference.md from the docstrings of the public names: python -m scripts.reference"""
+
+import inspect
+import re
+from enum import Enum
+from pathlib import Path
+
+import tile
+from tile.ops.raw_memory import RawArrayMemory
+
+PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
+
+INTRODUCTION = """\
+# Reference
+
+Every public name, from its docstring. [language.md](language.md) has the rules that they share, and
+[numerics.md](numerics.md) their accuracy. `python -m scripts.reference` writes this page.
+"""
+
+# A name goes under the first heading that lists its module.
+SECTIONS = {
+    "The grid": "ops.control",
+    "Loads and stores": "ops.tiled",
+    "Gathers, scatters and atomics": "ops.indexed ops.atomics",
+    "Arrays": "ops.arrays ops.raw_memory",
+    "Making tiles": "values ops.constructors ops.random",
+    "Shapes and indexing": "ops.shapes ops.indexing",
+    "Conversions": "dtypes ops.conversion",
+    "Arithmetic": "ops.arithmetic ops.powers ops.bitwise ops.comparisons",
+    "Mathematical functions": "ops.mathematics",
+    "Matrix products": "ops.matmul",
+    "Reductions, scans and sorting": "ops.folds ops.sorting",
+    "Structs": "structs ops.record_operations",
+    "Printing and checks": "ops.debug frontend.strings",
+    "Compile time": "frontend",
+    "Options and annotations": "enums annotations",
+    "On the host": "runtime",
+    "Exceptions": "errors",
+}
+
+
+class Spelled(str):
+    """A default that shows as it would be written."""
+
+    __repr__ = str.__str__
+
+
+def spelled(default):
+    if isinstance(default, Enum):
+        return Spelled(f"{type(default).__name__}.{default.name}")
+    if isinstance(default, tile.DType) or default is ...:
+        return Spelled(getattr(default, "name", "..."))
+    return default
+
+
+def signature(function):
+    parameters = [
+        each.replace(annotation=each.empty, default=spelled(each.default))
+        for each in inspect.signature(function).parameters.values()
+        if each.name != "self"
+    ]
+    return str(inspect.Signature(parameters))
+
+
+def members(cls):
+    if issubclass(cls, Enum):
+        yield f"Members: {', '.join(f'`{name}`' for name in cls.__members__)}."
+        return
+    plain = []
+    for name, member in vars(cls).items():
+        if not name.startswith("_") and (
+            inspect.isfunction(member) or isinstance(member, property)
+        ):
+            title = f"`.{name}{signature(member) if inspect.isfunction(member) else ''}`"
+            if member.__doc__:
+                yield f"- {title}: {' '.join(member.__doc__.split())}"
+            else:
+                plain.append(f"`.{name}`")
+    if plain:
+        yield f"- {', '.join(plain)}"
+
+
+def entry(name, value):
+    is_class = isinstance(value, type)
+    title = name if is_class else name + signature(value)
+    parts = [f"### `{title}`", inspect.getdoc(value), "\n".join(members(value)) if is_class else ""]
+    return "\n\n".join(filter(None, parts))
+
+
+def section_of(value):
+    for heading, modules in SECTIONS.items():
+        if any(re.match(rf"tile\.{module}\b", value.__module__) for module in modules.split()):
+            return heading
+    raise LookupError(f"no section lists the module {value.__module__}")
+
+
+def page():
+    entries = {heading: [] for heading in SECTIONS}
+    public = {name: getattr(tile, name) for name in tile.__all__} | {
+        "RawArrayMemory": RawArrayMemory
+    }
+    for name, value in public.items():
+        if inspect.isfunction(value) or (isinstance(value, type) and value.__doc__):
+            entries[section_of(value)].append(entry(name, value))
+    sections = (f"## {heading}\n\n" + "\n\n".join(found) for heading, found in entries.items())
+    return INTRODUCTION + "\n" + "\n\n".join(sections) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

@@ -1,0 +1,37 @@
+"""The package's names, as editors, type checkers and the reference page see them."""
+
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+from types import ModuleType
+
+import tile
+from scripts import reference
+from tests.frontend import typed_kernels
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_every_public_name_is_exported():
+    public = {name for name, value in vars(tile).items() if not isinstance(value, ModuleType)}
+    assert {name for name in public if not name.startswith("_")} <= set(tile.__all__)
+    assert all(hasattr(tile, name) for name in tile.__all__)
+
+
+def test_the_version_is_the_distribution_s():
+    assert (
+        tile.__version__
+        == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    )
+
+
+def test_the_reference_is_up_to_date():
+    assert reference.PAGE.read_text() == reference.page(), "run: python -m scripts.reference"
+
+
+def test_annotated_kernels_run_and_pass_mypy():
+    typed_kernels.main()
+    command = sys.executable, "-m", "mypy", "--follow-imports=silent", typed_kernels.__file__
+    checked = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert checked.returncode == 0, checked.stdout + checked.stderr
