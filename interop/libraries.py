@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
+from operator import methodcaller
 from typing import Any, ClassVar
 
 import numpy as np
@@ -96,10 +97,12 @@ class Torch(ForeignLibrary):
         return bool(self.torch.cuda.is_initialized())
 
     def guard(self, stream: int, ordinal: int) -> Callable[[Any], None] | None:
-        if stream != self.current_stream(ordinal):
-            return None  # it may be destroyed before the allocator looks at it
         current = self.torch.cuda.current_stream(ordinal)
-        return lambda tensor: tensor.record_stream(current)
+        # Only PyTorch's own streams are sure to exist when its allocator looks at them. The id of
+        # any other is its handle.
+        if current.cuda_stream != stream or current.stream_id == stream:
+            return None
+        return methodcaller("record_stream", current)
 
 
 @cache

@@ -87,7 +87,10 @@ class Launchers:
 
         def miss(key: Hashable, grid: Any, stream: Any, *values: Any) -> None:
             launched = self._general(grid, stream, values)
-            if launched and key is not None and code.covers(launched.arguments):
+            extents = grid if isinstance(grid, tuple) else (grid,)
+            if key is None or not all(isinstance(each, int | np.integer) for each in extents):
+                return  # a tensor, say, which may hold another number next time
+            if launched and code.covers(launched.arguments):
                 if len(plans) >= MAX_KEYS:
                     plans.clear()
                 plans[key] = (_plan(launched), *plans.get(key, ()))[:MAX_PLANS]
@@ -239,8 +242,8 @@ def _plan(launched: Launched) -> Callable[..., object]:
 
     arrays = "".join(f"array{i}, " for i in views)
     if ordering.is_needed():
-        names |= {"around": ordering.around, "active": ordering.gpu.active}
-        body.append(f"with active(): return around(start, ({arrays}))")
+        names["around"] = ordering.around
+        body.append(f"return around(start, ({arrays}))")
     else:
         body.append("return start()")
     values = "".join(f"x{i}, " for i in range(len(arguments)))

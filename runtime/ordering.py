@@ -45,6 +45,16 @@ class Ordering:
 
     def around(self, start: Callable[[], T], owners: Sequence[Any]) -> T:
         """Call `start` and return its result. `owners` has one object for each view."""
+        if self.others or self.held:
+            with self.gpu.active():
+                result = self._between_events(start, owners)
+        else:
+            result = start()
+        for position, guard in self.guarded:
+            guard(owners[position])
+        return result
+
+    def _between_events(self, start: Callable[[], T], owners: Sequence[Any]) -> T:
         driver, stream = self.gpu.driver, self.stream
         is_capturing = driver.is_capturing(stream)
         # A graph cannot wait for work outside it, and its maker keeps its buffers alive.
@@ -54,9 +64,6 @@ class Ordering:
         result = start()
         for other in others:
             driver.order(stream, other)
-        if not is_capturing:
-            for position, guard in self.guarded:
-                guard(owners[position])
-            if self.held:
-                self.gpu.hold([owners[position] for position in self.held], stream)
+        if self.held and not is_capturing:
+            self.gpu.hold([owners[position] for position in self.held], stream)
         return result
