@@ -167,16 +167,16 @@ def test_scratch_in_a_graph_is_not_lent_out_again(shape):
     cupy = pytest.importorskip("cupy")
     m, n, k = shape
     with cupy.cuda.Stream(non_blocking=True) as stream:
-        a, b, out = (cupy.ones(each, np.float16) for each in ((m, k), (k, n), (m, n)))
+        a, b, out = (cupy.asarray(np.ones(each, np.float16)) for each in ((m, k), (k, n), (m, n)))
         matmul(a, b, out)
         stream.begin_capture()
         matmul(a, b, out)
         graph = stream.end_capture()
-        bystanders = [cupy.full(1 << size, 7, np.uint8) for size in range(10, 22)]
-        a.fill(0.5)
+        bystanders = [cupy.asarray(np.full(1 << size, 7, np.uint8)) for size in range(10, 22)]
+        a.set(np.full((m, k), 0.5, np.float16))
         graph.launch(stream)
-        assert bool((out == np.float16(k / 2)).all())
-        assert all(bool((each == 7).all()) for each in bystanders)
+        assert (out.get() == np.float16(k / 2)).all()
+        assert all((each.get() == 7).all() for each in bystanders)
 
 
 A, B = np.zeros((4, 8), np.float16), np.zeros((8, 2), np.float16)

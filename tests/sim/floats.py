@@ -52,6 +52,11 @@ class Format:
     def flush(self, x):
         return np.where(np.abs(x) < self.smallest_normal, x * 0.0, x)
 
+    def flush_result(self, x, mode):
+        """A result is flushed if, rounded with no limit on its exponent, it is subnormal."""
+        doubled = x * 2 if self.bits.itemsize == 8 else self._round(x * 2, mode, False)
+        return np.where(np.abs(doubled) < 2 * self.smallest_normal, x * 0.0, x)
+
     def _round(self, x, mode, saturate):
         exponent = np.maximum(np.frexp(x)[1] - 1, self.min_exponent) - self.fraction_bits
         rounded = np.ldexp(TO_INTEGER[mode](np.ldexp(x, -exponent)), exponent)

@@ -1,6 +1,5 @@
 """Run a few lines of hand-written PTX through any driver, the real one included."""
 
-import dataclasses
 import struct
 
 import numpy as np
@@ -55,7 +54,7 @@ def run(driver, body, *arrays, threads=32, blocks=1, shared=1024, maps=(), prelu
         for view, tensor_map in maps:
             owner = next(i for i, array in enumerate(arrays) if np.shares_memory(array, view))
             start = addresses[owner] + view.ctypes.data - arrays[owner].ctypes.data
-            packed += driver.encode(dataclasses.replace(tensor_map, address=start))
+            packed += driver.encode(tensor_map._replace(address=start))
         offsets = [*range(0, len(packed), 128), *(len(packed) + 8 * i for i in range(len(arrays)))]
         packed += struct.pack(f"{len(arrays)}Q", *addresses)
         function = driver.load(ptx, "test", shared)

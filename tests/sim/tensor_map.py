@@ -9,7 +9,7 @@ import numpy as np
 from .errors import UsageError
 
 _MAGIC = b"TMAP"
-_LAYOUT = struct.Struct("<4s5BQ5Q4Q5H29x")
+_LAYOUT = struct.Struct("<4s4BQ5Q4Q5H30x")
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,6 @@ class TensorMap:
     strides: tuple[int, ...]
     box: tuple[int, ...]
     swizzle: int = 0  # its span in bytes
-    nan_fill: bool = False
     rounds_to_tf32: bool = False
 
     def encode(self):
@@ -33,13 +32,13 @@ class TensorMap:
             for values in (self.shape, self.strides, self.box)
             for value in (*values, *[0] * (5 - rank))
         ]
-        options = self.swizzle, self.nan_fill, self.rounds_to_tf32
+        options = self.swizzle, self.rounds_to_tf32
         return _LAYOUT.pack(_MAGIC, rank, self.item_size, *options, self.address, *axes)
 
     @staticmethod
     @lru_cache(maxsize=64)
     def decode(encoded):
-        magic, rank, item_size, swizzle, nan_fill, rounds, address, *axes = _LAYOUT.unpack(encoded)
+        magic, rank, item_size, swizzle, rounds, address, *axes = _LAYOUT.unpack(encoded)
         if magic != _MAGIC:
             raise UsageError("the operand does not point at a tensor map")
         shape, strides, box = (
@@ -47,9 +46,7 @@ class TensorMap:
             tuple(axes[5 : 4 + rank]),
             tuple(axes[9 : 9 + rank]),
         )
-        return TensorMap(
-            address, item_size, shape, strides, box, swizzle, bool(nan_fill), bool(rounds)
-        )
+        return TensorMap(address, item_size, shape, strides, box, swizzle, bool(rounds))
 
     def _check(self):
         rank = len(self.shape)

@@ -77,9 +77,7 @@ def _to_float(d, to, source):
         # Of two operands, the first goes to the upper half.
         x = read(operands[0] if len(operands) == 1 else np.array(operands[::-1]).T.ravel())
         x = TO_INTEGER[whole[:2]](x) if whole else x
-        bits = form.encode(clamp(x) if clamp else x, mode, finite)
-        if flush and to == "f32":
-            bits = form.encode(form.flush(form.decode(bits)))
-        return bits.view(DTYPES[to])
+        x = form.flush_result(x, mode) if flush and to == "f32" else x
+        return form.encode(clamp(x) if clamp else x, mode, finite).view(DTYPES[to])
 
     return d.compute(run, to, *[source] * (2 if to.endswith("x2") and source == "f32" else 1))

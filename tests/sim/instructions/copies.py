@@ -180,7 +180,7 @@ class _Box:
         spaces, tensor = self.block.spaces, self.map
         barrier = self.block.unit(MBarriers).find(barrier_address, np.array([self.thread]))
         agent = self.block.clocks.mbarrier_agent(barrier_address)
-        rows = np.full((len(self.inside), self.piece), 0xFF * tensor.nan_fill, np.uint8)
+        rows = np.zeros((len(self.inside), self.piece), np.uint8)
         if len(self.addresses):
             actors = self._actors(self.addresses, agent)
             rows[self.inside] = spaces.load(

@@ -145,8 +145,8 @@ def arithmetic(d, kind=None):
             result = np.where((result == 0) & (negated == 0), -negated, result)
         if keeps_nan:
             result = np.where(np.isnan(values).any(axis=0), np.nan, result)
-        bits = form.encode(clamp(result) if clamp else result, mode)
-        return (form.encode(form.flush(form.decode(bits))) if flush else bits).view(DTYPES[kind])
+        result = form.flush_result(result, mode) if flush else result
+        return form.encode(clamp(result) if clamp else result, mode).view(DTYPES[kind])
 
     return d.compute(run, *types)
 
