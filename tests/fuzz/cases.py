@@ -10,7 +10,7 @@ import tile
 from tests.devices import Device
 from tests.ops.exact import ulps
 from tests.ops.harness import edges, random_bits, small_numbers
-from tile.dtypes import Kind
+from tile.dtypes import Kind, find_dtype
 
 SMALL = 3  # the largest magnitude in an array of small whole numbers
 
@@ -19,7 +19,7 @@ SMALL = 3  # the largest magnitude in an array of small whole numbers
 class View:
     """An array argument: `buffer[cut].transpose(axes)`, with the cut as (start, stop, step)s."""
 
-    dtype: str
+    dtype: str | dict  # a name, or the layout of a record
     buffer: tuple
     cut: tuple
     axes: tuple
@@ -29,6 +29,11 @@ class View:
     tolerance: float = 0
 
     def fill(self, seed):
+        if isinstance(self.dtype, dict):
+            records = np.dtype(self.dtype)
+            return random_bits(tile.uint8, (*self.buffer, records.itemsize), seed).view(records)[
+                ..., 0
+            ]
         dtype, rng = getattr(tile, self.dtype), np.random.default_rng(seed)
         if self.is_small:
             buffer = random_bits(dtype, self.buffer, seed)
@@ -106,16 +111,21 @@ def compose(scale, shift, later_scale, later_shift):
 
 
 def _disagreement(view, ours, reference):
-    """Outside the view every byte counts. Inside, NaNs are alike and bounds apply."""
-    bits = f"u{ours.itemsize}"
-    wrong = ours.view(bits) != reference.view(bits)
-    if wrong.any() and getattr(tile, view.dtype).kind in Kind.ANY_FLOAT:
-        x, y = view.of(ours), view.of(reference)
-        with np.errstate(all="ignore"):
-            close = (x != x) & (y != y)
-            if view.ulps:
-                close |= ulps(x, y) <= view.ulps
-            if view.tolerance:
-                close |= np.abs(x.astype(np.float64) - y.astype(np.float64)) <= view.tolerance
-        view.of(wrong)[close] = False
-    return wrong
+    """The elements in which any byte differs. Inside the view, NaNs are alike and bounds apply."""
+    for x, y in zip(_fields(view.of(ours)), _fields(view.of(reference)), strict=True):
+        if find_dtype(x.dtype).kind in Kind.ANY_FLOAT:
+            with np.errstate(all="ignore"):
+                close = (x != x) & (y != y)
+                if view.ulps:
+                    close |= ulps(x, y) <= view.ulps
+                if view.tolerance:
+                    close |= np.abs(x.astype(np.float64) - y.astype(np.float64)) <= view.tolerance
+            x[close] = y[close]
+    return (ours[..., None].view(np.uint8) != reference[..., None].view(np.uint8)).any(-1)
+
+
+def _fields(array):
+    if array.dtype.names is None:
+        yield array
+    for name in array.dtype.names or ():
+        yield from _fields(array[name])

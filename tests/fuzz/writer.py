@@ -96,9 +96,9 @@ class Writer:
 
     # Arrays.
 
-    def array(self, dtype, shape, **options):
+    def array(self, dtype, shape, style=None, **options):
         """A new argument, which is a view of `shape` inside a larger buffer."""
-        style = self.pick(["whole", "aligned", "aligned", "loose"])
+        style = style or self.pick(["whole", "aligned", "aligned", "loose"])
         extents, cuts = [], []
         for extent in shape:
             before, after, step = 0, 0, 1
@@ -118,7 +118,7 @@ class Writer:
         )
         axes = tuple(list(order).index(axis) for axis in range(len(shape)))
         buffer, cut = (tuple(each[axis] for axis in order) for each in (extents, cuts))
-        self.views.append(View(dtype.name, buffer, cut, axes, **options))
+        self.views.append(View(getattr(dtype, "name", dtype), buffer, cut, axes, **options))
         return f"a{len(self.views) - 1}"
 
     def ragged(self, extent):

@@ -142,22 +142,14 @@ def test_flush_to_zero(device):
     check(cases, x, y, z)
 
 
-def test_flush_to_zero_of_results_that_round_up_to_the_least_normal(device):
-    """The products are below 2^-126 by 2^-24 of it, which 24 bits can tell, and by 2^-46."""
-    x, y = (
-        np.float32([1 - 2.0**-24, 1 - 2.0**-23]),
-        np.float32([1, 1 + 2.0**-23]) * np.float32(2.0**-126),
-    )
-    least = np.float32([2.0**-126] * 2)
-    cases = {
-        "mul": (lambda x, y: tile.mul(x, y, flush_to_zero=True), least),
-        "fma": (lambda x, y: tile.fma(x, y, 0.0, flush_to_zero=True), least),
-        "div": (
-            lambda x, _: tile.truediv(x, 2.0**126, flush_to_zero=True),
-            np.float32([2.0**-126, 0]),
-        ),
-    }
-    check(cases, x, y)
+@pytest.mark.parametrize("name", ["mul", "fma", "truediv"])
+def test_flush_to_zero_rounds_to_24_bits_first(device, name):
+    """The results are below 2^-126 by 2^-24 of it, which 24 bits can tell, and by less."""
+    x = np.float32([1 - 2.0**-24, 1 if name == "truediv" else 1 - 2.0**-23])
+    y = np.float32([2.0**126] * 2 if name == "truediv" else [2.0**-126, 2.0**-126 + 2.0**-149])
+    operands = [x, y, np.zeros_like(x)][: 3 if name == "fma" else 2]
+    actual = evaluate(partial(getattr(tile, name), flush_to_zero=True), *operands)
+    assert_same(actual, np.float32([0, 2.0**-126]))
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)

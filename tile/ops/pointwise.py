@@ -129,18 +129,28 @@ class Elementwise(Pointwise):
             return np.asarray(function.numpy(*inputs)).astype(self.result.dtype.numpy, copy=False)
         if is_narrow(dtype):
             inputs = tuple(x.astype(np.float32) for x in inputs)
-        if self.flush_to_zero:
-            inputs = tuple(map(rounding.flush, inputs))
-        result = np.asarray(function.numpy(*inputs))
         if function.is_test:
-            return result
+            return np.asarray(function.numpy(*inputs))
+        return self._flushed(inputs) if self.flush_to_zero else self._rounded(inputs)
+
+    def _flushed(self, inputs: Sequence[Array]) -> Array:
+        inputs = [rounding.flush(x) for x in inputs]
+        result = rounding.flush(self._rounded(inputs))
+        is_least = np.abs(result) == rounding.LEAST_NORMAL
+        if self.function.error and is_least.any():
+            # The GPU rounds to 24 bits before it looks at the size. Doubling shows what that gives.
+            scaled = self.function.addends or (0,)
+            doubled = self._rounded([x * 2 if k in scaled else x for k, x in enumerate(inputs)])
+            return np.where(is_least, rounding.flush(doubled.astype(np.float64) / 2), result)
+        return result
+
+    def _rounded(self, inputs: Sequence[Array]) -> Array:
+        dtype, result = self.result.dtype, np.asarray(self.function.numpy(*inputs))
         mode = self.rounding if self.rounding in DIRECTED else None
         if mode:
             result = self._redirected(result.astype(inputs[0].dtype), mode, inputs)
         computed_in = float32 if result.dtype == np.float32 else float64
-        if computed_in is not dtype:
-            result = rounding.cast(result, computed_in, dtype, mode)
-        return rounding.flush(result) if self.flush_to_zero else result
+        return result if computed_in is dtype else rounding.cast(result, computed_in, dtype, mode)
 
     def _redirected(self, nearest: Array, mode: RoundingMode, inputs: Sequence[Array]) -> Array:
         function = self.function

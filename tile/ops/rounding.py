@@ -16,6 +16,7 @@ from tile.enums import RoundingMode
 Array = NDArray[Any]
 
 DIRECTED = (RoundingMode.RZ, RoundingMode.RM, RoundingMode.RP)
+LEAST_NORMAL = 2.0**-126  # of float32
 
 _EXPONENT_BITS: dict[DType, int] = {float16: 5, float8_e4m3fn: 4, float8_e5m2: 5}  # else 8
 _SATURATION: dict[DType, float] = {float8_e4m3fn: 448.0, float8_e5m2: 57344.0}
@@ -66,8 +67,8 @@ def narrow(x: Array, target: DType, mode: RoundingMode = RoundingMode.RN) -> Arr
 
 
 def flush(x: Array) -> Array:
-    """Turn subnormal float32 values into zeros of the same sign."""
-    return np.where(np.abs(x) < np.finfo(np.float32).tiny, x * 0, x)
+    """As float32, with zeros of the same sign for what is below the least normal value."""
+    return np.where(np.abs(x) < LEAST_NORMAL, x * 0, x).astype(np.float32)
 
 
 def _saturate(x: Array, target: DType) -> Array:

@@ -1,0 +1,114 @@
+"""Random statements that read and write memory."""
+
+import tile
+from tests.fuzz.statements import statement
+from tests.fuzz.writer import Term, tuple_text
+from tile.dtypes import Kind
+
+
+def _run_of_indices(w, size):
+    """An index vector, of the kinds that the compiler tries to turn into wide accesses."""
+    run = f"tile.arange({size})"
+    return w.pick([
+        run,
+        f"({run} + ({w.index()}) * {size})",
+        f"({run} + {w.index()})",
+        f"({size - 1} - {run})",
+        f"({run} * 2)",
+        f"(({run} + 5) % {size})",
+        f"({run} ^ 1).astype(tile.int64)",
+    ])  # fmt: skip
+
+
+def unique_indices(w, shape):
+    """Indices that name no element twice, and maybe a mask."""
+    runs = [
+        f"{_run_of_indices(w, extent)}[{'None, ' * axis}:{', None' * (len(shape) - 1 - axis)}]"
+        for axis, extent in enumerate(shape)
+    ]
+    mask = w.pick([None, None, "bound", "data"])
+    if mask == "data":
+        return tuple_text(runs), f", mask={w.broadcasting_to(shape).to(tile.bool_)}"
+    return tuple_text(runs), f", mask={runs[-1]} < {w.ragged(shape[-1])} + n" if mask else ""
+
+
+@statement(weight=2)
+def gather(w):
+    if w.one_in(3):
+        places, dtype = w.tile(Kind.INTEGER), w.dtype()
+        array = w.array(dtype, (w.pick([9, 1, 100]),))
+        w.bind(Term(f"tile.gather({array}, {places} % 12)", dtype, places.shape))
+    else:
+        shape, dtype = w.shape(), w.dtype()
+        array = w.array(dtype, [w.ragged(extent * w.pick([1, 2])) for extent in shape])
+        indices, mask = unique_indices(w, shape)
+        w.bind(Term(f"tile.gather({array}, {indices}{mask}, padding_value=1)", dtype, shape))
+
+
+@statement()
+def read_back(w):
+    """Store a tile, and load those rows again in another way."""
+    x = w.tile()
+    array, index = w.store(x)
+    if w.one_in(2):
+        text = f"tile.load({array}, {tuple_text(index[::-1])}, {x.shape[::-1]}, order='F')"
+        w.bind(Term(text, x.dtype, x.shape[::-1]))
+    else:
+        shape = (x.shape[0], *(w.pick([extent, max(extent // 2, 1)]) for extent in x.shape[1:]))
+        w.bind(Term(f"tile.load({array}, {tuple_text(index)}, {shape})", x.dtype, shape))
+
+
+def _scratch(w):
+    """An array that this block has to itself, as its expression, dtype and shape."""
+    if not w.scratches or w.one_in(4):
+        dtype, (rows, *rest) = w.dtype(), w.shape()
+        array = w.array(dtype, (rows * w.blocks, *rest))
+        if w.blocks > 1:
+            array += f".slice(0, tile.bid(0) * {rows}, tile.bid(0) * {rows} + {rows})"
+        w.scratches.append((array, dtype, (rows, *rest)))
+    return w.pick(w.scratches)
+
+
+@statement(weight=3)
+def scratch_access(w):
+    """Any access to memory that the block also reads and writes elsewhere."""
+    array, dtype, extents = _scratch(w)
+    has_atomics = dtype.kind in Kind.INTEGER and dtype.bitwidth >= 32
+    for _ in range(w.pick([1, 2, 3])):
+        form = w.pick(["store", "load", "scatter", "gather", *["atomic"] * has_atomics * 2])
+        shape = w.shape(len(extents)) if w.one_in(2) else extents
+        if form == "load":
+            w.load(shape, dtype, source=array)
+            continue
+        indices, mask = unique_indices(w, shape)
+        if form == "gather":
+            w.bind(Term(f"tile.gather({array}, {indices}{mask})", dtype, shape))
+            continue
+        x = w.exactly(shape).to(dtype)
+        if form == "store":
+            place = tuple_text(w.index() if w.one_in(2) else 0 for _ in shape)
+            w.line(f"tile.store({array}, {w.pick(['index', 'offset'])}={place}, tile={x})")
+        elif form == "scatter":
+            w.line(f"tile.scatter({array}, {indices}, {x}{mask})")
+        else:
+            kind = w.pick(["add", "max", "min", "xor", "and", "or", "xchg", "cas"])
+            operands = f"{x} % 3, {x}" if kind == "cas" else x
+            w.bind(Term(f"tile.atomic_{kind}({array}, {indices}, {operands}{mask})", dtype, shape))
+
+
+@statement()
+def histogram(w):
+    """Atomics from every block, with repeated indices."""
+    places = w.term(
+        lambda term: term.size <= 1024, w.pick([(4,), (), (8, 32), (100,)]), Kind.INTEGER
+    )
+    dtype, kind = (
+        w.pick([tile.int32, tile.float32, tile.uint64, tile.float64]),
+        w.pick(["add", "max", "min"]),
+    )
+    array, update = (
+        w.array(dtype, (9,), is_small=True),
+        w.broadcasting_to(places.shape).small(dtype),
+    )
+    order = w.pick(["", ", memory_order='RELAXED'"])
+    w.line(f"tile.atomic_{kind}({array}, {places} % 11, {update}{order})")
