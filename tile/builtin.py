@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
-from tile.errors import TileStaticEvalError
+from tile.errors import StaticException
 from tile.ir.builder import is_building
 from tile.ir.core import Value
 
@@ -63,7 +63,7 @@ def builtin(function: Callable[..., Any] | None = None, /, *, host: bool = False
         if permitted is None:
             return function(*args, **kwargs)
         if not host and name not in permitted:
-            raise TileStaticEvalError(f"{name}() cannot be called at compile time")
+            raise StaticException(f"{name}() cannot be called at compile time")
         with permitting(None):
             return function(*args, **kwargs)
 

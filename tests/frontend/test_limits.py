@@ -31,6 +31,15 @@ def test_calls_nest_a_thousand_deep_and_no_more():
     assert sys.getrecursionlimit() == limit
 
 
+def test_branches_nest_a_hundred_deep_and_no_more():
+    def early_returns(count):
+        return "".join(f"if n == {i}: return\n" for i in range(count)) + "tile.store(a, 0, n)"
+
+    assert len(ops_of(ir_of(early_returns(100)), If)) == 100
+    with pytest.raises(tile.TileUnsupportedFeatureError, match="more than 100 deep"):
+        ir_of(early_returns(101))
+
+
 def test_a_thousand_unrolled_branches():
     body = "for i in tile.static_iter(range(1000)):\n    if n > i:\n        tile.store(a, i, n)"
     assert len(ops_of(ir_of(body), If)) == 1000

@@ -30,6 +30,9 @@ class Color(enum.Enum):
     RED = 1
     BLUE = "blue"
 
+    def weight(self, n):
+        return n if self is Color.RED else 0
+
 
 class Level(enum.IntEnum):
     HIGH = 3
@@ -204,6 +207,7 @@ def enums_strings_and_dtypes(n):
     name = "-".join(("a", Color.BLUE.value, f"{Color.RED.name}{1 + 1}"))
     same = Color(1) == Color.RED, Color.RED is Color.BLUE, Color.RED in (Color.BLUE,)
     dtypes = tile.int8 in (tile.int16, tile.int8), tile.int8 != tile.int8, tile.int8.bitwidth
+    n += Color.RED.weight(n) + slice(1, 5).stop
     return name + "!" == "a-blue-RED2!", "a" < "b", *same, *dtypes, n + Level.HIGH, Level.HIGH.value
 
 
@@ -339,3 +343,25 @@ def test_a_literal_has_a_dtype_and_keeps_its_digits():
         return (0.1).astype(tile.float64), (1).dtype == tile.int32, len((1.5).shape)
 
     assert result_of(function, count=3) == [0.1, 1, 0]
+
+
+def test_a_dataclass_can_give_arrays_subscripts():
+    @dataclass(frozen=True)
+    class Elements:
+        array: tile.Array
+
+        def __getitem__(self, index):
+            return tile.gather(self.array, index)
+
+        def __setitem__(self, index, value):
+            tile.scatter(self.array, index, value)
+
+    @tile.kernel
+    def update(array):
+        elements = Elements(array)
+        elements[0] = elements[1]
+        elements[2] += 10
+
+    array = np.arange(3)
+    update[1](array)
+    assert array.tolist() == [1, 1, 12]

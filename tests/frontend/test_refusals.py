@@ -242,12 +242,12 @@ REFUSALS = {
         tile.ensure_constant((1, n))
     """,
     tile.TileStaticEvalError: r"""
-        tile.static_eval(tile.ones(4, tile.int32))
         for i in tile.static_iter(range(1001)): pass
         for i in tile.static_iter([[1]]): pass
     """,
     tile.StaticException: r"""
         tile.static_eval(1 // 0)
+        tile.static_eval(tile.ones(4, tile.int32))
         tile.static_eval(1 if n else 2)
         if n: raise tile.static_exception(ValueError("no"))
     """,

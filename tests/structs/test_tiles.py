@@ -139,12 +139,12 @@ def test_padding_and_masks(device):
 
 @tile.struct
 class Affine:
-    matrix: tile.int32[2, 2]
-    shift: tile.int32[2]
+    matrix: tile.float32[2, 2]
+    shift: tile.float32[2]
 
     def then(self, other):
-        matrix = tile.sum(other.matrix[:, :, None] * self.matrix[None], 1)
-        return Affine(matrix, tile.sum(other.matrix * self.shift, -1) + other.shift)
+        shift = tile.sum(other.matrix * self.shift, -1) + other.shift
+        return Affine(other.matrix @ self.matrix, (shift[0], shift[-1]))
 
 
 def test_custom_scans_and_reductions(device):
@@ -162,7 +162,7 @@ def test_custom_scans_and_reductions(device):
         tile.store(out, 0, best)
         tile.store(position, 0, index)
 
-    maps = np.random.default_rng(0).integers(-2, 3, 36, np.int32).view(Affine)
+    maps = np.random.default_rng(0).integers(-2, 3, 36).astype(np.float32).view(Affine)
     expected = maps.copy()
     for before, after in itertools.pairwise(expected):
         after["shift"] += after["matrix"] @ before["shift"]

@@ -51,6 +51,8 @@ def get_attribute(owner: Any, name: str) -> Any:
     if isinstance(owner, ModuleType | type):
         return _of_namespace(owner, name)
     if isinstance(owner, Enum):
+        if isinstance(vars(type(owner)).get(name), FunctionType | property):
+            return _of_class(type(owner), owner, name)
         _require(owner, name, ["name", "value", *type(owner).__members__])
         return admit(getattr(owner, name), f"`{owner}.{name}`")
     if isinstance(owner, int | float):
@@ -63,7 +65,7 @@ def get_attribute(owner: Any, name: str) -> Any:
         _require(owner, name, [*owner.dtype.fields, *vars(owner), *vars(RecordTile)])
     cls = type(owner)
     fields = [each.name for each in dataclasses.fields(owner)] if is_record(owner) else []
-    fields += getattr(cls, "_fields", ())
+    fields += ("start", "stop", "step") if cls is slice else getattr(cls, "_fields", ())
     if isinstance(owner, Native):
         _require(owner, name, (each for each in (*fields, *dir(cls)) if not each.startswith("_")))
         return getattr(owner, name)

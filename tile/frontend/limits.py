@@ -7,9 +7,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tile.constants import check_size
 from tile.errors import TileRecursionError, TileUnsupportedFeatureError
+from tile.ir.core import Region
+from tile.ir.types import TileType
 
 MAX_CALL_DEPTH = 1000
+MAX_NESTING = 100  # of run-time branches and loops, which every later pass walks by recursion
 MAX_STATIC_ITEMS = 1000
 MAX_EXPRESSIONS = 100_000  # evaluated in one kernel, counting every unrolled and inlined copy
 
@@ -46,6 +50,22 @@ class Budget:
         finally:
             self.depth -= 1
             _move_recursion_limit(-_PYTHON_FRAMES_PER_CALL)
+
+
+def check_limits(region: Region, depth: int = 0) -> None:
+    """Refuse a translated kernel that is nested too deeply, or has too large a tile."""
+    for op in region.ops:
+        if depth > MAX_NESTING:
+            raise TileUnsupportedFeatureError(
+                f"run-time branches and loops are nested more than {MAX_NESTING} deep here",
+                op.loc,
+                hint="Each `elif` and each early `return` counts. Look values up in an array.",
+            )
+        for result in op.results:
+            if isinstance(result.type, TileType):
+                check_size(result.shape, op.loc)
+        for inner in op.regions:
+            check_limits(inner, depth + 1)
 
 
 def _move_recursion_limit(frames: int) -> None:

@@ -7,6 +7,7 @@ import contextlib
 import inspect
 import linecache
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -41,7 +42,8 @@ class SourceFile:
     @cached_property
     def codes(self) -> set[CodeType]:
         try:
-            module = compile("".join(self.lines), self.name, "exec", dont_inherit=True)
+            with warnings.catch_warnings(action="ignore"):  # Python has given them once already
+                module = compile("".join(self.lines), self.name, "exec", dont_inherit=True)
         except SyntaxError:
             return set()
         return set(_nested_codes(module))

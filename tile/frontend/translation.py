@@ -10,11 +10,11 @@ from typing import Any
 
 from tile.aggregates import split
 from tile.builtin import Proxy, active_compiler
-from tile.constants import check_size
 from tile.errors import TileError, TileInternalError, TileRecursionError, TileSyntaxError
 from tile.frontend.calls import Inliner
 from tile.frontend.expressions import At
 from tile.frontend.host import admit
+from tile.frontend.limits import check_limits
 from tile.ir.builder import appending_to
 from tile.ir.core import Function, Region, Value
 from tile.ir.dead_code import remove_dead_code
@@ -76,10 +76,7 @@ def _translate(inliner: Inliner, kernel: FunctionType, arguments: Sequence[Any])
         inliner.run(function, variables, None)
     translated = Function(kernel.__name__, body)
     remove_dead_code(translated)
-    for op in body.walk():
-        for result in op.results:
-            if isinstance(result.type, TileType):
-                check_size(result.shape, op.loc)
+    check_limits(body)
     return translated
 
 

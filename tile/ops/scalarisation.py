@@ -12,8 +12,9 @@ from tile.dtypes import int32
 from tile.ir.builder import append, emit
 from tile.ir.core import Op, Region, Value
 from tile.ir.rewrite import clone
-from tile.ops.creation import Iota, literal
-from tile.ops.pointwise import Pointwise, apply, emit_folded
+from tile.ops.creation import Iota, Literal, literal
+from tile.ops.matmul import Mma
+from tile.ops.pointwise import Pointwise, apply, cast, emit_folded
 from tile.ops.reductions import Reduce
 from tile.ops.views import Take, View
 
@@ -52,8 +53,24 @@ class Scalariser:
                     self.define(op.result, [_pick(source, i) for i in self[index].flat])
                 case Reduce():
                     self._reduce(op)
-                case _:
-                    append(op)  # a literal, or something that the fold will refuse
+                case Mma():
+                    self._multiply(op)
+                case _:  # a literal, or something that the fold will refuse
+                    op.map_operands(lambda each: self[each].item() if each.is_scalar else each)
+                    append(op)
+
+    def _multiply(self, op: Mma) -> None:
+        def step(total: Value, factors: tuple[Value, Value]) -> Value:
+            return apply("add", total, apply("mul", *(cast(x, total.dtype) for x in factors)))
+
+        # Both get the axes (..., M, N, K).
+        rows, columns = self[op.a][..., None, :], self[op.b].swapaxes(-1, -2)[..., None, :, :]
+        rows, columns = np.broadcast_arrays(rows, columns)
+        totals = [
+            reduce(step, zip(rows[at], columns[at], strict=True), total)
+            for at, total in np.ndenumerate(self[op.acc])
+        ]
+        self.define(op.result, totals)
 
     def _reduce(self, op: Reduce) -> None:
         rows = [np.moveaxis(self[tile], op.axis, -1) for tile in op.tiles]
@@ -86,10 +103,8 @@ def _pick(source: list[Value], index: Value) -> Value:
     picked = source[0]
     for place, candidate in enumerate(source[1:], 1):
         reached = apply("greater_equal", index, literal(place, int32))
-        truth = getattr(reached.op, "number", None)
-        picked = (
-            apply("where", reached, candidate, picked)
-            if truth is None
-            else (picked, candidate)[truth]
-        )
+        if not isinstance(reached.op, Literal):
+            picked = apply("where", reached, candidate, picked)
+        elif reached.op.number:
+            picked = candidate
     return picked
