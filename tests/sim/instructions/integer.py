@@ -69,6 +69,8 @@ def arithmetic(d):
         return _with_carry(d, kind)
     if d.name in _ARITHMETIC:
         function = _ARITHMETIC[d.name]
+        if d.name in ("min", "max") and d.take("relu"):
+            function = _rectified(function)
         if kind.endswith("x2"):
             function = _on_halves(function, DTYPES[kind[:3]])
         arity = {"abs": 1, "neg": 1, "sad": 3}.get(d.name, 2)
@@ -78,6 +80,10 @@ def arithmetic(d):
     if d.name == "mul":
         return d.compute(multiply, result, kind, kind)
     return d.compute(lambda a, b, c: multiply(a, b) + c, result, kind, kind, result)
+
+
+def _rectified(function):
+    return lambda a, b: np.maximum(function(a, b), 0)
 
 
 def _on_halves(function, dtype):
