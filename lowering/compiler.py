@@ -17,12 +17,14 @@ from tile.lowering.passes.exponentials import cheapen_exponentials
 from tile.lowering.passes.gathers import recognise_boxes
 from tile.lowering.passes.masks import guard_masks
 from tile.lowering.passes.padding import pad_extents
+from tile.lowering.passes.prefetch import prefetch_loads
 from tile.lowering.passes.products import legalise_products
 from tile.lowering.passes.records import merge_records
 from tile.lowering.passes.slices import store_through_slices
 from tile.lowering.passes.splitting import split_oversized
 from tile.lowering.program import Program, Specialisation
 from tile.lowering.schedule.operands import plan_products
+from tile.lowering.schedule.order import choose_order
 from tile.lowering.schedule.overlap import place_waits
 from tile.lowering.schedule.persistence import make_persistent
 from tile.lowering.schedule.rings import form_rings, place_releases
@@ -80,10 +82,12 @@ def _lower(
     plan_products(function, facts, warps, target, notes)
     remove_dead_code(function)  # so that a slot is not held for a read that nothing uses
     place_releases(function.body)
+    prefetch_loads(function)
+    order = choose_order(function, notes)
+    roles = split_roles(function, rings, warps, target)
     is_persistent = bool(rings) or specialisation.large_grid
     if is_persistent:
-        make_persistent(function, notes)
-    roles = split_roles(function, rings, warps, target)
+        rings += make_persistent(roles, order)
     place_waits(roles[0].function, warps, options.overlap, notes)
 
     module = Module(function.name, specialisation, options, notes, is_persistent)

@@ -21,7 +21,7 @@ from tile.lowering.emit.module import SHARED_BASE, Module
 from tile.lowering.emit.rings import initialise_barriers
 from tile.lowering.emit.threads import Threads
 from tile.lowering.emit.wgmma import start_turns
-from tile.lowering.emit.words import Word, special_register
+from tile.lowering.emit.words import Word, special_register, uniform
 from tile.lowering.emit.writer import Typed
 from tile.lowering.schedule.ops import Ring
 from tile.lowering.schedule.roles import Role
@@ -43,11 +43,7 @@ def emit_kernel(
     if rings:
         initialise_barriers(shared, roles, thread)
         writer.ptx("fence.mbarrier_init.release.cluster; " * target.is_hopper + "bar.sync 0;")
-        # The shuffle tells ptxas that the number is the same across a warp.
-        warp = (
-            warp.like(writer.ptx("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", warp, outputs=["i32"])[0])
-            & 31
-        )
+        warp = uniform(warp) & 31
     if target.is_hopper:
         writer.ptx("griddepcontrol.launch_dependents;")
 

@@ -16,13 +16,15 @@ from tile.lowering.emit.convert import through_shared
 from tile.lowering.emit.ordering import ordered, semantics
 from tile.lowering.emit.scalar import llvm_type
 from tile.lowering.emit.writer import Typed
-from tile.lowering.layouts.digits import span
-from tile.lowering.layouts.registers import Layout
+from tile.lowering.layouts.digits import Digits, span
+from tile.lowering.layouts.registers import Layout, blocked
+from tile.lowering.passes.prefetch import Prefetch
 from tile.lowering.schedule.ops import Product
 from tile.ops.control import Loop
 from tile.ops.memory import Access, Gather, IndexedAccess, Load, Scatter, Store
 
 _MANY_VECTORS = 16
+_CACHE_LINE_BYTES = 128
 _PIECES = {1: uint8, 2: uint16, 4: uint32}
 
 
@@ -73,26 +75,37 @@ def _in_widest_vectors(
     op: Access,
     access: Pattern,
     layout: Layout,
-    move: Callable[[Iterator[Vector]], list[Typed]],
+    move: Callable[[Iterator[Vector]], list[str]],
 ) -> list[str]:
-    """Call `move` with the access's vectors.
+    """Call `move` with the access's vectors, and give the elements that it read, if any.
 
     If the array's edge may cut a vector, or there are many to check, one test picks out the tiles
     that are wholly inside.
     """
+    writer, dtype = context.writer, op.array.dtype
     wide, narrow = (layout.vector(access.axis, n) for n in (access.width, access.checked_width))
-    size = span(wide) * op.array.dtype.itemsize
+    size = span(wide) * dtype.itemsize
     context.module.notes.add(
         op, f"{type(op).__name__.lower()} in {size}-byte accesses over {layout}"
     )
     has_many = op.check_bounds and layout.registers // span(wide) >= _MANY_VECTORS
-    if isinstance(op, Load | Store) and (wide != narrow or has_many):
-        return context.writer.branch(
-            lies_inside(context, op),
-            lambda: move(vectors(context, op, layout, wide, is_whole=True)),
-            lambda: move(vectors(context, op, layout, narrow)),
-        )
-    return [element.name for element in move(vectors(context, op, layout, wide))]
+    if not isinstance(op, Load | Store) or (wide == narrow and not has_many):
+        return move(vectors(context, op, layout, wide))
+
+    def arm(digits: Digits, is_whole: bool) -> list[Typed]:
+        elements = move(vectors(context, op, layout, digits, is_whole))
+        if wide and elements:
+            return packing.to_registers(writer, dtype, elements)
+        return [Typed(llvm_type(dtype), element) for element in elements]
+
+    merged = writer.branch(
+        lies_inside(context, op), lambda: arm(wide, True), lambda: arm(narrow, False)
+    )
+    return (
+        packing.from_registers(writer, dtype, layout.registers, iter(merged))
+        if wide and merged
+        else merged
+    )
 
 
 def load_vector(
@@ -147,7 +160,7 @@ def _load(op: Load | Gather, context: Context) -> None:
     space = _space(context, op)
     reader = threads.is_owner(layout) if may_change else "true"
 
-    def move(pieces: Iterator[Vector]) -> list[Typed]:
+    def move(pieces: Iterator[Vector]) -> list[str]:
         elements = [""] * layout.registers
         for vector in pieces:
             padding = [context.element(op.padding, layout, r) for r in vector.registers]
@@ -156,11 +169,10 @@ def _load(op: Load | Gather, context: Context) -> None:
                 vector.registers, load_vector(op, access, vector, padding, space), strict=True
             ):
                 elements[register] = element
-        return packing.to_registers(context.writer, dtype, elements)
+        return elements
 
     with ordered(context, op, layout):
-        loaded = _in_widest_vectors(context, op, access, layout, move)
-    elements = packing.from_registers(context.writer, dtype, layout.registers, iter(loaded))
+        elements = _in_widest_vectors(context, op, access, layout, move)
     if reader != "true":
         elements = through_shared(threads, dtype, elements, layout, layout)
     context.define(op.result, elements, layout)
@@ -174,7 +186,7 @@ def _store(op: Store | Scatter, context: Context) -> None:
     layout = _choose_layout(context, op, access, op.tile)
     elements, owner = context.tile(op.tile, layout), context.threads.is_owner(layout)
 
-    def move(pieces: Iterator[Vector]) -> list[Typed]:
+    def move(pieces: Iterator[Vector]) -> list[str]:
         for vector in pieces:
             when = context.writer.all_of(vector.is_active, owner)
             _store_vector(op, access, vector, [elements[r] for r in vector.registers], when, space)
@@ -182,3 +194,16 @@ def _store(op: Store | Scatter, context: Context) -> None:
 
     with ordered(context, op, layout):
         _in_widest_vectors(context, op, access, layout, move)
+
+
+@emit_op.register
+def _prefetch(op: Prefetch, context: Context) -> None:
+    if (axis := pattern(op, context.facts).axis) is None:
+        return
+    per_line = _CACHE_LINE_BYTES // op.array.dtype.itemsize
+    layout = blocked(op.shape, context.threads.warps, axis, per_line, shrinks=False)
+    for _, address, offset, is_active in vectors(
+        context, op, layout, layout.vector(axis, per_line)
+    ):
+        when = context.writer.all_of(is_active, context.threads.is_owner(layout))
+        context.writer.ptx(f"prefetch.global.L2 [$0+{offset}];", address, when=when)

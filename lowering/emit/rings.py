@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tile.dtypes import int32
 from tile.lowering.analysis.accesses import pattern
 from tile.lowering.emit import packing, tma
 from tile.lowering.emit.addresses import vectors
@@ -16,7 +17,7 @@ from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.hazards import Buffer
 from tile.lowering.emit.memory import load_vector
 from tile.lowering.emit.shared import Addresses, SharedTile
-from tile.lowering.emit.words import Variable, Word
+from tile.lowering.emit.words import Variable, Word, uniform
 from tile.lowering.layouts.digits import span, without
 from tile.lowering.layouts.registers import Layout, blocked
 from tile.lowering.schedule import tensor_maps
@@ -24,7 +25,9 @@ from tile.lowering.schedule.ops import (
     Copier,
     CopyGathered,
     CopyTile,
+    Post,
     Publish,
+    ReadPost,
     Receive,
     Release,
     Reserve,
@@ -33,6 +36,7 @@ from tile.lowering.schedule.ops import (
 from tile.lowering.schedule.roles import Role
 from tile.lowering.target import WARP
 
+_BY_ONE_THREAD = (Copier.TMA, Copier.POST)
 _LOADS_IN_FLIGHT = 24  # per producer thread, when it copies through its few registers
 
 
@@ -40,7 +44,7 @@ def initialise_barriers(memory: SharedMemory, roles: Sequence[Role], thread: Wor
     consumer, producer = roles
     for ring, storage in memory.rings.items():
         fillers = sum(
-            1 if copier is Copier.TMA else producer.warps * WARP for copier in set(ring.copiers)
+            1 if copier in _BY_ONE_THREAD else producer.warps * WARP for copier in set(ring.copiers)
         )
         for barriers, arrivals in ((storage.full, fillers), (storage.empty, consumer.warps)):
             text = f"mbarrier.init.shared.b64 [$0], {arrivals};"
@@ -96,11 +100,11 @@ def _reserve(op: Reserve, context: Context) -> None:
     cursor.wait(
         _barrier(cursor.storage.empty, cursor.slot.get()), cursor.phase.get() ^ 1, is_patient=True
     )
+    if any(copier in _BY_ONE_THREAD for copier in op.ring.copiers):
+        # The others may not fall a lap behind that thread, and wait for a phase that has gone by.
+        context.threads.barrier()
     members = zip(op.ring.members, op.ring.copiers, strict=True)
     if size := sum(member.layout.bytes for member, copier in members if copier is Copier.TMA):
-        # One thread acts for all. The others may not fall a lap behind it, or they would wait for
-        # a phase that has gone by.
-        context.threads.barrier()
         text = f"mbarrier.arrive.expect_tx.shared.b64 _, [$0], {size};"
         context.writer.ptx(text, cursor.full(), when=context.threads.is_first)
 
@@ -168,6 +172,21 @@ def _copy_vectors(
         if len(loaded) * max(1, size // 4) >= _LOADS_IN_FLIGHT:
             flush()
     flush()
+
+
+@emit_op.register
+def _post(op: Post, context: Context) -> None:
+    cursor, when = _cursor(context, op.ring), context.threads.is_first
+    scalars = [*map(context.scalar, op.scalars), "0", "0", "0"][:4]
+    packing.store("shared", cursor.tile(0).address, 0, int32, scalars, when)
+    context.writer.ptx("mbarrier.arrive.shared.b64 _, [$0];", cursor.full(), when=when)
+
+
+@emit_op.register
+def _read_post(op: ReadPost, context: Context) -> None:
+    scalars = packing.load("shared", context.shared[op.x].address, 0, int32, 4)
+    for result, scalar in zip(op.results, scalars, strict=False):
+        context.define(result, [uniform(context.threads.word(scalar)).name])
 
 
 @emit_op.register

@@ -121,3 +121,10 @@ class LateConstant:
 def special_register(writer: Writer, name: str) -> Word:
     read = f"llvm.nvvm.read.ptx.sreg.{name}"
     return Word(writer, "i32", writer.once(read, lambda: writer.call("i32", read)))
+
+
+def uniform(word: Word) -> Word:
+    """The same word, after a shuffle that shows ptxas that all lanes of a warp agree on it."""
+    return word.like(
+        word.writer.ptx("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", word, outputs=["i32"])[0]
+    )

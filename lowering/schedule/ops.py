@@ -66,6 +66,7 @@ class Copier(Enum):
     TMA = "TMA"
     ASYNC = "cp.async"
     PLAIN = "ordinary loads"
+    POST = "one thread's store"
 
 
 @dataclass(eq=False, repr=False)
@@ -83,7 +84,8 @@ class Ring:
 
     def offset(self, member: int) -> int:
         sizes = (each.layout.bytes for each in self.members[:member])
-        return sum(-(-size // SWIZZLE_PERIOD) * SWIZZLE_PERIOD for size in sizes)
+        alignment = 1 if self.copiers == [Copier.POST] else SWIZZLE_PERIOD
+        return sum(-(-size // alignment) * alignment for size in sizes)
 
     @property
     def slot_bytes(self) -> int:
@@ -133,6 +135,23 @@ class CopyGathered(Producing, Gather):
 
     def must_stay(self) -> bool:
         return True
+
+
+@op
+class Post(Producing):
+    """Put int32 scalars in the reserved slot."""
+
+    ring: Ring
+    scalars: Values
+
+
+@op
+class ReadPost(Op):
+    x: Value
+    count: int
+
+    def result_types(self) -> Sequence[Type]:
+        return [TileType(int32)] * self.count
 
 
 @op

@@ -13,6 +13,7 @@ from tile.ir.builder import emit
 from tile.ir.core import Function, Op, Region, Value
 from tile.ir.identities import uniform_literal
 from tile.ir.rewrite import rewrite
+from tile.ops.control import Loop
 from tile.ops.matmul import Mma
 from tile.ops.pointwise import FUNCTIONS, Bitcast, Elementwise, apply
 from tile.ops.promotion import broadcast, convert
@@ -126,7 +127,16 @@ def _divide_by_reciprocal(op: Elementwise) -> Value | None:
     scale = of("where", is_negative, of("negative", scale), scale)
     x, y = of("mul", x, scale), of("mul", y, scale)
     reciprocal = of("truediv", 1.0, y)
+    if _is_product(op.inputs[0]):  # which is far less exact than the last bit of a quotient
+        return of("mul", x, reciprocal)
     # With a finite q and y, infinities and zeros come out right too.
     q = of("maximum", of("minimum", of("mul", x, reciprocal), largest), -largest)
     excess = of("fma", q, of("minimum", y, largest), of("negative", x))
     return of("fma", of("negative", excess), reciprocal, q)
+
+
+def _is_product(value: Value) -> bool:
+    """Whether a value is the result of an `mma` of narrow operands, or a loop's sum of such."""
+    if isinstance(value.op, Loop):
+        value = value.op.updated[value.op.results.index(value)]
+    return isinstance(value.op, Mma) and value.op.a.dtype.itemsize <= 2
