@@ -1,7 +1,9 @@
 """A simulated GPU: memory, loaded modules, and launches that run to their end at once."""
 
+import gc
 import itertools
 import math
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -80,7 +82,7 @@ class Device:
             )
         self.memory.set_parameters(parameters)
         resident = self.processors * self.blocks_per_processor(program.size, total_shared)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), _collector_paused():
             Launch(self, program, grid, shared_bytes).run(resident)
 
     @staticmethod
@@ -132,6 +134,18 @@ class Launch:
                 raise DeadlockError(f"deadlock: a loop never ends\n{block.describe_waits()}")
             else:
                 queue.append(block)
+
+
+@contextmanager
+def _collector_paused():
+    """Decoding makes a great many closures that all live on, so collecting only wastes time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _triple(extents):
