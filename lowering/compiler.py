@@ -20,7 +20,7 @@ from tile.lowering.passes.padding import pad_extents
 from tile.lowering.passes.prefetch import prefetch_loads
 from tile.lowering.passes.products import legalise_products
 from tile.lowering.passes.records import merge_records
-from tile.lowering.passes.slices import store_through_slices
+from tile.lowering.passes.slices import separate_inner_stores
 from tile.lowering.passes.splitting import split_oversized
 from tile.lowering.program import Program, Specialisation
 from tile.lowering.schedule.operands import plan_products
@@ -75,14 +75,15 @@ def _lower(
     legalise_products(function, target)
     split_oversized(function, specialisation, target, notes)
     guard_masks(function)
-    store_through_slices(function, target)
+    if target.is_hopper:
+        separate_inner_stores(function, Facts(function, specialisation))
     warps = choose_warps(function, target)
     facts = Facts(function, specialisation)
     rings = form_rings(function, facts, target, notes) if options.rings else []
+    prefetch_loads(function, facts)
     plan_products(function, facts, warps, target, notes)
     remove_dead_code(function)  # so that a slot is not held for a read that nothing uses
     place_releases(function.body)
-    prefetch_loads(function)
     order = choose_order(function, notes)
     roles = split_roles(function, rings, warps, target)
     is_persistent = bool(rings) or specialisation.large_grid

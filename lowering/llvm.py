@@ -51,7 +51,7 @@ def _machine(target: Target) -> Any:
 
 
 def _optimise(module: Any, machine: Any, thoroughly: bool) -> None:
-    """The emitter's code is nearly final, so a few passes serve unless there are calls to inline."""
+    """The emitter's code is nearly final: a few passes serve, unless there are calls to inline."""
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_unrolling = options.slp_vectorization = options.loop_vectorization = False
     builder = llvm.create_pass_builder(machine, options)

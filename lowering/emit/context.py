@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import singledispatch
+from functools import partial, singledispatch
 from typing import Any, NamedTuple
 
+from tile.dtypes import Kind
 from tile.errors import TileInternalError
 from tile.ir.core import Op, Region, Value
 from tile.lowering.analysis.dependence import Dependences, use_counts
@@ -19,7 +20,7 @@ from tile.lowering.emit.scalar import emit_pointwise, llvm_type
 from tile.lowering.emit.shared import SharedTile
 from tile.lowering.emit.threads import Threads
 from tile.lowering.emit.words import Word
-from tile.lowering.emit.writer import Lines
+from tile.lowering.emit.writer import Lines, Typed
 from tile.lowering.layouts.assign import Layouts
 from tile.lowering.layouts.digits import along, copies
 from tile.lowering.layouts.registers import Layout
@@ -28,6 +29,8 @@ from tile.lowering.schedule.roles import Role
 from tile.ops.creation import Iota
 from tile.ops.pointwise import Pointwise
 from tile.ops.views import View
+
+_LONGEST_CHAIN = 32
 
 
 class Array(NamedTuple):
@@ -73,6 +76,7 @@ class Context:
         self.at_exit: dict[str, None] = {}  # instructions to run before the role ends
         self._tiles: dict[Value, _Held] = {}
         self._preheaders: list[_Preheader] = []
+        self._chain_depths: dict[str, int] = {}
         self._state: dict[Hashable, Any] = {}
 
     def state(self, key: Hashable, create: Callable[[], Any]) -> Any:
@@ -101,7 +105,7 @@ class Context:
         return self._tiles[value].layout if value in self._tiles else self.layouts[value]
 
     def tile(self, value: Value, layout: Layout) -> Sequence[str]:
-        """A tile's elements in `layout`. A conversion is made outside any loop that it can leave."""
+        """A tile's elements in `layout`. A conversion is made outside any loop it can leave."""
         if value in self.layouts.free:
             return [self.element(value, layout, register) for register in range(layout.registers)]
         held = self._tiles[value]
@@ -135,8 +139,33 @@ class Context:
         raise TileInternalError(f"{value} is not free")
 
     def compute(self, op: Pointwise, inputs: Sequence[str]) -> str:
-        return self.writer.once(
-            (op, *inputs), lambda: emit_pointwise(self.writer, self.target, op, inputs)
+        return self.writer.once((op, *inputs), lambda: self._compute(op, inputs))
+
+    def _compute(self, op: Pointwise, inputs: Sequence[str]) -> str:
+        result, dtype = emit_pointwise(self.writer, self.target, op, inputs), op.result.dtype
+        depth = 1 + max(self._chain_depths.get(name, 0) for name in inputs)
+        if depth < _LONGEST_CHAIN or dtype.kind not in Kind.INTEGER or dtype.itemsize == 1:
+            self._chain_depths[result] = depth
+            return result
+        # LLVM's analyses of integers take time quadratic in a chain's length, so hide its start.
+        type = llvm_type(dtype)
+        return self.writer.ptx(
+            f"mov.b{dtype.bitwidth} $0, $1;", Typed(type, result), outputs=[type]
+        )[0]
+
+    def branch(self, condition: str, *arms: Callable[[], Sequence[Typed] | None]) -> list[str]:
+        """A branch that all threads take alike, so that its arms may hold barriers."""
+        nest = Nest([[], []])
+        self.threads.record(nest)
+
+        def recorded(
+            events: list[Event], arm: Callable[[], Sequence[Typed] | None]
+        ) -> Sequence[Typed] | None:
+            with self.threads.recording_into(events):
+                return arm()
+
+        return self.writer.branch(
+            condition, *(partial(recorded, *pair) for pair in zip(nest.arms, arms, strict=True))
         )
 
     @contextmanager

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import islice
 
 from tile.ir.core import Region, Values
 from tile.ir.types import ArrayType, ListType
 from tile.lowering.emit import packing
 from tile.lowering.emit.context import Array, Context, emit_op
-from tile.lowering.emit.hazards import Nest
 from tile.lowering.emit.words import Word, special_register
 from tile.lowering.emit.writer import Typed
 from tile.lowering.program import GridSlot
@@ -72,19 +71,12 @@ def _bind(context: Context, holders: Values, names: Sequence[str]) -> None:
 
 @emit_op.register
 def _if(op: If, context: Context) -> None:
-    nest = Nest([[], []])
-    context.threads.record(nest)
+    def arm(region: Region) -> list[Typed]:
+        context.run(region)
+        return _flatten(context, region.yields, op.results)
 
-    def arm(index: int, region: Region) -> Callable[[], list[Typed]]:
-        def emit() -> list[Typed]:
-            with context.threads.recording_into(nest.arms[index]):
-                context.run(region)
-                return _flatten(context, region.yields, op.results)
-
-        return emit
-
-    merged = context.writer.branch(
-        context.scalar(op.condition), arm(0, op.then), arm(1, op.otherwise)
+    merged = context.branch(
+        context.scalar(op.condition), lambda: arm(op.then), lambda: arm(op.otherwise)
     )
     _bind(context, op.results, merged)
 

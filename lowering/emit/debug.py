@@ -100,7 +100,6 @@ def _assert(op: Assert, context: Context) -> None:
 
     def fail() -> None:
         writer.branch(threads.is_first, report)
-        with threads.recording_into([]):
-            threads.barrier()  # the others must not go on to write anything
+        threads.barrier()  # the others must not go on to write anything
 
-    writer.branch(context.scalar(op.condition), lambda: None, fail)
+    context.branch(context.scalar(op.condition), lambda: None, fail)

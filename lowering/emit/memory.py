@@ -14,6 +14,7 @@ from tile.lowering.emit.bulk_store import try_bulk_store
 from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.convert import through_shared
 from tile.lowering.emit.ordering import ordered, semantics
+from tile.lowering.emit.realign import gains_from_realigning, store_realigned
 from tile.lowering.emit.scalar import llvm_type
 from tile.lowering.emit.writer import Typed
 from tile.lowering.layouts.digits import Digits, span
@@ -192,14 +193,24 @@ def _store(op: Store | Scatter, context: Context) -> None:
             _store_vector(op, access, vector, [elements[r] for r in vector.registers], when, space)
         return []
 
+    def at_edge() -> None:
+        move(vectors(context, op, layout, ()))
+
     with ordered(context, op, layout):
-        _in_widest_vectors(context, op, access, layout, move)
+        if isinstance(op, Store) and gains_from_realigning(op, access):
+            context.module.notes.add(op, "store is misaligned: realigned through shared memory")
+            context.branch(
+                lies_inside(context, op),
+                lambda: store_realigned(context, op, layout, elements, space),
+                at_edge,
+            )
+        else:
+            _in_widest_vectors(context, op, access, layout, move)
 
 
 @emit_op.register
 def _prefetch(op: Prefetch, context: Context) -> None:
-    if (axis := pattern(op, context.facts).axis) is None:
-        return
+    axis = pattern(op, context.facts).axis
     per_line = _CACHE_LINE_BYTES // op.array.dtype.itemsize
     layout = blocked(op.shape, context.threads.warps, axis, per_line, shrinks=False)
     for _, address, offset, is_active in vectors(

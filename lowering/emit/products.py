@@ -151,9 +151,8 @@ def _multiply_adds(op: Product, context: Context) -> Sequence[str]:
         left, right = operand(op.a, COLUMNS, chunk), operand(op.b, ROWS, chunk)
         for k in range(span(k_digits[:unrolled])):
             for register, corner in enumerate(layout.coordinates):
-                acc[register] = multiply_add(
-                    *left.elements(corner, k), *right.elements(corner, k), acc[register]
-                )
+                (a,), (b,) = left.elements(corner, k), right.elements(corner, k)
+                acc[register] = multiply_add(a, b, acc[register])
         return chunk + 1 < span(k_digits[unrolled:]), [(chunk + 1).name, *acc]
 
     initial = [Typed(type, element) for element in context.tile(op.acc, layout)]

@@ -7,11 +7,11 @@ moves its own records between shared memory and registers, and sorts the fields 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from tile.dtypes import DType, bool_, uint8, uint16, uint32
 from tile.lowering.emit import packing
@@ -74,6 +74,11 @@ def _own_records(context: Context, records: Records, buffer: Buffer) -> tuple[Wo
     return buffer.address.word + first, math.gcd(together * records.size, VECTOR_BYTES)
 
 
+def _edges(marks: ArrayLike) -> list[int]:
+    """Where each run of true values starts and stops."""
+    return list(map(int, np.flatnonzero(np.diff(marks, prepend=False, append=False))))
+
+
 def _chunks(
     context: Context, op: RecordAccess, size: int, wanted: NDArray[np.bool_]
 ) -> Iterator[tuple[Word, Word, str]]:
@@ -88,8 +93,9 @@ def _chunks(
     )
     step, row_bytes = threads.warps * WARP * size, records.shape[-1] * records.size
     first = (threads.warp * WARP + threads.lane) * size
-    is_wanted = [] if wanted.all() else wanted.reshape(-1, size).any(axis=1)
-    edges = (np.flatnonzero(np.diff(is_wanted, prepend=False, append=False)) * size).tolist()
+    edges = (
+        [] if wanted.all() else [at * size for at in _edges(wanted.reshape(-1, size).any(axis=1))]
+    )
     for start in range(0, records.bytes, step):
         offset = first + start
         conditions = [offset < records.bytes] if start + step > records.bytes else []
@@ -188,8 +194,11 @@ def _store_records(op: StoreRecords, context: Context) -> None:
         packing.store("shared", own, at, unit, words, is_owner)
 
     covered = records.coverage()
-    edges: Sequence[int] = np.flatnonzero(np.diff(covered, prepend=False, append=False)).tolist()
-    size = records.alignment if covered.all() else math.gcd(records.alignment, records.size, *edges)
+    size = (
+        records.alignment
+        if covered.all()
+        else math.gcd(records.alignment, records.size, *_edges(covered))
+    )
     context.module.notes.add(
         op, f"records of {records.size} bytes are stored whole, {size} bytes at a time"
     )

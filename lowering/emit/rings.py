@@ -83,7 +83,8 @@ class _Cursor:
         test = "try_wait" if self.context.target.is_hopper else "test_wait"
         pause = "@!p nanosleep.u32 32; " * (is_patient and not self.context.target.is_hopper)
         self.context.writer.ptx(
-            f"{{ .reg .pred p; WAIT: mbarrier.{test}.parity.shared.b64 p, [$0], $1; {pause}@!p bra WAIT; }}",
+            f"{{ .reg .pred p; WAIT: mbarrier.{test}.parity.shared.b64 p, [$0], $1; "
+            f"{pause}@!p bra WAIT; }}",
             barrier,
             phase,
         )
@@ -130,10 +131,10 @@ def _copy_boxes(context: Context, op: CopyTile, tile: SharedTile, full: Word) ->
     for steps in boxes.coordinates:
         corner = [at + step for at, step in zip(origin, steps, strict=True)]
         source, operands = tma.box_operands(context, slot, corner, 2)
-        instruction = f"cp.async.bulk.tensor.{len(corner)}d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        instruction = f"cp.async.bulk.tensor.{len(corner)}d.shared::cluster.global"
         address = tile.address + tile.layout.offset(steps)
         context.writer.ptx(
-            f"{instruction} [$0], {source}, [$1];",
+            f"{instruction}.mbarrier::complete_tx::bytes [$0], {source}, [$1];",
             address,
             full,
             *operands,

@@ -146,11 +146,8 @@ def write(
     """Write a tile from the threads for which `when` holds, which must include each owner."""
     threads.touch(tile.buffer, writes=True)
     has_stmatrix = threads.target.is_hopper and not any(digit.is_copy for digit in layout.lane)
-    transfer = (
-        has_stmatrix
-        and _matrix_transfer(layout, tile.layout)
-        or vector_transfer(layout, tile.layout)
-    )
+    matrices = _matrix_transfer(layout, tile.layout) if has_stmatrix else None
+    transfer = matrices or vector_transfer(layout, tile.layout)
     addresses = Addresses(threads, tile, transfer.addressing)
     for group in layout.groups(transfer.digits):
         (address, offset), values = addresses[group[0]], [elements[register] for register in group]

@@ -99,10 +99,12 @@ def emit_wgmma(op: Product, context: Context) -> list[str]:
     )
     depth, type = products.depth(dtype.itemsize), llvm_type(op.acc.dtype)
     is_integer = dtype.kind in Kind.INTEGER
-    instruction = (
-        f"wgmma.mma_async.sync.aligned.m64n{span(columns)}k{depth}"
-        f".{'satfinite.s32' if is_integer else 'f32'}.{OPERAND_NAMES[dtype]}.{OPERAND_NAMES[op.b.dtype]}"
+    kinds = (
+        "satfinite.s32" if is_integer else "f32",
+        OPERAND_NAMES[dtype],
+        OPERAND_NAMES[op.b.dtype],
     )
+    instruction = f"wgmma.mma_async.sync.aligned.m64n{span(columns)}k{depth}.{'.'.join(kinds)}"
     initial = [] if is_zero(op.acc) else context.tile(op.acc, layout)
     inputs: dict[Typed, str] = {}
 

@@ -11,7 +11,15 @@ from typing import Any, NamedTuple, TypeVar
 T = TypeVar("T")
 Lines = list[Any]  # strings, and nested lists that can still be filled in
 
-_CONSTRAINTS = dict(i1="b", i16="h", i32="r", i64="l", ptr="l", float="f", double="d")
+_CONSTRAINTS = {
+    "i1": "b",
+    "i16": "h",
+    "i32": "r",
+    "i64": "l",
+    "ptr": "l",
+    "float": "f",
+    "double": "d",
+}
 
 
 class Typed(NamedTuple):
@@ -173,7 +181,8 @@ class Writer:
         arms = []
         for start, body in zip(starts, (then, otherwise), strict=True):
             self._start(start)
-            arms.append((self._nested(body) or (), self.block))
+            values = self._nested(body)
+            arms.append((values or (), self.block))
             self.statement(f"br label %{after}")
         self._start(after)
         (first, first_end), (second, second_end) = arms

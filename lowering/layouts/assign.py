@@ -107,7 +107,7 @@ class Layouts:
             self._edges[self._find(source)].append(_Edge(to, renaming, is_guess))
 
     def _connect(self, op: Op) -> None:
-        """A large tile decides the layout of a small one that it is reduced to or stretched from."""
+        """A large tile decides the layout of one that it is reduced to or stretched from."""
         if isinstance(op, View) and (renaming := operand_digits(op)) is not None:
             self._link(op.result, op.x, renaming)
             if not isinstance(op, Broadcast):

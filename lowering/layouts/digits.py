@@ -65,6 +65,11 @@ def all_digits(shape: Shape, axes: Iterable[int] | None = None) -> Digits:
     return tuple(digit for axis in axes for digit in axis_digits(shape, axis))
 
 
+def minor_first(rank: int, minor: int | None) -> list[int]:
+    """The axes from the last to the first, but with `minor` ahead of them all."""
+    return sorted(range(rank), key=lambda axis: (axis != minor, -axis))
+
+
 def span(digits: Iterable[Digit]) -> int:
     """How many values the digits can take together."""
     return math.prod(digit.radix for digit in digits)

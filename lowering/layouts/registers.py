@@ -19,6 +19,7 @@ from tile.lowering.layouts.digits import (
     axis_digits,
     copies,
     leading,
+    minor_first,
     place_values,
     radices,
     row_major,
@@ -72,7 +73,7 @@ class Layout:
         return np.add.outer(sums(self.thread, flat), sums(self.register, flat))
 
     def offsets(self, digits: Sequence[Digit]) -> list[int]:
-        """How the register number changes as `digits` count. Digits that it lacks change nothing."""
+        """How the register number changes as `digits` count. Those it lacks change nothing."""
         return list(map(int, sums(digits, place_values(self.register))))
 
     def groups(self, digits: Sequence[Digit]) -> list[list[int]]:
@@ -166,7 +167,7 @@ def blocked(
     Warps prefer the other axes, so that a row can be reduced with shuffles alone. If the tile
     is too small to give every thread a vector, the vector `shrinks`.
     """
-    axes = sorted(reversed(range(len(shape))), key=lambda each: each != axis)
+    axes = minor_first(len(shape), axis)
     digits = all_digits(shape, axes)
     binary = [digit for digit in digits if digit.radix == 2]
     share = max(1, span(binary) // (warps << LANE_DIGITS)) if shrinks else vector

@@ -20,7 +20,7 @@ _DEEPEST = 16
 
 @dataclass(frozen=True)
 class Affine:
-    """Element `p` is the sum of the scalar `terms` and of `slopes[i] * p[i]`, wrapped in `dtype`."""
+    """Element `p` is the sum of the scalar `terms` and of `slopes[i] * p[i]`, in `dtype`."""
 
     dtype: DType
     terms: tuple[tuple[int, Value], ...]

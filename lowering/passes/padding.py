@@ -144,5 +144,5 @@ class _Padder:
 
 
 def _padded_axes(shape: Shape) -> list[tuple[int, int]]:
-    """Each padded extent with the elements after it. A reshape that keeps these keeps the padding."""
+    """Each padded extent with the elements after it. A reshape that keeps these moves nothing."""
     return [(n, math.prod(shape[i + 1 :])) for i, n in enumerate(shape) if padded_extent(n) != n]

@@ -1,7 +1,7 @@
 """Starts a loop's next load on its way to the cache, while this trip computes.
 
-A block that folds each tile waits for memory and for its own threads by turns, and so has nothing
-in flight for much of the time.
+A block that folds each tile waits for memory and for its own threads by turns. If its loads are
+also too misaligned for vectors, it keeps too few bytes in flight.
 """
 
 from __future__ import annotations
@@ -13,15 +13,16 @@ from tile.ir.builder import append, new_region
 from tile.ir.core import Function, Op, Region, op
 from tile.ir.rewrite import clone, rewrite
 from tile.ir.types import Type
+from tile.lowering.analysis.accesses import pattern
 from tile.lowering.analysis.dependence import Dependences
+from tile.lowering.analysis.facts import Facts
 from tile.ops.control import For, If
 from tile.ops.creation import Literal
 from tile.ops.memory import Load
 from tile.ops.pointwise import Pointwise, apply
 from tile.ops.reductions import Fold
 
-_LEAST_BYTES = 1024
-_WAITS = (Fold,)
+_LEAST_ELEMENTS = 512
 
 
 @op
@@ -35,44 +36,45 @@ class Prefetch(Load):
         return True
 
 
-def prefetch_loads(function: Function) -> None:
+def prefetch_loads(function: Function, facts: Facts) -> None:
     dependences = Dependences(function)
+    loops = {
+        load: loop
+        for loop in function.body.walk()
+        if isinstance(loop, For) and any(isinstance(each, Fold) for each in loop.body.ops)
+        for load in loop.body.ops
+        if type(load) is Load and _is_narrow(load, facts)
+    }
 
     def add_prefetch(load: Op) -> None:
-        loop = (
-            dependences.owner.get(dependences.region[load]) if load in dependences.region else None
-        )
-        if not (type(load) is Load and isinstance(loop, For) and loop in folding):
+        if not isinstance(load, Load) or load not in loops:
             return
-        size = load.result.tile_type.size * load.result.dtype.itemsize
-        needed = dependences.needed_for(load.operands, ignores_control=True)
-        inside = sorted(
+        loop, needed = loops[load], dependences.needed_for(load.operands, ignores_control=True)
+        steps = sorted(
             (x for x in needed if loop in dependences.enclosing(x)),
             key=dependences.position.__getitem__,
         )
-        inputs = {value for x in (*inside, load) for value in x.operands}
-        is_predictable = all(
-            isinstance(x, Pointwise | Literal) for x in inside
-        ) and inputs.isdisjoint(loop.carried)
-        if (
-            size < _LEAST_BYTES
-            or load.order is not MemoryOrder.WEAK
-            or not is_predictable
-            or loop.index not in inputs
-        ):
+        inputs = {value for each in (*steps, load) for value in each.operands}
+        is_plain = all(isinstance(each, Pointwise | Literal) for each in steps)
+        merged = (
+            x
+            for x in inputs
+            if x in loop.carried or (x.op and x.op.regions and loop in dependences.enclosing(x.op))
+        )
+        if not is_plain or loop.index not in inputs or any(merged):
             return
         copies = {loop.index: apply("add", loop.index, loop.step)}
         with new_region() as ahead:
-            for each in inside:
+            for each in steps:
                 append(clone(each, copies))
             next_load = clone(load, copies)
             append(Prefetch(next_load.array, next_load.offsets, next_load.padding, load.shape))
         append(If(apply("less", copies[loop.index], loop.stop), ahead, Region()))
 
-    folding = {
-        loop
-        for x in dependences.region
-        if isinstance(x, _WAITS)
-        for loop in dependences.loops(x)[:1]
-    }
     rewrite(function.body, add_prefetch)
+
+
+def _is_narrow(load: Load, facts: Facts) -> bool:
+    access, is_weak = pattern(load, facts), load.order is MemoryOrder.WEAK
+    is_large = load.result.tile_type.size >= _LEAST_ELEMENTS
+    return is_weak and is_large and access.axis is not None and access.width == 1

@@ -1,7 +1,9 @@
-"""Lets the result of a product be stored to a slice by TMA, which knows only whole arguments.
+"""Lets TMA store the result of a product where the edges of the view would forbid it.
 
-store(slice(c, start, stop), at, x)   ->   if x ends inside the slice:  store(c, start + at, x)
-                                           else:                        the original store
+TMA knows only whole arguments, and cannot start a store before an array's start. So:
+
+    store(slice(c, start, stop), at, x)   ->   if x is inside the slice:  store(c, start + at, x)
+                                               else:                      the original store
 """
 
 from __future__ import annotations
@@ -13,8 +15,9 @@ from tile.ir.builder import append, new_region
 from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import clone, rewrite
 from tile.lowering.analysis.dependence import Dependences
+from tile.lowering.analysis.facts import Facts
+from tile.lowering.layouts.digits import binary_part
 from tile.lowering.passes.building import all_of, lies_within
-from tile.lowering.target import Target
 from tile.ops.arrays import SliceArray
 from tile.ops.control import If
 from tile.ops.creation import literal
@@ -23,31 +26,43 @@ from tile.ops.memory import Store
 from tile.ops.pointwise import apply
 
 
-def store_through_slices(function: Function, target: Target) -> None:
+def separate_inner_stores(function: Function, facts: Facts) -> None:
     dependences = Dependences(function)
-    chosen = {
-        op
+    edges = {
+        op: axes
         for op in function.body.walk()
-        if target.is_hopper and isinstance(op, Store) and isinstance(op.array.op, SliceArray)
+        if isinstance(op, Store) and (axes := _awkward_axes(op, facts))
         if any(isinstance(source, Mma) for source in dependences.needed_for([op.tile]))
     }
 
-    def widen(op: Op) -> Sequence[Value] | None:
-        if op not in chosen or not isinstance(op, Store):
+    def separate(op: Op) -> Sequence[Value] | None:
+        if not isinstance(op, Store) or op not in edges:
             return None
-        array, offsets, sliced_axes = op.array, list(op.offsets), []
-        with new_region() as whole:
+        array, offsets = op.array, list(op.offsets)
+        with new_region() as inner:
             while isinstance(view := array.op, SliceArray):
-                sliced_axes.append(view.axis)
-                start = apply("maximum", view.start, literal(0, int64))
+                start = _at_least_zero(view.start)
                 array, offsets[view.axis] = view.array, apply("add", offsets[view.axis], start)
+            for axis in edges[op]:  # which changes nothing here, but shows the facts pass the sign
+                offsets[axis] = _at_least_zero(offsets[axis])
             append(Store(array, tuple(offsets), op.tile, op.check_bounds, op.order, op.scope))
         with new_region() as clipped:
             append(clone(op, {}))
-        inside = [
-            lies_within(op.array, axis, op.offsets[axis], op.tile.shape[axis])
-            for axis in sliced_axes
-        ]
-        return append(If(all_of(inside), whole, clipped)).results
+        inside = [lies_within(op.array, a, op.offsets[a], op.tile.shape[a]) for a in edges[op]]
+        return append(If(all_of(inside), inner, clipped)).results
 
-    rewrite(function.body, widen)
+    rewrite(function.body, separate)
+
+
+def _at_least_zero(offset: Value) -> Value:
+    return apply("maximum", offset, literal(0, int64))
+
+
+def _awkward_axes(op: Store, facts: Facts) -> list[int]:
+    """The axes that are sliced, or along which the tile may straddle the array's start."""
+    places = enumerate(zip(op.offsets, op.tile.shape, strict=True))
+    axes = {i for i, (at, n) in places if facts[at].low < 0 and facts[at].divisor < binary_part(n)}
+    array = op.array
+    while isinstance(view := array.op, SliceArray):
+        array, axes = view.array, axes | {view.axis}
+    return sorted(axes)

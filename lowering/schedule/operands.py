@@ -86,9 +86,9 @@ def _in_ring(value: Value) -> tuple[Value | None, SharedLayout | None]:
         case FromShared(member):
             return member, shared_layout(member)
         case Permute() | Reshape() as view:
-            (member, layout), renaming = _in_ring(view.x), operand_digits(view)
+            (source, layout), renaming = _in_ring(view.x), operand_digits(view)
             if layout and renaming is not None:
-                return member, layout.renamed(value.shape, invert(renaming))
+                return source, layout.renamed(value.shape, invert(renaming))
     return None, None
 
 

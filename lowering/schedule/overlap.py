@@ -22,9 +22,6 @@ from tile.lowering.schedule.warps import ACCUMULATOR_REGISTERS
 from tile.lowering.target import WARPGROUP
 from tile.ops.control import For
 
-# With less, the tensor cores are mostly idle, and waiting for a turn only delays the vector work.
-_LEAST_WORK_FOR_TURNS = 1536
-
 
 def place_waits(function: Function, warps: int, may_overlap: bool, notes: Notes) -> None:
     """Wait for each product at once, except in loops where nothing looks at it until the end.
@@ -54,9 +51,7 @@ def place_waits(function: Function, warps: int, may_overlap: bool, notes: Notes)
             return _stream(op, streams[op])
         if isinstance(op, For) and op in rotations and (plan := plan_rotation(op)):
             notes.add(op, "the last product runs one trip late, under the next trip's vector work")
-            return rotate(
-                plan, takes_turns=warps > WARPGROUP and plan.depth * warps >= _LEAST_WORK_FOR_TURNS
-            )
+            return rotate(plan, takes_turns=warps > WARPGROUP and plan.is_tensor_bound)
         return None
 
     rewrite(function.body, wait)

@@ -78,7 +78,13 @@ def form_rings(function: Function, facts: Facts, target: Target, notes: Notes) -
             append(Reserve(ring))
             received[ring] = append(Receive(ring))
         copy = CopyTile if isinstance(op, Load) else CopyGathered
-        append(copy(*(getattr(op, each.name) for each in fields(op)), ring=ring, member=member))
+        append(
+            copy(
+                **{each.name: getattr(op, each.name) for each in fields(op)},
+                ring=ring,
+                member=member,
+            )
+        )
         if member == len(ring.members) - 1:
             append(Publish(ring))
         return [emit(FromShared(received[ring].results[member]))]

@@ -21,6 +21,7 @@ from tile.ir.core import Op, Region, Value, Values
 from tile.ir.rewrite import clone
 from tile.ir.types import TileType
 from tile.lowering.analysis.dependence import inputs, use_counts
+from tile.lowering.passes.building import is_call
 from tile.lowering.schedule.ops import (
     Await,
     PassTurn,
@@ -39,6 +40,8 @@ from tile.ops.creation import Literal
 from tile.ops.pointwise import apply
 
 Copies = dict[Value, Value]
+_SPECIAL_FUNCTIONS = ("exp", "exp2", "log", "log2", "tanh", "sigmoid", "rsqrt")
+_MULTIPLY_ADDS_PER_SPECIAL = 192  # tensor work that hides one, with the arithmetic around it
 
 
 @dataclass(frozen=True)
@@ -58,10 +61,13 @@ class Rotation:
         return [op for op in self.early if is_asynchronous(op)]
 
     @property
-    def depth(self) -> int:
-        """The multiply-adds of a trip, for each element that the vector work goes over."""
-        first = sum(shape_of(op.a)[-1] for op in self.firsts if isinstance(op, Product))
-        return first + self.last.result.shape[-1]
+    def is_tensor_bound(self) -> bool:
+        """If not, waiting for a turn at the tensor cores would only delay the vector work."""
+        products = [op for op in (*self.firsts, self.last) if isinstance(op, Product)]
+        tensor_work = sum(op.result.tile_type.size * shape_of(op.a)[-1] for op in products)
+        results = (x for op in self.middle for inner in op.walk() for x in inner.results)
+        special = sum(x.tile_type.size for x in results if is_call(x, *_SPECIAL_FUNCTIONS))
+        return tensor_work >= special * _MULTIPLY_ADDS_PER_SPECIAL
 
     @property
     def registers(self) -> int:
@@ -96,7 +102,7 @@ def plan_rotation(loop: For) -> Rotation | None:
     slot = loop.updated.index(last.result)
 
     shared = [x for x in (last.a, last.b) if isinstance(x.type, SharedType)]
-    tail = [op for op in _upstream(ops, shared) if isinstance(op, SharedView | Receive)]
+    tail: list[Op] = [op for op in _upstream(ops, shared) if isinstance(op, SharedView | Receive)]
     rings = {op.ring for op in tail if isinstance(op, Receive)}
     tail += [last, *(op for op in ops if isinstance(op, Release) and op.ring in rings)]
     head = [op for op in ops if op not in tail]

@@ -6,7 +6,7 @@ from tile.dtypes import DType
 from tile.enums import MemoryOrder
 from tile.ir.types import Shape
 from tile.lowering.analysis.facts import Facts
-from tile.lowering.layouts.digits import Digits, leading, span
+from tile.lowering.layouts.digits import Digits, leading, minor_first, span
 from tile.lowering.layouts.shared import (
     BANK_BYTES,
     MAX_BOX_EXTENT,
@@ -71,7 +71,7 @@ def tensor_map(op: Load | Store, layout: SharedLayout, facts: Facts, dtype: DTyp
     """The map between an array and a tile of `dtype` in shared memory."""
     parameter, minor = facts.parameter(op.array), layout.minor_axis
     assert parameter is not None
-    axes = sorted(reversed(range(len(layout.shape))), key=lambda axis: axis != minor)
+    axes = minor_first(len(layout.shape), minor)
     box = extents(box_digits(layout), len(axes))
     return TensorMapSlot(
         parameter,

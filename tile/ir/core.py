@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
-from functools import cache
 from typing import Any, ClassVar, Protocol, TypeVar, dataclass_transform
 
 from tile.dtypes import DType
@@ -124,7 +123,7 @@ class Op:
     @property
     def operands(self) -> list[Value]:
         operands: list[Value] = []
-        for name, annotation in _fields(type(self)):
+        for name, annotation in _fields(self):
             if annotation == "Value":
                 operands.append(getattr(self, name))
             elif annotation == "Values":
@@ -133,22 +132,22 @@ class Op:
 
     @property
     def regions(self) -> list[Region]:
-        return [getattr(self, name) for name, kind in _fields(type(self)) if kind == "Region"]
+        return [getattr(self, name) for name, kind in _fields(self) if kind == "Region"]
 
     @property
     def attributes(self) -> dict[str, Any]:
         structural = ("Value", "Values", "Region")
-        return {n: getattr(self, n) for n, kind in _fields(type(self)) if kind not in structural}
+        return {n: getattr(self, n) for n, kind in _fields(self) if kind not in structural}
 
     def map_operands(self, change: Callable[[Value], Value]) -> None:
-        for name, annotation in _fields(type(self)):
+        for name, annotation in _fields(self):
             if annotation == "Value":
                 setattr(self, name, change(getattr(self, name)))
             elif annotation == "Values":
                 setattr(self, name, tuple(map(change, getattr(self, name))))
 
     def map_regions(self, change: Callable[[Region], Region]) -> None:
-        for name, annotation in _fields(type(self)):
+        for name, annotation in _fields(self):
             if annotation == "Region":
                 setattr(self, name, change(getattr(self, name)))
 
@@ -167,9 +166,14 @@ def op(cls: type[OpT]) -> type[OpT]:
     return dataclass(eq=False, repr=False)(cls)
 
 
-@cache
-def _fields(cls: Any) -> tuple[tuple[str, str], ...]:
-    return tuple((each.name, str(each.type)) for each in fields(cls))
+_FIELDS: dict[type, tuple[tuple[str, str], ...]] = {}
+
+
+def _fields(op: Any) -> tuple[tuple[str, str], ...]:
+    """The name and the annotation of each field."""
+    if type(op) not in _FIELDS:
+        _FIELDS[type(op)] = tuple((each.name, str(each.type)) for each in fields(op))
+    return _FIELDS[type(op)]
 
 
 @dataclass(eq=False)
