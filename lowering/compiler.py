@@ -13,7 +13,7 @@ from tile.lowering.emit.module import Module, Options
 from tile.lowering.llvm import compile_to_ptx
 from tile.lowering.notes import Notes
 from tile.lowering.passes.assertions import describe_assertions
-from tile.lowering.passes.exponentials import cheapen_exponentials
+from tile.lowering.passes.exponentials import cheapen_exponentials, shorten_exponentials
 from tile.lowering.passes.gathers import recognise_boxes
 from tile.lowering.passes.masks import guard_masks
 from tile.lowering.passes.padding import pad_extents
@@ -69,6 +69,7 @@ def _lower(
     describe_assertions(function)
     recognise_boxes(function)
     cheapen_exponentials(function)
+    shorten_exponentials(function)
     simplify(function)
     merge_records(function, Facts(function, specialisation))
     pad_extents(function)

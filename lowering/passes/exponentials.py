@@ -1,21 +1,12 @@
-"""Cheapens exponentials whose results are about to lose most of their bits anyway.
-
-A float32 `exp` or `exp2` that is narrowed to 16 bits or fewer, as an operand of a product, becomes
-the hardware's `ex2`. Its relative error stays below 2^-16, and results below 2^-126 become zero.
-
-If it is taken of a scaled product less something, the scale joins that subtraction:
-
-    s = mma(q, k, 0) * c                  s = mma(q, k, 0)
-    top = max(s)                  ->      top = max(s) * c              (exact, as c > 0)
-    p = exp2(s - top)                     p = exp2(fma(s, c, -top))
-"""
+"""Cheapens exponentials whose results are about to lose most of their bits anyway."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
 
-from tile.dtypes import float32
+from tile.dtypes import Kind, float32
+from tile.enums import RoundingMode
 from tile.ir.builder import emit
 from tile.ir.core import Function, Op, Value
 from tile.ir.identities import uniform_literal
@@ -24,11 +15,21 @@ from tile.lowering.analysis.dependence import elementwise_sources
 from tile.lowering.analysis.free import is_zero
 from tile.lowering.passes.building import is_call, splat
 from tile.ops.matmul import Mma
+from tile.ops.memory import Access
 from tile.ops.pointwise import FUNCTIONS, Cast, Elementwise, apply
 from tile.ops.reductions import Reduce
 
 
 def cheapen_exponentials(function: Function) -> None:
+    """An `exp` or `exp2` that is narrowed to 16 bits or fewer for a product becomes a bare `ex2`.
+
+    Its relative error stays below 2^-16, and results below 2^-126 become zero. If it is taken of
+    a scaled product less something, the scale joins that subtraction:
+
+        s = mma(q, k, 0) * c                  s = mma(q, k, 0)
+        top = max(s)                  ->      top = max(s) * c              (exact, as c > 0)
+        p = exp2(s - top)                     p = exp2(fma(s, c, -top))
+    """
     operands = (x for op in function.body.walk() if isinstance(op, Mma) for x in (op.a, op.b))
     cheap = {
         factor.op
@@ -36,7 +37,8 @@ def cheapen_exponentials(function: Function) -> None:
         for op in elementwise_sources(operand)
         if isinstance(op, Cast) and op.x.dtype is float32 and op.dtype.itemsize <= 2
         for factor in _factors(op.x)
-        if is_call(factor, "exp", "exp2")
+        if isinstance(factor.op, Elementwise) and is_call(factor, "exp", "exp2")
+        if factor.op.rounding is not RoundingMode.FULL
     }
     differences = (op.operands[0].op for op in cheap if op and is_call(op.operands[0], "sub"))
     scaled = {op.operands[0] for op in differences if op and _scale(op.operands[0])}
@@ -54,9 +56,37 @@ def cheapen_exponentials(function: Function) -> None:
             x = apply("fma", _unscaled(scores), splat(_scale(scores) * base, x), offset)
         else:
             x = apply("mul", x, splat(base, x))
-        return [emit(Elementwise(FUNCTIONS["exp2"], (x,), flush_to_zero=True))]
+        return [_ex2(x)]
 
     rewrite(function.body, cheapen)
+
+
+def shorten_exponentials(function: Function) -> None:
+    """In a kernel that writes only floats of 16 bits or fewer:  exp(x)  ->  ex2(x * log2(e) / 2)^2
+
+    That is three instructions for eight, and its relative error is below 2^-16. The squaring
+    keeps the subnormal results, which `ex2` would flush.
+    """
+    effects = [op for op in function.body.walk() if op.must_stay()]
+    written = {op.array.dtype if isinstance(op, Access) else float32 for op in effects}
+    if not all(
+        dtype.itemsize <= 2 and dtype.kind in Kind.FLOAT | Kind.RESTRICTED for dtype in written
+    ):
+        return
+
+    def shorten(op: Op) -> Sequence[Value] | None:
+        if not (isinstance(op, Elementwise) and is_call(op.result, "exp")):
+            return None
+        if op.result.dtype is not float32 or op.rounding is not None:
+            return None
+        root = _ex2(apply("mul", op.inputs[0], splat(math.log2(math.e) / 2, op.result)))
+        return [apply("mul", root, root)]
+
+    rewrite(function.body, shorten)
+
+
+def _ex2(x: Value) -> Value:
+    return emit(Elementwise(FUNCTIONS["exp2"], (x,), flush_to_zero=True))
 
 
 def _factors(tile: Value, depth: int = 4) -> Iterator[Value]:

@@ -127,7 +127,7 @@ def _divide_by_reciprocal(op: Elementwise) -> Value | None:
     scale = of("where", is_negative, of("negative", scale), scale)
     x, y = of("mul", x, scale), of("mul", y, scale)
     reciprocal = of("truediv", 1.0, y)
-    if _is_product(op.inputs[0]):  # which is far less exact than the last bit of a quotient
+    if _is_inexact(op.inputs[0]):  # then the last bit of the quotient is not worth correcting
         return of("mul", x, reciprocal)
     # With a finite q and y, infinities and zeros come out right too.
     q = of("maximum", of("minimum", of("mul", x, reciprocal), largest), -largest)
@@ -135,8 +135,10 @@ def _divide_by_reciprocal(op: Elementwise) -> Value | None:
     return of("fma", of("negative", excess), reciprocal, q)
 
 
-def _is_product(value: Value) -> bool:
-    """Whether a value is the result of an `mma` of narrow operands, or a loop's sum of such."""
+def _is_inexact(value: Value) -> bool:
+    """Whether a value is an exponential, an `mma` of narrow operands or a loop's sum of such."""
+    if isinstance(value.op, Elementwise):
+        return value.op.function.name in ("exp", "exp2")
     if isinstance(value.op, Loop):
         value = value.op.updated[value.op.results.index(value)]
     return isinstance(value.op, Mma) and value.op.a.dtype.itemsize <= 2

@@ -21,7 +21,7 @@ Int = tile.Constant[int]
 
 # Queries and keys in a tile, by bytes in an element and head size. A head is padded up to one.
 TILES = {
-    2: {64: (128, 128), 128: (128, 128), 256: (128, 64)},
+    2: {64: (192, 128), 128: (128, 128), 256: (128, 64)},
     4: {64: (64, 64), 128: (64, 32), 256: (32, 32)},
     8: {64: (32, 32), 128: (32, 32), 256: (16, 16)},
 }

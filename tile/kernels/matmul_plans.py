@@ -37,6 +37,7 @@ KINDS: dict[tile.DType, tuple[dict[tuple[int, int, int], float], int]] = {
 _SPLITS = (1, 2, 3, 4, 6, 8, 16, 32, 64, 128)
 _STEPS_LOST = 4  # to a tile's start and end
 _BYTES_PER_MICROSECOND = 2.9e6
+_CACHE_BYTES_PER_MICROSECOND = 10e6
 _LAUNCH_MICROSECONDS = 3.0
 
 
@@ -48,8 +49,13 @@ class Tiles:
 
 
 @lru_cache(maxsize=1024)
-def choose_plan(batch: int, m: int, n: int, k: int, dtype: tile.DType) -> tuple[Tiles, int]:
-    """The tiles, and the number of parts into which K is split."""
+def choose_plan(
+    batch: int, m: int, n: int, k: int, dtype: tile.DType, straddles: bool = False
+) -> tuple[Tiles, int]:
+    """The tiles, and the number of parts into which K is split.
+
+    If the operands' rows straddle cache lines, the L2 cache gets twice the requests.
+    """
     table, peak = KINDS[dtype]
     reading = batch * (m + n) * k * dtype.itemsize / _BYTES_PER_MICROSECOND
 
@@ -59,7 +65,9 @@ def choose_plan(batch: int, m: int, n: int, k: int, dtype: tile.DType) -> tuple[
         work = 2 * tiles.rows * tiles.columns * tiles.depth * steps
         multiplying = tile.cdiv(blocks, PROCESSORS) * work / (share * peak * 1e6 / PROCESSORS)
         adding = _LAUNCH_MICROSECONDS + 8 * parts * batch * m * n / _BYTES_PER_MICROSECOND
-        return max(multiplying, reading) + adding * (parts > 1)
+        fetched = blocks * (tiles.rows + tiles.columns) * k / parts * dtype.itemsize
+        fetching = fetched * (1 + straddles) / _CACHE_BYTES_PER_MICROSECOND
+        return max(multiplying, reading, fetching) + adding * (parts > 1)
 
     tallest = max(2 * m - 1, min(rows for rows, _, _ in table))  # or half of it is padding
     costs = {

@@ -29,6 +29,7 @@ from tile.kernels.matmul_plans import KINDS, choose_plan
 # elements takes part in this many products, and there are this many in all.
 COPY_REUSE, COPY_PRODUCTS = 256, 2**27
 PARTS_TILE = 16, 64
+CACHE_LINE = 128  # bytes
 
 
 def matmul(
@@ -86,7 +87,8 @@ def _launch(
     left, right, shape = view_of(a), view_of(b), view_of(out).shape
     batch, (m, n), k = math.prod(shape[:-2]), shape[-2:], left.shape[-1]
     dtype = convert_to or dtype_of(left)
-    tiles, parts = choose_plan(batch, m, n, k, dtype)
+    straddles = any(max(view.strides[-2:]) % CACHE_LINE for view in (left, right))
+    tiles, parts = choose_plan(batch, m, n, k, dtype, straddles)
     rows, columns = tile.cdiv(m, tiles.rows), tile.cdiv(n, tiles.columns)
     repeats = tuple(
         tuple(n == 1 for n in view_of(x).shape) if is_array(x) else None for x in extras
