@@ -8,7 +8,7 @@ import pytest
 
 import tile
 from tests.sim.driver import SimulatedDriver
-from tests.sim.errors import AccessError, DeadlockError, RaceError
+from tests.sim.errors import AccessError, DeadlockError, RaceError, UsageError
 from tile.runtime.driver import use_driver
 
 
@@ -97,15 +97,19 @@ def test_a_wrong_swizzle(simulate):
 
 
 @pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("role", ["consumer", "producer"])
 @pytest.mark.parametrize(
     "parity", [r"xor.b32 wrong, \2, 1", "mov.b32 wrong, 0"], ids=["flipped", "stuck"]
 )
-def test_a_wrong_mbarrier_phase(simulate, arch, parity):
+def test_a_wrong_mbarrier_phase(simulate, arch, role, parity):
+    """In the last wait before the role's work on a stage."""
+    work = {"consumer": r"ldmatrix|wgmma\.mma", "producer": r"cp\.async\S*\.shared\S*\.global"}[
+        role
+    ]
     wait = r"(\w+: mbarrier\.\w+_wait\.parity[^\]]*\], )([%\w]+)"
-    # Both roles off by one phase need not race, but then the consumers multiply poison.
-    with pytest.raises((RaceError, DeadlockError, AssertionError)) as caught:
-        simulate(check_multiply, arch, wait, rf".reg .b32 wrong; {parity}; \1wrong")
-    assert caught.type is not AssertionError or "nan" in str(caught.value)
+    pattern = rf"(?s){wait}(?=(?:(?!_wait\.parity).)*?(?:{work}))"
+    with pytest.raises((RaceError, DeadlockError, UsageError), match=r"race|deadlock|mbarrier"):
+        simulate(check_multiply, arch, pattern, rf".reg .b32 wrong; {parity}; \1wrong")
 
 
 def test_a_stage_released_before_its_wgmma_has_retired(simulate):
