@@ -23,10 +23,12 @@ def timed(work, *args):
 
 def tile_compiler():
     import tile.runtime.ptxas
-    from benchmarks import gemm_kernels, memory_kernels
+    from benchmarks import attention_kernels, gemm_kernels, memory_kernels
 
     vector, matrix = np.empty(1 << 20, np.float32), np.empty((3, 4096, 4096), np.float16)
+    heads = np.empty((4, 2, 2, 1024, 128), np.float16)
     kernels = {
+        "attention": lambda: attention_kernels.attention.compile(*heads, 128, CAUSAL=True),
         "add": lambda: memory_kernels.add.compile(vector, vector, vector.copy(), False, True),
         "gemm": lambda: gemm_kernels.matmul.compile(*matrix),
     }
@@ -40,6 +42,12 @@ def triton_compiler():
     from benchmarks import triton_kernels
 
     kernels = {
+        "attention": (
+            triton_kernels.attention,
+            ["*fp16"] * 4 + ["i32"],
+            {"D": 128, "TILE": 128},
+            8,
+        ),
         "add": (triton_kernels.add, ["*fp32"] * 3 + ["i32"], {"TILE": 1024}, 4),
         "gemm": (
             triton_kernels.matmul,

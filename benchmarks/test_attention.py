@@ -78,7 +78,8 @@ def test_ready_kernel(race, size, causal):
     )
 
 
-def test_sliding_window(race, size=128, window=1024):
+@pytest.mark.parametrize("window", [1024, 2048])
+def test_sliding_window(race, window, size=128):
     """Beside our causal kernel. Both count only the visible scores."""
     problem = problem_of(size, causal=True)
     plain = problem.contender("plain", ours(CAUSAL=True), 0.85)

@@ -9,6 +9,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -126,7 +127,7 @@ def compile_times(library, first):
 
     def once(_):
         with tempfile.TemporaryDirectory() as empty:
-            names = sorted(["add", "gemm"], key=lambda name: name != first)
+            names = [first, *{"add": ["gemm"], "gemm": ["add"]}.get(first, [])]
             return cold_start(
                 "compile", library, *names, TILE_CACHE_DIR=empty, TRITON_CACHE_DIR=empty
             )
@@ -135,15 +136,16 @@ def compile_times(library, first):
         return list(pool.map(once, range(3)))
 
 
-@pytest.mark.parametrize("position", ["first", "later"])
-@pytest.mark.parametrize("name", ["add", "gemm"])
+@pytest.mark.parametrize(
+    "name, position", [*product(["add", "gemm"], ["first", "later"]), ("attention", "first")]
+)
 def test_compile(report, name, position):
     pytest.importorskip("triton")
     first = name if position == "first" else {"add": "gemm", "gemm": "add"}[name]
     ours, theirs = (
         [run[name] for run in compile_times(each, first)] for each in ("tile", "triton")
     )
-    goal = 1 / 0.7 if position == "first" else 1
+    goal = 1 / 0.7 if position == "first" and name != "attention" else 1
     report(Result("tile", ours), Result("Triton", theirs, goal=goal), unit="ms")
 
 

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 
 MISALIGNED = 4095, 4097, 4093
 MORE_SHAPES = [(1024,) * 3, (128, 8192, 8192), (16, 8192, 8192), (1000,) * 3, MISALIGNED]
-EXPERT_ROWS = [1900, 310, 1250, 77, 2600, 640, 1015, 400]
+EXPERT_SHARES = [1900, 310, 1250, 77, 2600, 640, 1015, 400]  # of 8192 rows
 
 
 def ours(*arrays, **options):
@@ -108,12 +108,14 @@ def test_bias_gelu(race, how):
     )
 
 
-def test_grouped(beside):
-    edges = [0, *itertools.accumulate(EXPERT_ROWS)]
+@pytest.mark.parametrize("tokens", [4096, 8192, 16384])
+def test_grouped(beside, tokens):
+    sizes = [share * tokens // 8192 for share in EXPERT_SHARES]
+    edges = [0, *itertools.accumulate(sizes)]
     starts, rows = torch.tensor(edges, dtype=torch.int32, device="cuda"), edges[-1]
 
     def each_expert(a, weights, c):
-        return zip(a.split(EXPERT_ROWS), weights, c.split(EXPERT_ROWS), strict=True)
+        return zip(a.split(sizes), weights, c.split(sizes), strict=True)
 
     def one_launch(a, weights, c):
         kernels.grouped_matmul[kernels.grouped_grid(weights, c)](a, weights, starts, c)
@@ -123,8 +125,8 @@ def test_grouped(beside):
             cublas(*operands)
 
     problem = Problem(
-        lambda: (normal(rows, N), normal(len(EXPERT_ROWS), N, N), normal(rows, N)),
+        lambda: (normal(rows, N), normal(len(sizes), N, N), normal(rows, N)),
         lambda *arrays: torch.cat([exact(*operands) for operands in each_expert(*arrays)]),
         amount=2 * rows * N * N,
     )
-    beside(problem, one_launch, loop, 1.0)
+    beside(problem, one_launch, loop, 1.0, series="grouped")

@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
+import math
+
 from tile.ir.core import Op
-from tile.lowering.program import Note
+from tile.lowering.layouts.registers import Layout
+from tile.lowering.program import Note, Owners
+
+ALIGN_ROWS = (
+    "Make the array contiguous along an axis of the tile, and make its address, its other strides "
+    "and the tile's offset multiples of 16 bytes."
+)
 
 
 class Notes:
     def __init__(self) -> None:
         self._notes: dict[Note, None] = {}
 
-    def add(self, op: Op | None, text: str) -> None:
+    def add(self, op: Op | None, text: str, advice: str = "", layout: Layout | None = None) -> None:
         """Record a decision about `op`, or about the whole kernel."""
-        loc = op.loc if op else None
-        self._notes[Note(loc.file, loc.line, text) if loc else Note("", 0, text)] = None
+        file, line = (op.loc.file, op.loc.line) if op and op.loc else ("", 0)
+        owners = None
+        if layout and math.prod(layout.shape) > 1:
+            owners = Owners(layout.shape, tuple((d.axis, d.step, d.radix) for d in layout.thread))
+        self._notes[Note(file, line, text, advice, owners)] = None
 
     def all(self) -> tuple[Note, ...]:
         return tuple(self._notes)

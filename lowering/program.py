@@ -104,12 +104,22 @@ Slot = ScalarSlot | AddressSlot | ExtentSlot | StrideSlot | GridSlot | TensorMap
 
 
 @dataclass(frozen=True)
+class Owners:
+    """Which thread holds which element: the axis, step and radix of each digit of its number."""
+
+    shape: tuple[int, ...]
+    digits: tuple[tuple[int, int, int], ...]
+
+
+@dataclass(frozen=True)
 class Note:
     """A decision of the scheduler, with the source line that it concerns."""
 
     file: str
     line: int  # 0 for the kernel as a whole
     text: str
+    advice: str = ""  # what the user could change to get a faster path
+    owners: Owners | None = None
 
 
 @dataclass(frozen=True)

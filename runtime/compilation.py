@@ -17,7 +17,7 @@ from tile.ir.core import Function
 from tile.ir.origins import written_parameters
 from tile.ir.printer import format_function
 from tile.ir.simplify import optimise
-from tile.lowering.program import Note, Program, Slot, Specialisation
+from tile.lowering.program import Note, Owners, Program, Slot, Specialisation
 from tile.lowering.target import Target
 from tile.runtime.memo import Memo
 from tile.runtime.settings import settings
@@ -85,7 +85,7 @@ def _lower_in_time(function: Function, specialisation: Specialisation, target: T
 
 
 # An entry on disk can name these classes, and no others.
-_RECORDS = {cls.__name__: cls for cls in (Program, Note, *typing.get_args(Slot))}
+_RECORDS = {cls.__name__: cls for cls in (Program, Note, Owners, *typing.get_args(Slot))}
 
 
 def _encode(value: Any) -> Any:

@@ -7,8 +7,37 @@ import os
 from collections import defaultdict
 from dataclasses import dataclass
 
-from tile.lowering.program import Program
+from tile.lowering.program import Note, Owners, Program
 from tile.runtime.ptxas import assemble, find_ptxas
+
+Section = tuple[str, list[Owners]]
+
+
+class Explanation(str):
+    """Text that a notebook shows with pictures of which thread holds which element."""
+
+    sections: list[Section]
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        from tile.runtime.drawing import draw
+
+        return "".join(
+            f"<pre>{escape(text)}</pre>{''.join(map(draw, layouts))}"
+            for text, layouts in self.sections
+        )
+
+
+def _section(title: str, notes: list[Note]) -> Section:
+    lines = [f"  {note.text}" for note in notes] + [
+        f"  -> {note.advice}" for note in notes if note.advice
+    ]
+    layouts = dict.fromkeys(note.owners for note in notes if note.owners)
+    return "\n".join([title, *dict.fromkeys(lines)]), list(layouts)
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,7 +57,7 @@ class CompiledKernel:
     def ptx(self) -> str:
         return self.program.ptx
 
-    def explain(self) -> str:
+    def explain(self) -> Explanation:
         """What the scheduler did, and why it passed over faster paths, by source line."""
         program = self.program
         summary = f"{program.threads} threads, {program.shared_bytes} bytes of shared memory"
@@ -36,18 +65,20 @@ class CompiledKernel:
             cost = assemble(program.ptx)
             spills = f"{cost.spill_bytes} bytes spilled" if cost.spill_bytes else "no spills"
             summary += f", {cost.registers} registers, {spills}"
-        lines = [f"{self.name} on {self.arch}: {summary}"]
-        lines += [f"  {note.text}" for note in program.notes if not note.line]
+            summary += "\n  Smaller tiles would not spill." * bool(cost.spill_bytes)
 
-        notes: dict[tuple[str, int], dict[str, None]] = defaultdict(dict)
+        by_line: dict[tuple[str, int], list[Note]] = defaultdict(list, {("", 0): []})
         for note in program.notes:
-            if note.line:
-                notes[note.file, note.line][note.text] = None
-        for (file, line), texts in sorted(notes.items()):
-            source = linecache.getline(file, line).strip()
-            lines += ["", f"{os.path.basename(file)}:{line}  {source}"]
-            lines += [f"  {text}" for text in texts]
-        return "\n".join(lines)
+            by_line[note.file, note.line].append(note)
+        sections = []
+        for (file, line), notes in sorted(by_line.items()):
+            source = f"{os.path.basename(file)}:{line}  {linecache.getline(file, line).strip()}"
+            sections.append(
+                _section(source if line else f"{self.name} on {self.arch}: {summary}", notes)
+            )
+        explanation = Explanation("\n\n".join(text for text, _ in sections))
+        explanation.sections = sections
+        return explanation
 
     def __repr__(self) -> str:
         return f"<kernel {self.name} compiled for {self.arch}>"

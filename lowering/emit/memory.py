@@ -19,7 +19,9 @@ from tile.lowering.emit.scalar import llvm_type
 from tile.lowering.emit.writer import Typed
 from tile.lowering.layouts.digits import Digits, span
 from tile.lowering.layouts.registers import Layout, blocked
+from tile.lowering.notes import ALIGN_ROWS
 from tile.lowering.passes.prefetch import Prefetch
+from tile.lowering.program import VECTOR_BYTES
 from tile.lowering.schedule.ops import Product
 from tile.ops.control import Loop
 from tile.ops.memory import Access, Gather, IndexedAccess, Load, Scatter, Store
@@ -86,9 +88,9 @@ def _in_widest_vectors(
     writer, dtype = context.writer, op.array.dtype
     wide, narrow = (layout.vector(access.axis, n) for n in (access.width, access.checked_width))
     size = span(wide) * dtype.itemsize
-    context.module.notes.add(
-        op, f"{type(op).__name__.lower()} in {size}-byte accesses over {layout}"
-    )
+    could_be_wider = size < VECTOR_BYTES and span(wide) == access.width < layout.registers
+    text = f"{type(op).__name__.lower()} in {size}-byte accesses over {layout}"
+    context.module.notes.add(op, text, ALIGN_ROWS * could_be_wider, layout)
     has_many = op.check_bounds and layout.registers // span(wide) >= _MANY_VECTORS
     if not isinstance(op, Load | Store) or (wide == narrow and not has_many):
         return move(vectors(context, op, layout, wide))
@@ -198,7 +200,9 @@ def _store(op: Store | Scatter, context: Context) -> None:
 
     with ordered(context, op, layout):
         if isinstance(op, Store) and gains_from_realigning(op, access):
-            context.module.notes.add(op, "store is misaligned: realigned through shared memory")
+            context.module.notes.add(
+                op, "store is misaligned: realigned through shared memory", ALIGN_ROWS
+            )
             context.branch(
                 lies_inside(context, op),
                 lambda: store_realigned(context, op, layout, elements, space),

@@ -61,7 +61,7 @@ def split_oversized(
             break
         else:
             notes.add(
-                product, "too large for the registers, and cannot be split: use smaller tiles"
+                product, "too large for the registers, and cannot be split", "Use smaller tiles."
             )
             return
 

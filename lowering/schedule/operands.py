@@ -22,7 +22,7 @@ from tile.lowering.schedule.ops import (
     ToShared,
     shared_layout,
 )
-from tile.lowering.schedule.warps import choose_engine
+from tile.lowering.schedule.warps import choose_engine, engine_advice
 from tile.lowering.target import Target
 from tile.ops.matmul import Mma
 from tile.ops.memory import Access
@@ -58,6 +58,7 @@ def plan_products(
         notes.add(
             mma,
             f"the {'left' if is_left else 'right'} operand goes through registers to shared memory",
+            "Pass it as it is loaded, or only transposed; unless it is 16-bit, keep K contiguous.",
         )
         if not is_invariant:
             return emit(ToShared(value, layout))
@@ -67,7 +68,8 @@ def plan_products(
         if not isinstance(op, Mma):
             return None
         engine, layout = plans[op]
-        notes.add(op, f"product by {engine.value}; its result is spread over {layout}")
+        text = f"product by {engine.value}; its result is spread over {layout}"
+        notes.add(op, text, engine_advice(op, engine, target), layout)
         return [
             emit(Product(place(op, op.a, True), place(op, op.b, False), op.acc, engine, layout))
         ]

@@ -23,7 +23,7 @@ from tile.lowering.analysis.dependence import Dependences, elementwise_sources, 
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.free import is_zero
 from tile.lowering.layouts.shared import panels
-from tile.lowering.notes import Notes
+from tile.lowering.notes import ALIGN_ROWS, Notes
 from tile.lowering.schedule import tensor_maps
 from tile.lowering.schedule.ops import (
     Copier,
@@ -156,7 +156,8 @@ def _movable_reads(
         needed = dependences.needed_by(read)
         earlier = [op for op in accesses if dependences.may_precede(op, read)]
         if obstacle := _obstacle(read, needed, earlier, facts):
-            notes.add(read, f"load is not pipelined: {obstacle}")
+            advice = "Read operands from arrays that the kernel does not write, before any atomic."
+            notes.add(read, f"load is not pipelined: {obstacle}", advice)
         else:
             movable[read] = mmas
             addressing |= needed
@@ -227,8 +228,9 @@ def _choose_copier(
         copier = (
             Copier.ASYNC if pads_with_zero and is_aligned and vector_bytes >= 4 else Copier.PLAIN
         )
-    notes.add(
-        read,
-        f"load is pipelined by {copier.value}" + (f" (no TMA: {obstacle})" if obstacle else ""),
+    advice = (
+        "" if copier is not Copier.PLAIN else ALIGN_ROWS if pads_with_zero else "Pad with zero."
     )
+    reason = f" (no TMA: {obstacle})" if obstacle else ""
+    notes.add(read, f"load is pipelined by {copier.value}{reason}", advice)
     return copier

@@ -61,6 +61,16 @@ def choose_engine(op: Mma, function: Function, warps: int, target: Target) -> tu
     return Engine.SCALAR, products.scalar_accumulator(shape, warps)
 
 
+def engine_advice(op: Mma, engine: Engine, target: Target) -> str:
+    if op.a.dtype is float32:
+        return "Tensor cores take float16, bfloat16, or float32 after `astype(tile.tfloat32)`."
+    if engine is Engine.SCALAR:
+        return "Make the tiles' inner size a multiple of 32 bytes."
+    if engine is Engine.WARP and target.is_hopper and op.a.dtype is not float64:
+        return "`wgmma` is faster. It needs rows in multiples of 64, and at most 128x256 results."
+    return ""
+
+
 def suits_tensor_cores(op: Mma) -> bool:
     half_depth = products.depth(op.a.dtype.itemsize) // 2
     return op.a.dtype not in (float32, int32) and op.a.shape[-1] % half_depth == 0
