@@ -7,7 +7,7 @@ from tile.ir.core import Function
 from tile.ir.rewrite import clone_function
 from tile.ir.simplify import remove_dead_code, simplify
 from tile.lowering.analysis.facts import Facts
-from tile.lowering.emit.allocation import OutOfSharedMemory
+from tile.lowering.emit.allocation import OutOfSharedMemory, check_capacity
 from tile.lowering.emit.kernel import emit_kernel
 from tile.lowering.emit.module import Module, Options
 from tile.lowering.llvm import compile_to_ptx
@@ -24,14 +24,15 @@ from tile.lowering.passes.slices import separate_inner_stores
 from tile.lowering.passes.splitting import split_oversized
 from tile.lowering.program import Program, Specialisation
 from tile.lowering.schedule.operands import plan_products
+from tile.lowering.schedule.ops import Ring
 from tile.lowering.schedule.order import choose_order
 from tile.lowering.schedule.overlap import place_waits
 from tile.lowering.schedule.persistence import make_persistent
 from tile.lowering.schedule.rings import form_rings, place_releases
-from tile.lowering.schedule.roles import split_roles
-from tile.lowering.schedule.warps import choose_warps
+from tile.lowering.schedule.roles import Role, split_roles
+from tile.lowering.schedule.warps import choose_warps, largest_tile
 from tile.lowering.target import WARP, Target
-from tile.ops.debug import Breakpoint
+from tile.ops.matmul import Mma
 
 _ATTEMPTS = (
     Options(),
@@ -43,16 +44,13 @@ _ATTEMPTS = (
 
 def lower(function: Function, specialisation: Specialisation, target: Target) -> Program:
     """Compile an optimised kernel, which is left unchanged."""
-    for op in function.body.walk():
-        if isinstance(op, Breakpoint):
-            raise TileUnsupportedFeatureError(
-                "breakpoint() cannot stop a kernel on the GPU",
-                op.loc,
-                hint="Launch it in a `with tile.checked():` block, which uses the CPU executor.",
-            )
-    for options in _ATTEMPTS:
+    function, notes = clone_function(function), Notes()
+    prepare(function, specialisation, target, notes)
+    has_products = any(isinstance(op, Mma) for op in function.body.walk())
+    for options in _ATTEMPTS if has_products else _ATTEMPTS[:1]:
+        module = Module(function.name, specialisation, options, notes.copy())
         try:
-            return _lower(clone_function(function), specialisation, target, options)
+            return _compile(clone_function(function), module, target)
         except OutOfSharedMemory as shortage:
             need = shortage.need
     raise TileUnsupportedFeatureError(
@@ -62,24 +60,29 @@ def lower(function: Function, specialisation: Specialisation, target: Target) ->
     )
 
 
-def _lower(
-    function: Function, specialisation: Specialisation, target: Target, options: Options
-) -> Program:
-    notes = Notes()
+def prepare(
+    function: Function, specialisation: Specialisation, target: Target, notes: Notes
+) -> None:
+    """The passes from tile IR to tile IR."""
+    largest_tile(function)  # a tile past the limit is refused before any time is spent on it
     describe_assertions(function)
     recognise_boxes(function)
     cheapen_exponentials(function)
     shorten_exponentials(function)
     simplify(function)
-    merge_records(function, Facts(function, specialisation))
+    merge_records(function, Facts(function, specialisation))  # before fields are padded
     pad_extents(function)
     legalise_products(function, target)
     split_oversized(function, specialisation, target, notes)
-    guard_masks(function)
+    guard_masks(function)  # after the split, which cannot see into a guard
     if target.is_hopper:
         separate_inner_stores(function, Facts(function, specialisation))
+
+
+def schedule(function: Function, module: Module, target: Target) -> tuple[list[Role], list[Ring]]:
+    """Decide who does what, and when."""
+    facts, notes, options = Facts(function, module.specialisation), module.notes, module.options
     warps = choose_warps(function, target)
-    facts = Facts(function, specialisation)
     rings = form_rings(function, facts, target, notes) if options.rings else []
     prefetch_loads(function, facts)
     plan_products(function, facts, warps, target, notes)
@@ -87,18 +90,22 @@ def _lower(
     place_releases(function.body)
     order = choose_order(function, notes)
     roles = split_roles(function, rings, warps, target)
-    is_persistent = bool(rings) or specialisation.large_grid
-    if is_persistent:
+    module.is_persistent = bool(rings) or module.specialisation.large_grid
+    if module.is_persistent:
         rings += make_persistent(roles, order)
     place_waits(roles[0].function, warps, options.overlap, notes)
+    for role in roles:
+        registers = f" with {role.registers} registers a thread" if role.registers else ""
+        notes.add(None, f"{role.name}: {role.warps} warp{'s' * (role.warps > 1)}{registers}")
+    return roles, rings
 
-    module = Module(function.name, specialisation, options, notes, is_persistent)
+
+def _compile(function: Function, module: Module, target: Target) -> Program:
+    roles, rings = schedule(function, module, target)
+    check_capacity(roles, rings, target)
     shared_bytes = emit_kernel(module, roles, rings, target)
     threads = roles[-1].end_warp * WARP
     llvm, slots = module.finish(threads, resident_blocks=int(bool(rings)))
-    for role in roles:
-        registers = f" with {role.registers} registers a thread" if role.registers else ""
-        notes.add(None, f"{role.name}: {role.warps} warps{registers}")
     return Program(
         entry=module.entry,
         ptx=compile_to_ptx(llvm, target),
@@ -106,7 +113,7 @@ def _lower(
         slots=slots,
         threads=threads,
         shared_bytes=shared_bytes,
-        persistent=is_persistent,
+        persistent=module.is_persistent,
         starts_early=target.is_hopper,
-        notes=notes.all(),
+        notes=module.notes.all(),
     )

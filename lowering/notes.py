@@ -26,5 +26,10 @@ class Notes:
             owners = Owners(layout.shape, tuple((d.axis, d.step, d.radix) for d in layout.thread))
         self._notes[Note(file, line, text, advice, owners)] = None
 
+    def copy(self) -> Notes:
+        twin = Notes()
+        twin._notes.update(self._notes)
+        return twin
+
     def all(self) -> tuple[Note, ...]:
         return tuple(self._notes)

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tile.ir.core import Op
 from tile.lowering.emit.hazards import Buffer, Event, lifetimes
 from tile.lowering.emit.words import LateConstant
 from tile.lowering.emit.writer import Writer
 from tile.lowering.layouts.shared import SWIZZLE_PERIOD
-from tile.lowering.schedule.ops import Ring
+from tile.lowering.schedule.ops import Ring, ToShared
+from tile.lowering.schedule.roles import Role
+from tile.lowering.target import Target
 
 MAX_SLOTS = 8
 MBARRIER_BYTES = 8
@@ -24,6 +27,18 @@ class OutOfSharedMemory(Exception):
         self.need = need
 
 
+def check_capacity(roles: Sequence[Role], rings: Sequence[Ring], target: Target) -> None:
+    """Give up before emitting anything, if the rings and one op's tiles cannot fit."""
+
+    def staged(op: Op) -> int:
+        return sum(x.op.layout.bytes for x in set(op.operands) if isinstance(x.op, ToShared))
+
+    need = sum(ring.least_slots * ring.slot_bytes for ring in rings)
+    need += max(map(staged, roles[0].function.body.walk()), default=0)
+    if need > target.shared_bytes:
+        raise OutOfSharedMemory(need)
+
+
 @dataclass(frozen=True)
 class RingStorage:
     data: LateConstant
@@ -33,8 +48,8 @@ class RingStorage:
 
 
 class SharedMemory:
-    def __init__(self, writer: Writer, rings: Sequence[Ring]) -> None:
-        self._writer = writer
+    def __init__(self, writer: Writer, rings: Sequence[Ring], limit: int) -> None:
+        self._writer, self._limit = writer, limit
         self._permanent: list[Buffer] = []
         self.rings = {
             ring: RingStorage(
@@ -49,17 +64,17 @@ class SharedMemory:
 
     def scratch(self, size: int, alignment: int) -> Buffer:
         """A buffer that lives from its first touch to its last."""
+        if size > self._limit:
+            raise OutOfSharedMemory(size)
         return Buffer(size, alignment, LateConstant(self._writer))
 
     def permanent(self, size: int, alignment: int) -> Buffer:
         self._permanent.append(self.scratch(size, alignment))
         return self._permanent[-1]
 
-    def allocate(
-        self, traces: Sequence[list[Event]], base: str, limit: int, may_share: bool
-    ) -> int:
+    def allocate(self, traces: Sequence[list[Event]], base: str, may_share: bool) -> int:
         """Give everything its address, and return the size in all. There is a trace per role."""
-        end = 0
+        end, limit = 0, self._limit
         for trace in traces:
             end = _pack(lifetimes(trace), end, base)
         end = _pack(dict.fromkeys(self._permanent, range(1)), end, base)

@@ -34,7 +34,7 @@ def emit_kernel(
     """Write the body into `module`, and return the bytes of shared memory that it needs."""
     writer = module.writer
     module.locate(next((op.loc for op in roles[0].function.body.walk() if op.loc), None))
-    shared = SharedMemory(writer, rings)
+    shared = SharedMemory(writer, rings, target.shared_bytes)
     thread = (
         special_register(writer, "tid.x") & (1 << (roles[-1].end_warp * WARP - 1).bit_length()) - 1
     )
@@ -65,9 +65,7 @@ def emit_kernel(
             writer.ptx("prefetch.tensormap [$0];", Typed("ptr", name), when=thread.equals(0))
 
     may_share = roles[0].warps <= WARPGROUP
-    size = shared.allocate(
-        [crew.trace for crew in crews], SHARED_BASE, target.shared_bytes, may_share
-    )
+    size = shared.allocate([crew.trace for crew in crews], SHARED_BASE, may_share)
     for crew in crews:
         crew.place_barriers()
     for ring, slots in shared.slots.items():

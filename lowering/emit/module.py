@@ -31,12 +31,11 @@ class Module:
         specialisation: Specialisation,
         options: Options,
         notes: Notes,
-        is_persistent: bool,
     ) -> None:
         # A prefix keeps names such as `vprintf` from meaning anything to LLVM or ptxas.
         self.entry = "tile_" + re.sub(r"[^A-Za-z0-9_]", "_", name)
         self.specialisation, self.options, self.notes = specialisation, options, notes
-        self.is_persistent = is_persistent
+        self.is_persistent = False
         self.writer = Writer()
         self.writer.entry.append(f"{SHARED_BASE} = ptrtoint ptr addrspace(3) @shared to i32")
         self._slots: dict[Slot, str] = {}
