@@ -74,6 +74,7 @@ def prepare(
     pad_extents(function)
     legalise_products(function, target)
     split_oversized(function, specialisation, target, notes)
+    legalise_products(function, target)  # again, as a half may not suit the same engine
     guard_masks(function)  # after the split, which cannot see into a guard
     if target.is_hopper:
         separate_inner_stores(function, Facts(function, specialisation))
@@ -82,7 +83,7 @@ def prepare(
 def schedule(function: Function, module: Module, target: Target) -> tuple[list[Role], list[Ring]]:
     """Decide who does what, and when."""
     facts, notes, options = Facts(function, module.specialisation), module.notes, module.options
-    warps = choose_warps(function, target)
+    warps = choose_warps(function, facts, target)
     rings = form_rings(function, facts, target, notes) if options.rings else []
     prefetch_loads(function, facts)
     plan_products(function, facts, warps, target, notes)

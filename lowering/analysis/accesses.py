@@ -17,6 +17,8 @@ from tile.ops.creation import Literal
 from tile.ops.memory import Access, Atomic, IndexedAccess, Load, Store
 from tile.ops.pointwise import Cast, Elementwise
 
+_LARGE_TILE = 512  # elements
+
 
 @dataclass(frozen=True)
 class Pattern:
@@ -70,6 +72,13 @@ def pattern(op: Access, facts: Facts) -> Pattern:
     if isinstance(op, IndexedAccess):  # there is no one test that all of a gather is inside
         width = checked_width
     return Pattern(shape, axis, width, checked_width, alignment)
+
+
+def is_narrow(load: Load, facts: Facts) -> bool:
+    """Whether a large load runs along memory, but is too misaligned for vectors."""
+    access, is_weak = pattern(load, facts), load.order is MemoryOrder.WEAK
+    is_large = load.result.tile_type.size >= _LARGE_TILE
+    return is_weak and is_large and access.axis is not None and access.width == 1
 
 
 def is_inside(op: Load | Store, axis: int, facts: Facts, loops: list[For]) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from tile.ir.core import Function, Op, Region, Value
@@ -68,18 +67,6 @@ class Dependences:
                 if maker and not (ignores_control and isinstance(maker, Control)):
                     pending.append(maker)
         return needed
-
-
-def inputs(op: Op) -> Iterator[Value]:
-    """Every use of a value by `op`, or inside it."""
-    for inner in op.walk():
-        yield from inner.operands
-        for region in inner.regions:
-            yield from region.yields
-
-
-def use_counts(region: Region) -> Counter[Value]:
-    return Counter([*(value for op in region.ops for value in inputs(op)), *region.yields])
 
 
 def elementwise_sources(tile: Value) -> list[Op]:

@@ -95,13 +95,16 @@ class SharedMemory:
         return end
 
     def _fit(self, room: int) -> dict[Ring, int]:
-        """Deepen the rings in loops together, and then give the others a second slot."""
+        """Give every ring a second slot, those in loops first, and then deepen those by turns."""
         slots = {ring: ring.least_slots for ring in self.rings}
-        looped = [ring for ring in self.rings if ring.in_loop]
-        others = [ring for ring in self.rings if not ring.in_loop]
-        for group, depth in [*((looped, n) for n in range(2, MAX_SLOTS + 1)), (others, 2)]:
-            deeper = slots | {ring: max(slots[ring], depth) for ring in group}
-            if sum(n * ring.slot_bytes for ring, n in deeper.items()) <= room:
+        looped = sorted(
+            (ring for ring in self.rings if ring.in_loop), key=lambda ring: -ring.slot_bytes
+        )
+        wishes = [(ring, depth) for depth in range(2, MAX_SLOTS + 1) for ring in looped]
+        wishes[len(looped) : len(looped)] = [(ring, 2) for ring in self.rings if not ring.in_loop]
+        for ring, depth in wishes:
+            deeper = slots | {ring: max(slots[ring], depth)}
+            if sum(n * each.slot_bytes for each, n in deeper.items()) <= room:
                 slots = deeper
         return slots
 

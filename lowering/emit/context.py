@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from tile.dtypes import Kind
 from tile.errors import TileInternalError
 from tile.ir.core import Op, Region, Value
-from tile.lowering.analysis.dependence import Dependences, use_counts
+from tile.ir.uses import use_counts
+from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.emit.convert import convert
 from tile.lowering.emit.hazards import Buffer, Event, Nest

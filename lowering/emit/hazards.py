@@ -48,6 +48,21 @@ class Touch:
     needs_drain: bool = False  # TMA stores must complete first
 
 
+@dataclass(frozen=True)
+class Linger:
+    """An earlier touch is still going on here, whatever barriers have come since."""
+
+    use: Use
+
+
+@dataclass(eq=False)
+class Turn:
+    """A warpgroup takes or passes its turn at the tensor cores, by the code in `lines`."""
+
+    is_taken: bool
+    lines: Lines
+
+
 class Barrier:
     """A barrier that is there for reasons of its own."""
 
@@ -61,16 +76,29 @@ class Nest:
     is_block_loop: bool = False  # its trips are unordered blocks
 
 
-Event = Touch | Barrier | Nest
+Event = Touch | Linger | Turn | Barrier | Nest
 
 
-def touches(events: list[Event]) -> Iterator[Touch]:
+def flattened(events: list[Event]) -> Iterator[Event]:
     for event in events:
-        if isinstance(event, Touch):
-            yield event
-        elif isinstance(event, Nest):
-            for arm in event.arms:
-                yield from touches(arm)
+        yield event
+        for arm in event.arms if isinstance(event, Nest) else ():
+            yield from flattened(arm)
+
+
+def is_barrier(event: Event) -> bool:
+    return isinstance(event, Barrier) or (isinstance(event, Touch) and event.needs_barrier)
+
+
+def has_barrier_in_turn(events: list[Event]) -> bool:
+    """Such a barrier would wait for ever, for the warpgroups that are waiting for their turn."""
+    is_in_turn = False
+    for event in flattened(events):
+        if isinstance(event, Turn):
+            is_in_turn = event.is_taken
+        elif is_in_turn and is_barrier(event):
+            return True
+    return False
 
 
 def mark_hazards(events: list[Event], pending: frozenset[Use] = frozenset()) -> frozenset[Use]:
@@ -83,10 +111,10 @@ def mark_hazards(events: list[Event], pending: frozenset[Use] = frozenset()) -> 
             rivals = [use for use in pending if use.races(event.use)]
             event.needs_barrier |= bool(rivals)
             event.needs_drain |= any(use.is_bulk for use in rivals)
-        if isinstance(event, Barrier) or event.needs_barrier:
+        if is_barrier(event):
             drained = isinstance(event, Touch) and event.needs_drain
             pending = frozenset(use for use in pending if use.is_bulk and not drained)
-        if isinstance(event, Touch):
+        if isinstance(event, Touch | Linger):
             pending |= {event.use}
     return pending
 

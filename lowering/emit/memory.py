@@ -14,7 +14,6 @@ from tile.lowering.emit.bulk_store import try_bulk_store
 from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.convert import through_shared
 from tile.lowering.emit.ordering import ordered, semantics
-from tile.lowering.emit.realign import gains_from_realigning, store_realigned
 from tile.lowering.emit.scalar import llvm_type
 from tile.lowering.emit.writer import Typed
 from tile.lowering.layouts.digits import Digits, span
@@ -195,21 +194,8 @@ def _store(op: Store | Scatter, context: Context) -> None:
             _store_vector(op, access, vector, [elements[r] for r in vector.registers], when, space)
         return []
 
-    def at_edge() -> None:
-        move(vectors(context, op, layout, ()))
-
     with ordered(context, op, layout):
-        if isinstance(op, Store) and gains_from_realigning(op, access):
-            context.module.notes.add(
-                op, "store is misaligned: realigned through shared memory", ALIGN_ROWS
-            )
-            context.branch(
-                lies_inside(context, op),
-                lambda: store_realigned(context, op, layout, elements, space),
-                at_edge,
-            )
-        else:
-            _in_widest_vectors(context, op, access, layout, move)
+        _in_widest_vectors(context, op, access, layout, move)
 
 
 @emit_op.register

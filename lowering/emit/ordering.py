@@ -38,11 +38,9 @@ def ordered(context: Context, op: Access, layout: Layout) -> Iterator[None]:
     if op.order in (MemoryOrder.RELEASE, MemoryOrder.ACQ_REL):
         threads.barrier()
         fence()
-    if op.order is MemoryOrder.WEAK:
-        threads.touch(context.facts.groups(op.array), op.writes)
-    else:
-        threads.touch(context.facts.groups(op.array) | _ALL_ORDERED, writes=True)
-    yield
+    groups, is_weak = context.facts.groups(op.array), op.order is MemoryOrder.WEAK
+    with threads.touching(groups if is_weak else groups | _ALL_ORDERED, op.writes or not is_weak):
+        yield
     if acquires(context, op):
         fence()
         threads.barrier()

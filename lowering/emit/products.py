@@ -27,6 +27,8 @@ _UNROLLED_UPDATES = 1024
 def _product(op: Product, context: Context) -> None:
     emitters = {Engine.WARPGROUP: emit_wgmma, Engine.WARP: _mma_sync, Engine.SCALAR: _multiply_adds}
     context.define(op.result, emitters[op.engine](op, context), op.layout)
+    if tile := context.shared.get(op.a):  # it is read after any barrier that `b` needed
+        context.threads.touch(tile.buffer, writes=False)
 
 
 class _Operand:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from tile.lowering.emit import hazards
 from tile.lowering.emit.allocation import SharedMemory
-from tile.lowering.emit.hazards import Barrier, Buffer, Event, Touch, Use, mark_hazards, touches
+from tile.lowering.emit.hazards import Barrier, Buffer, Event, Linger, Touch, Turn, Use
 from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Writer
 from tile.lowering.layouts.digits import Digit, Weight
@@ -69,18 +70,38 @@ class Threads:
         if memory is not None:
             self.record(Touch(Use(memory, writes, is_bulk), self.writer.placeholder()))
 
+    @contextmanager
+    def touching(self, memory: Buffer | frozenset[int] | None, writes: bool) -> Iterator[None]:
+        """Around an access that makes other touches on its way, any of which may be a barrier."""
+        self.touch(memory, writes)
+        yield
+        if memory is not None:
+            self.record(Linger(Use(memory, writes)))
+
+    @contextmanager
+    def turn(self, is_taken: bool) -> Iterator[None]:
+        """Around code that takes or passes a turn, which is dropped if turns could deadlock."""
+        turn = Turn(is_taken, self.writer.placeholder())
+        self.record(turn)
+        with self.writer.at(turn.lines, self.writer.known.new_child()):
+            yield
+
     def barrier(self) -> None:
         self.record(Barrier())
         self.writer.ptx(self._sync)
 
     def place_barriers(self) -> None:
-        mark_hazards(self.trace)
-        for touch in touches(self.trace):
-            with self.writer.at(touch.gap, self.writer.known):
-                if touch.needs_drain:
-                    self.writer.ptx("cp.async.bulk.wait_group 0; fence.proxy.async;")
-                if touch.needs_barrier:
-                    self.writer.ptx(self._sync)
+        hazards.mark_hazards(self.trace)
+        drops_turns = hazards.has_barrier_in_turn(self.trace)
+        for event in hazards.flattened(self.trace):
+            if isinstance(event, Turn) and drops_turns:
+                event.lines.clear()
+            elif isinstance(event, Touch):
+                with self.writer.at(event.gap, self.writer.known):
+                    if event.needs_drain:
+                        self.writer.ptx("cp.async.bulk.wait_group 0; fence.proxy.async;")
+                    if event.needs_barrier:
+                        self.writer.ptx(self._sync)
 
 
 def digit_sum(number: Word, digits: Sequence[Digit], weight: Weight) -> Word:

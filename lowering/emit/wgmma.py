@@ -174,14 +174,17 @@ def _turn(context: Context, ahead: int) -> Word:
 def start_turns(context: Context) -> None:
     if any(isinstance(op, TakeTurn) for op in context.dependences.region):
         is_last = _turn(context, 1).equals(_FIRST_TURN_BARRIER)
-        context.writer.ptx(f"bar.arrive {_FIRST_TURN_BARRIER}, {_TURN_THREADS};", when=is_last)
+        with context.threads.turn(is_taken=False):
+            context.writer.ptx(f"bar.arrive {_FIRST_TURN_BARRIER}, {_TURN_THREADS};", when=is_last)
 
 
 @emit_op.register
 def _take_turn(op: TakeTurn, context: Context) -> None:
-    context.writer.ptx(f"bar.sync $0, {_TURN_THREADS};", _turn(context, 0))
+    with context.threads.turn(is_taken=True):
+        context.writer.ptx(f"bar.sync $0, {_TURN_THREADS};", _turn(context, 0))
 
 
 @emit_op.register
 def _pass_turn(op: PassTurn, context: Context) -> None:
-    context.writer.ptx(f"bar.arrive $0, {_TURN_THREADS};", _turn(context, 1))
+    with context.threads.turn(is_taken=False):
+        context.writer.ptx(f"bar.arrive $0, {_TURN_THREADS};", _turn(context, 1))

@@ -14,6 +14,7 @@ from tile.dtypes import int32, int64
 from tile.ir.builder import emit, new_region
 from tile.ir.core import Function, Op, Region, Value
 from tile.ir.rewrite import rewrite
+from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.free import free_values
 from tile.lowering.analysis.integers import limits
 from tile.lowering.passes.affine import affine
@@ -30,18 +31,24 @@ _NEGATIONS |= {second: first for first, second in _NEGATIONS.items()}
 
 
 def guard_masks(function: Function) -> None:
-    """Only loops with products are looked at: elsewhere, memory hides the cost of a mask."""
+    """Only the results of products in loops are looked at.
+
+    Elsewhere memory hides the cost of a mask, and a guard would hide a load from its product.
+    """
+    dependences = Dependences(function)
     loops = (op for op in function.body.walk() if isinstance(op, Loop))
     hot = {
         op
         for loop in loops
         if any(isinstance(x, Mma) for x in loop.body.ops)
         for op in loop.body.ops
+        if len(op.results) == 1 and is_call(op.result, "where")
+        if any(isinstance(x, Mma) for x in dependences.needed_for(op.results, ignores_control=True))
     }
     free = free_values(function)
 
     def guard(op: Op) -> Sequence[Value] | None:
-        if op not in hot or not isinstance(op, Elementwise) or op.function.name != "where":
+        if op not in hot or not isinstance(op, Elementwise):
             return None
         mask, yes, no = op.inputs
         if (

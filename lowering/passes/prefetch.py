@@ -8,12 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tile.enums import MemoryOrder
 from tile.ir.builder import append, new_region
 from tile.ir.core import Function, Op, Region, op
 from tile.ir.rewrite import clone, rewrite
 from tile.ir.types import Type
-from tile.lowering.analysis.accesses import pattern
+from tile.lowering.analysis.accesses import is_narrow
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.facts import Facts
 from tile.ops.control import For, If
@@ -21,8 +20,6 @@ from tile.ops.creation import Literal
 from tile.ops.memory import Load
 from tile.ops.pointwise import Pointwise, apply
 from tile.ops.reductions import Fold
-
-_LEAST_ELEMENTS = 512
 
 
 @op
@@ -43,7 +40,7 @@ def prefetch_loads(function: Function, facts: Facts) -> None:
         for loop in function.body.walk()
         if isinstance(loop, For) and any(isinstance(each, Fold) for each in loop.body.ops)
         for load in loop.body.ops
-        if type(load) is Load and _is_narrow(load, facts)
+        if type(load) is Load and is_narrow(load, facts)
     }
 
     def add_prefetch(load: Op) -> None:
@@ -72,9 +69,3 @@ def prefetch_loads(function: Function, facts: Facts) -> None:
         append(If(apply("less", copies[loop.index], loop.stop), ahead, Region()))
 
     rewrite(function.body, add_prefetch)
-
-
-def _is_narrow(load: Load, facts: Facts) -> bool:
-    access, is_weak = pattern(load, facts), load.order is MemoryOrder.WEAK
-    is_large = load.result.tile_type.size >= _LEAST_ELEMENTS
-    return is_weak and is_large and access.axis is not None and access.width == 1

@@ -47,7 +47,9 @@ def split_oversized(
     function: Function, specialisation: Specialisation, target: Target, notes: Notes
 ) -> None:
     while not accumulators_fit(function, target):
-        for axis in sorted((-2, -1), key=lambda each: -_largest_product(function).acc.shape[each]):
+        rows, columns = _largest_product(function).acc.shape[-2:]
+        # The longer axis first, unless half the rows would no longer suit `wgmma`.
+        for axis in (-2, -1) if rows >= columns and rows % 128 != 64 else (-1, -2):
             attempt = clone_function(function)
             product = _largest_product(attempt)
             try:

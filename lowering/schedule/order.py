@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tile.dtypes import int32, uint32
+from tile.enums import MemoryOrder
 from tile.ir.builder import emit
-from tile.ir.core import Function, Value
+from tile.ir.core import Function, Op, Value
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.notes import Notes
 from tile.lowering.schedule.ops import CopyGathered, CopyTile
-from tile.ops.control import BlockId
+from tile.ops.control import BlockId, Repeat
 from tile.ops.creation import literal
+from tile.ops.memory import Access
 from tile.ops.pointwise import Cast, apply
 
 GRID_AXES = range(3)
@@ -65,6 +67,9 @@ def choose_order(function: Function, notes: Notes) -> Order:
     If that holds along two axes, those that run together should cover as many bytes along each.
     """
     dependences = Dependences(function)
+    if any(_may_wait_for_blocks(op) for op in function.body.walk()):
+        notes.add(None, "blocks run in the grid's own order, as they may wait for each other")
+        return Order(tuple(GRID_AXES))
 
     def grid_axes(values: Sequence[Value]) -> set[int]:
         needed = dependences.needed_for(values, ignores_control=True)
@@ -89,6 +94,13 @@ def choose_order(function: Function, notes: Notes) -> Order:
         notes.add(None, f"trip counts vary along grid axis {uneven[0]}: its two ends are paired")
         return Order(starting_with(uneven[:1] + shared), is_uneven=True)
     return Order(starting_with(shared))
+
+
+def _may_wait_for_blocks(op: Op) -> bool:
+    """A block that spins until an earlier one is done would hang, if that were queued behind it."""
+    return isinstance(op, Repeat) and any(
+        isinstance(inner, Access) and inner.order is not MemoryOrder.WEAK for inner in op.walk()
+    )
 
 
 def _paired(position: Value, total: Value, resident: Value) -> Value:

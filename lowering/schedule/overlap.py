@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from tile.ir.builder import append, emit
 from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import clone, rewrite
-from tile.lowering.analysis.dependence import use_counts
+from tile.ir.uses import use_counts
 from tile.lowering.notes import Notes
 from tile.lowering.schedule.ops import (
     Await,
     Product,
+    Receive,
     Release,
+    Ring,
     SharedType,
     ToShared,
     is_asynchronous,
@@ -35,12 +37,8 @@ def place_waits(function: Function, warps: int, may_overlap: bool, notes: Notes)
     """
     loops = [op for op in function.body.walk() if may_overlap and isinstance(op, For)]
     streams = {loop: slots for loop in loops if (slots := _accumulating_slots(loop))}
-    rotations = {
-        loop
-        for loop in loops
-        if (plan := plan_rotation(loop))
-        and plan.registers <= ACCUMULATOR_REGISTERS[warps // WARPGROUP]
-    }
+    budget = ACCUMULATOR_REGISTERS.get(warps // WARPGROUP, 0)
+    rotations = {loop for loop in loops if plan_rotation(loop, budget)}
     scheduled = {op for loop in (*streams, *rotations) for op in loop.body.ops}
 
     def wait(op: Op) -> Sequence[Value] | None:
@@ -49,7 +47,7 @@ def place_waits(function: Function, warps: int, may_overlap: bool, notes: Notes)
         if isinstance(op, For) and op in streams:
             notes.add(op, "products stay in flight from one trip to the next")
             return _stream(op, streams[op])
-        if isinstance(op, For) and op in rotations and (plan := plan_rotation(op)):
+        if isinstance(op, For) and op in rotations and (plan := plan_rotation(op, budget)):
             notes.add(op, "the last product runs one trip late, under the next trip's vector work")
             return rotate(plan, takes_turns=warps > WARPGROUP and plan.is_tensor_bound)
         return None
@@ -83,12 +81,20 @@ def _accumulating_slots(loop: For) -> list[int]:
 
 
 def _stream(loop: For, slots: list[int]) -> Sequence[Value]:
-    rings = [op.ring for op in loop.body.ops if isinstance(op, Release)]
-    loop.body.ops = [op for op in loop.body.ops if not isinstance(op, Release)]
-    ending = [Await((), sum(map(is_asynchronous, loop.body.ops)))]
-    for op in ending + [Release(ring, keep=1) for ring in rings]:
-        op.loc = loop.loc
-        loop.body.ops.append(op)
+    issued: dict[Ring, int] = {}  # the products since each ring's latest slot was received
+
+    def defer(op: Op) -> None:
+        if isinstance(op, Receive):
+            issued[op.ring] = 0
+        elif is_asynchronous(op):
+            issued.update({ring: count + 1 for ring, count in issued.items()})
+        elif isinstance(op, Release) and op in own:
+            append(Await((), pending=issued[op.ring]))
+            op.keep = 1
+
+    own = set(loop.body.ops)
+    rewrite(loop.body, defer)
+    rings = dict.fromkeys(op.ring for op in loop.body.ops if isinstance(op, Release))
     results = list(append(clone(loop, {})).results)
     finished = append(Await(tuple(results[slot] for slot in slots), pending=0))
     for slot, value in zip(slots, finished.results, strict=True):

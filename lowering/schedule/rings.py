@@ -11,15 +11,17 @@ Both sides still stand in one function here. `roles.py` parts them.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
+from itertools import pairwise
 
 from tile.dtypes import float32, tfloat32
 from tile.enums import MemoryOrder, RoundingMode
 from tile.ir.builder import append, emit
 from tile.ir.core import Function, Op, Region, Value
 from tile.ir.rewrite import rewrite
+from tile.ir.uses import inputs, use_counts
 from tile.lowering.analysis.accesses import pattern
-from tile.lowering.analysis.dependence import Dependences, elementwise_sources, inputs, use_counts
+from tile.lowering.analysis.dependence import Dependences, elementwise_sources
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.free import is_zero
 from tile.lowering.layouts.shared import panels
@@ -51,29 +53,34 @@ _LEAST_BYTES = 256  # less is not worth a place in a slot
 _ACQUIRES = (MemoryOrder.ACQUIRE, MemoryOrder.ACQ_REL)
 
 
+@dataclass(eq=False)
+class _Group:
+    """Reads that fill one slot together."""
+
+    reads: list[Read]
+    products: set[Op]
+    ring: Ring
+
+
 def form_rings(function: Function, facts: Facts, target: Target, notes: Notes) -> list[Ring]:
     dependences = Dependences(function)
     groups = _group(_movable_reads(function, facts, dependences, notes), dependences)
-    rings = {
-        Ring(f"ring{i}", in_loop=bool(dependences.loops(group[0]))): group
-        for i, group in enumerate(groups)
-    }
-    for ring, group in rings.items():
-        for read in group:
-            ring.members.append(_member(read, facts))
-            ring.copiers.append(_choose_copier(read, ring.members[-1], facts, target, notes))
-
-    absorbed = _absorb_roundings(function, rings)
-    ring_of: dict[Op, Ring] = {read: ring for ring, group in rings.items() for read in group}
+    for group in groups:
+        for read in group.reads:
+            group.ring.members.append(member := _member(read, facts))
+            group.ring.copiers.append(_choose_copier(read, member, facts, target, notes))
+    absorbed = _absorb_roundings(function, groups)
+    _share_rings(groups, dependences)
+    group_of: dict[Op, _Group] = {read: group for group in groups for read in group.reads}
     received: dict[Ring, Receive] = {}
 
     def stage(op: Op) -> Sequence[Value] | None:
         if op in absorbed:
             return op.operands
-        if (ring := ring_of.get(op)) is None:
+        if op not in group_of:
             return None
         assert isinstance(op, Read)
-        member = rings[ring].index(op)
+        ring, member = group_of[op].ring, group_of[op].reads.index(op)
         if member == 0:
             append(Reserve(ring))
             received[ring] = append(Receive(ring))
@@ -90,14 +97,43 @@ def form_rings(function: Function, facts: Facts, target: Target, notes: Notes) -
         return [emit(FromShared(received[ring].results[member]))]
 
     rewrite(function.body, stage)
-    return list(rings)
+    return list(dict.fromkeys(group.ring for group in groups))
 
 
-def _absorb_roundings(function: Function, rings: dict[Ring, list[Read]]) -> set[Op]:
+def _share_rings(groups: list[_Group], dependences: Dependences) -> None:
+    """The steps of an unrolled or peeled loop take turns in one ring.
+
+    Such a group supplies both operands of its products, and is done before the next begins.
+    """
+
+    def is_step(group: _Group) -> bool:
+        operands = (x for op in group.products for x in op.operands[:2])
+        is_local = all(
+            dependences.region[op] is dependences.region[group.reads[0]] for op in group.products
+        )
+        return is_local and all(set(elementwise_sources(x)) & set(group.reads) for x in operands)
+
+    for earlier, later in pairwise(groups):
+        is_alike = (earlier.ring.members, earlier.ring.copiers) == (
+            later.ring.members,
+            later.ring.copiers,
+        )
+        end = max(dependences.position[op] for op in earlier.products)
+        if (
+            is_alike
+            and is_step(earlier)
+            and is_step(later)
+            and end < dependences.position[later.reads[0]]
+        ):
+            later.ring = earlier.ring
+            later.ring.in_loop = True
+
+
+def _absorb_roundings(function: Function, groups: list[_Group]) -> set[Op]:
     """TMA can round float32 to tfloat32 on the way. Retype such tiles, and give the casts saved."""
     uses, absorbed = use_counts(function.body), set[Op]()
     places = {
-        read.result: (ring, i) for ring, group in rings.items() for i, read in enumerate(group)
+        read.result: (group.ring, i) for group in groups for i, read in enumerate(group.reads)
     }
     for op in function.body.walk():
         if not (isinstance(op, Cast) and (op.x.dtype, op.dtype) == (float32, tfloat32)):
@@ -117,20 +153,20 @@ def _absorb_roundings(function: Function, rings: dict[Ring, list[Read]]) -> set[
 
 def place_releases(region: Region) -> None:
     """Release each slot after the last op that reads it."""
-    ring_of: dict[Value, Ring] = {}
-    last_reader: dict[Ring, Op] = {}
+    slot_of: dict[Value, Receive] = {}
+    last_reader: dict[Receive, Op] = {}
     for op in region.ops:
         for inner in op.regions:
             place_releases(inner)
         if isinstance(op, Receive):
-            ring_of.update(dict.fromkeys(op.results, op.ring))
-            last_reader[op.ring] = op
-        elif isinstance(op, SharedView) and op.x in ring_of:
-            ring_of[op.result] = ring_of[op.x]
-        elif ring_of:
-            last_reader.update({ring_of[value]: op for value in inputs(op) if value in ring_of})
-    for ring, reader in last_reader.items():
-        release = Release(ring)
+            slot_of.update(dict.fromkeys(op.results, op))
+            last_reader[op] = op
+        elif isinstance(op, SharedView) and op.x in slot_of:
+            slot_of[op.result] = slot_of[op.x]
+        elif slot_of:
+            last_reader.update({slot_of[value]: op for value in inputs(op) if value in slot_of})
+    for receive, reader in last_reader.items():
+        release = Release(receive.ring)
         release.loc = reader.loc
         region.ops.insert(region.ops.index(reader) + 1, release)
 
@@ -141,8 +177,10 @@ def _movable_reads(
     """The reads that may run ahead, each with the products that it feeds."""
     feeds: dict[Read, set[Op]] = {}
     for mma in function.body.walk():
-        if isinstance(mma, Mma):
-            for read in elementwise_sources(mma.a) + elementwise_sources(mma.b):
+        for operand in (mma.a, mma.b) if isinstance(mma, Mma) else ():
+            sources = elementwise_sources(operand)
+            # What joins another product's result, such as a bias, is best read in its layout.
+            for read in () if any(isinstance(op, Mma) for op in sources) else sources:
                 if (
                     isinstance(read, Read)
                     and read.result.tile_type.size * read.result.dtype.itemsize >= _LEAST_BYTES
@@ -182,19 +220,24 @@ def _obstacle(read: Read, needed: set[Op], earlier: list[Access], facts: Facts) 
     return None
 
 
-def _group(feeds: dict[Read, set[Op]], dependences: Dependences) -> list[list[Read]]:
-    """Reads that feed the same product, with no control flow between them, share a ring."""
-    groups: list[list[Read]] = []
-    for read in sorted(feeds, key=dependences.position.__getitem__):
+def _group(feeds: dict[Read, set[Op]], dependences: Dependences) -> list[_Group]:
+    """Reads that feed the same product, with no other ring's loop between them, share a slot."""
+
+    def belongs(read: Read, group: _Group) -> bool:
         ops = dependences.region[read].ops
-        for group in groups:
-            if group[0] in ops and any(feeds[read] & feeds[other] for other in group):
-                between = ops[ops.index(group[0]) : ops.index(read)]
-                if not any(isinstance(op, Control) and _holds_read(op, feeds) for op in between):
-                    group.append(read)
-                    break
-        else:
-            groups.append([read])
+        if group.reads[0] not in ops or not feeds[read] & group.products:
+            return False
+        between = ops[ops.index(group.reads[0]) : ops.index(read)]
+        return not any(isinstance(op, Control) and _holds_read(op, feeds) for op in between)
+
+    groups: list[_Group] = []
+    for read in sorted(feeds, key=dependences.position.__getitem__):
+        group = next((each for each in groups if belongs(read, each)), None)
+        if group is None:
+            ring = Ring(f"ring{len(groups)}", in_loop=bool(dependences.loops(read)))
+            groups.append(group := _Group([], set(), ring))
+        group.reads.append(read)
+        group.products |= feeds[read]
     return groups
 
 

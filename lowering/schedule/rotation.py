@@ -7,8 +7,9 @@
                                                     await(o);  o = o * scale;  p = ...
                                                 o = product(p, v[last], o)
 
-The arithmetic is unchanged. The warpgroups also take turns to issue their products, so that one's
-vector work falls under another's tensor work.
+The arithmetic is unchanged. If the tensor cores are the limit, the warpgroups take turns to issue
+their products, so that one's vector work falls under another's tensor work. If the vector work is
+the limit, its second part is delayed too, and runs while the next `s` is in flight.
 """
 
 from __future__ import annotations
@@ -16,11 +17,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from tile.enums import MemoryOrder
 from tile.ir.builder import append, new_region
 from tile.ir.core import Op, Region, Value, Values
 from tile.ir.rewrite import clone
 from tile.ir.types import TileType
-from tile.lowering.analysis.dependence import inputs, use_counts
+from tile.ir.uses import inputs, use_counts
+from tile.lowering.analysis.dependence import elementwise_sources
 from tile.lowering.passes.building import is_call
 from tile.lowering.schedule.ops import (
     Await,
@@ -37,9 +40,11 @@ from tile.lowering.schedule.ops import (
 )
 from tile.ops.control import For, If
 from tile.ops.creation import Literal
+from tile.ops.memory import Access
 from tile.ops.pointwise import apply
 
 Copies = dict[Value, Value]
+_RELEASES = (MemoryOrder.RELEASE, MemoryOrder.ACQ_REL)
 _SPECIAL_FUNCTIONS = ("exp", "exp2", "log", "log2", "tanh", "sigmoid", "rsqrt")
 _MULTIPLY_ADDS_PER_SPECIAL = 192  # tensor work that hides one, with the arithmetic around it
 
@@ -49,77 +54,100 @@ class Rotation:
     """A loop's body, in the parts that run between its waits."""
 
     loop: For
-    slot: int  # the carried value that the last product updates
     early: list[Op]  # up to the first products, which are among them
     middle: list[Op]  # what can run while the last product is in flight
-    late: list[Op]  # what needs its result, or overwrites its operand
-    tail: list[Op]  # the last product, and the ring that only it reads
+    late: list[Op]  # what needs a result of the tail, or overwrites what that reads
+    tail: list[Op]  # what runs a trip later: the last product, and the ring that only it reads
+    releases: list[Release]  # of that ring
     last: Product
+    is_tensor_bound: bool
 
     @property
     def firsts(self) -> list[Op]:
-        return [op for op in self.early if is_asynchronous(op)]
+        """The first products, but for those that another continues."""
+        continued = {op.acc for op in self.early if isinstance(op, Product)}
+        return [op for op in self.early if is_asynchronous(op) and op.result not in continued]
 
     @property
-    def is_tensor_bound(self) -> bool:
-        """If not, waiting for a turn at the tensor cores would only delay the vector work."""
-        products = [op for op in (*self.firsts, self.last) if isinstance(op, Product)]
-        tensor_work = sum(op.result.tile_type.size * shape_of(op.a)[-1] for op in products)
-        results = (x for op in self.middle for inner in op.walk() for x in inner.results)
-        special = sum(x.tile_type.size for x in results if is_call(x, *_SPECIAL_FUNCTIONS))
-        return tensor_work >= special * _MULTIPLY_ADDS_PER_SPECIAL
+    def crossing(self) -> list[Value]:
+        """The values of its own trip that the tail needs."""
+        head = (self.early, self.middle, self.late)
+        own = {*self.loop.body.arguments, *(x for ops in head for op in ops for x in op.results)}
+        return [x for x in dict.fromkeys(x for op in self.tail for x in inputs(op)) if x in own]
 
     @property
     def registers(self) -> int:
-        """What the products keep in each thread, with all of them in flight."""
-        results = sum(
-            op.layout.registers for op in (*self.firsts, self.last) if isinstance(op, Product)
-        )
-        a, threads = self.last.a, self.last.result.tile_type.size // self.last.layout.registers
-        return results + (
-            a.tile_type.size * a.dtype.itemsize // 4 // threads
-            if isinstance(a.type, TileType)
-            else 0
-        )
+        """What the large tiles keep in each thread, with all the products in flight."""
+        threads = self.last.result.tile_type.size // self.last.layout.registers
+        tiles = [*self.crossing, *(op.result for op in self.firsts)]
+        sizes = (x.type.size * x.dtype.itemsize for x in tiles if isinstance(x.type, TileType))
+        return sum(size // 4 // threads for size in sizes)
 
 
-def plan_rotation(loop: For) -> Rotation | None:
-    ops, uses = loop.body.ops, use_counts(loop.body)
-    products = [op for op in loop.body.walk() if is_asynchronous(op)]
-    step = loop.step.op
-    if (
-        len(products) < 2
-        or not set(products) <= set(ops)
-        or not (isinstance(step, Literal) and step.bits == 1)
-    ):
+def plan_rotation(loop: For, register_budget: int) -> Rotation | None:
+    ops, step = loop.body.ops, loop.step.op
+    products = [op for op in loop.body.walk() if isinstance(op, Product) and is_asynchronous(op)]
+    is_ascending = isinstance(step, Literal) and step.number > 0
+    if len(products) < 2 or not set(products) <= set(ops) or not is_ascending:
         return None
-    *firsts, last = products
-    assert isinstance(last, Product)
-    if uses[last.result] != 1 or last.result not in loop.updated:
+    if use_counts(loop.body)[products[-1].result] != 1 or products[-1].result not in loop.updated:
         return None
     if any(isinstance(op, ToShared) for op in loop.body.walk()):
         return None
-    slot = loop.updated.index(last.result)
+    if any(isinstance(op, Access) and op.order in _RELEASES for op in loop.body.walk()):
+        return None  # the delayed load might land after it
 
+    special = [op for op in ops if len(op.results) == 1 and is_call(op.result, *_SPECIAL_FUNCTIONS)]
+    tensor_work = sum(op.result.tile_type.size * shape_of(op.a)[-1] for op in products)
+    special_work = sum(op.result.tile_type.size for op in special)
+    is_tensor_bound = tensor_work >= special_work * _MULTIPLY_ADDS_PER_SPECIAL
+    weights = [op for op in elementwise_sources(products[-1].a) if op in special][:1]
+    for delayed in [[]] if is_tensor_bound else [weights, []]:
+        plan = _cut(loop, products, delayed, is_tensor_bound)
+        if plan and plan.registers <= register_budget:
+            return plan
+    return None
+
+
+def _cut(
+    loop: For, products: list[Product], delayed: list[Op], is_tensor_bound: bool
+) -> Rotation | None:
+    """Delay the last product, and with it `delayed` and all that needs them."""
+    ops, (*firsts, last) = loop.body.ops, products
     shared = [x for x in (last.a, last.b) if isinstance(x.type, SharedType)]
-    tail: list[Op] = [op for op in _upstream(ops, shared) if isinstance(op, SharedView | Receive)]
-    rings = {op.ring for op in tail if isinstance(op, Receive)}
-    tail += [last, *(op for op in ops if isinstance(op, Release) and op.ring in rings)]
-    head = [op for op in ops if op not in tail]
-    if _downstream(head, [x for op in tail for x in op.results]):
+    feeding = [op for op in _upstream(ops, shared) if isinstance(op, SharedView | Receive)]
+    rings = [op.ring for op in feeding if isinstance(op, Receive)]
+    releases = [op for op in ops if isinstance(op, Release) and op.ring in rings]
+    tail = _downstream(ops, [], [*feeding, *delayed, last])
+    results = {x for op in tail for x in op.results}
+    lagging = [
+        x for x, updated in zip(loop.carried, loop.updated, strict=True) if updated in results
+    ]
+    if len(releases) != len(rings) or set(tail) & set(firsts) or set(lagging) & set(loop.updated):
+        return None
+    if any(inner.must_stay() for op in tail if op not in feeding for inner in op.walk()):
         return None
 
+    head = [op for op in ops if op not in tail and op not in releases]
     start = max(map(head.index, firsts)) + 1
-    early, rest = head[:start], head[start:]
-    if _downstream(early, [loop.carried[slot], *(op.result for op in firsts)]):
+    early = [op for op in head[:start] if not isinstance(op, Release)]
+    rest = [op for op in head if op not in early]
+    in_flight = {op.result for op in firsts}
+    for op in early:  # only another product may take a result in flight, as its accumulator
+        needs = {op.a, op.b} if isinstance(op, Product) and op in firsts else set(inputs(op))
+        if needs & in_flight or not set(inputs(op)).isdisjoint(lagging):
+            return None
+    uses = use_counts(loop.body)
+    if any(op.acc in in_flight and uses[op.acc] > 1 for op in firsts):
         return None
-    if any(isinstance(op, Release) for op in early) or loop.carried[slot] in loop.updated:
-        return None
-    operand = [op for op in rest if op is last.a.op]
-    late = _downstream(rest, [loop.carried[slot]], operand)
+    operands = delayed[0].operands if delayed else [last.a]
+    late = _downstream(
+        rest, lagging, [op for op in rest if not set(op.results).isdisjoint(operands)]
+    )
     if any(inner.must_stay() for op in late for inner in op.walk()):
         return None
-    return Rotation(loop, slot, early, [op for op in rest if op not in late], late, tail, last)
+    middle = [op for op in rest if op not in late]
+    return Rotation(loop, early, middle, late, tail, releases, last, is_tensor_bound)
 
 
 def _upstream(ops: Sequence[Op], values: Iterable[Value]) -> list[Op]:
@@ -145,10 +173,14 @@ def _downstream(ops: Sequence[Op], values: Iterable[Value], roots: Sequence[Op] 
 def rotate(plan: Rotation, takes_turns: bool) -> Sequence[Value]:
     """Emit the rotated loop, and return what stands for the results of the old one."""
     loop, last = plan.loop, plan.last
-    # What one trip hands to the next: the loop's own values, with the last product's inputs in
-    # place of its result.
-    delayed = [x for x in (last.acc, last.a) if isinstance(x.type, TileType)]
-    others = [x for slot, x in enumerate(loop.updated) if slot != plan.slot]
+    # A trip hands on what the tail needs, and the carried values that do not wait for the tail.
+    delayed = {x for op in plan.tail for x in op.results}
+    crossing = plan.crossing
+    prompt = {
+        x: updated
+        for x, updated in zip(loop.carried, loop.updated, strict=True)
+        if updated not in delayed
+    }
 
     def copy(ops: Iterable[Op], copies: Copies) -> None:
         for op in ops:
@@ -159,15 +191,20 @@ def rotate(plan: Rotation, takes_turns: bool) -> Sequence[Value]:
         copies.update(zip((op.result for op in ops), done.results, strict=True))
 
     def handed_on(copies: Copies) -> Values:
-        return tuple(copies.get(x, x) for x in (*delayed, *others))
+        return tuple(copies.get(x, x) for x in (*crossing, *prompt.values()))
 
-    def unpacked(state: Values, accumulator: Value) -> list[Value]:
-        rest = list(state[len(delayed) :])
-        return [*rest[: plan.slot], accumulator, *rest[plan.slot :]]
+    def taken_over(state: Values) -> tuple[Copies, Copies]:
+        """The values of the trip before, and those of this one."""
+        previous = dict(zip(crossing, state, strict=False))
+        return previous, dict(zip(prompt, state[len(crossing) :], strict=True))
 
-    issue = [op for op in plan.tail if not isinstance(op, Release)]
-    releases = [op for op in plan.tail if isinstance(op, Release)]
-    for release in releases:
+    def finish_tail(previous: Copies, copies: Copies, stays_late: bool) -> None:
+        finish([last], previous, 0, stays_late)
+        copy(plan.releases, previous)
+        pairs = zip(loop.carried, loop.updated, strict=True)
+        copies.update({x: previous[updated] for x, updated in pairs if x not in prompt})
+
+    for release in plan.releases:
         release.ring.least_slots = 2
 
     with new_region() as rotated:
@@ -178,29 +215,25 @@ def rotate(plan: Rotation, takes_turns: bool) -> Sequence[Value]:
         initial = handed_on(copies)
 
         with new_region(loop.index.type, *(x.type for x in initial)) as body:
-            index, state = body.arguments[0], body.arguments[1:]
-            previous = dict(zip(delayed, state, strict=False))
-            copies = dict(
-                zip(loop.body.arguments, (index, *unpacked(state, state[0])), strict=True)
-            )
-            first = plan.early.index(plan.firsts[0])
+            previous, copies = taken_over(body.arguments[1:])
+            copies[loop.index] = body.arguments[0]
+            first = next(i for i, op in enumerate(plan.early) if is_asynchronous(op))
             copy(plan.early[:first], copies)
             copy([TakeTurn()] * takes_turns + plan.early[first:], copies)
-            copy(issue + [PassTurn()] * takes_turns, previous)
+            copy(plan.tail + [PassTurn()] * takes_turns, previous)
             finish(plan.firsts, copies, 1)
             copy(plan.middle, copies)
-            finish([last], previous, 0, stays_late=True)
-            copy(releases, previous)
-            copies[loop.carried[plan.slot]] = previous[last.result]
+            finish_tail(previous, copies, stays_late=True)
             copy(plan.late, copies)
             body.yields = handed_on(copies)
         second = apply("add", loop.start, loop.step)
-        final = append(For(second, loop.stop, loop.step, initial, body)).results
+        stop = loop.stop
+        if not (isinstance(loop.step.op, Literal) and loop.step.op.number == 1):  # it may wrap
+            stop = apply("where", apply("less", loop.start, second), stop, second)
 
-        previous = dict(zip(delayed, final, strict=False))
-        copy(issue, previous)
-        finish([last], previous, 0)
-        copy(releases, previous)
-        rotated.yields = tuple(unpacked(final, previous[last.result]))
+        previous, copies = taken_over(append(For(second, stop, loop.step, initial, body)).results)
+        copy(plan.tail, previous)
+        finish_tail(previous, copies, stays_late=False)
+        rotated.yields = tuple(copies[x] for x in loop.carried)
     has_trips = apply("less", loop.start, loop.stop)
     return append(If(has_trips, rotated, Region(yields=loop.initial))).results

@@ -8,8 +8,9 @@ from tile.dtypes import Kind, float32, float64, int32
 from tile.errors import TileUnsupportedFeatureError
 from tile.ir.core import Function, Op, Region, Value
 from tile.ir.types import TileType
-from tile.lowering.analysis.accesses import access_shape
+from tile.lowering.analysis.accesses import access_shape, is_narrow
 from tile.lowering.analysis.dependence import elementwise_sources
+from tile.lowering.analysis.facts import Facts
 from tile.lowering.layouts import products
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.passes.records import RecordAccess
@@ -27,13 +28,15 @@ ACCUMULATOR_REGISTERS = {1: 192, 2: 208, 3: 128}
 _COMFORTABLE_REGISTERS = 128
 
 
-def choose_warps(function: Function, target: Target) -> int:
+def choose_warps(function: Function, facts: Facts, target: Target) -> int:
     mmas, largest = _products(function), largest_tile(function)
     if not mmas:
         # A thread should move at least a vector, and hold at most a few dozen elements.
         # Shuffles and barriers cost the same however few it holds, so folds want fewer threads.
         per_lane, least = largest // WARP, 32 if _has_folds(function) else 8
         wanted = max(1, min(per_lane // least, 4), min(per_lane // 32, 8), min(per_lane // 64, 32))
+        if any(isinstance(op, Load) and is_narrow(op, facts) for op in function.body.walk()):
+            wanted = max(wanted, min(per_lane // 16, 16))  # or too few bytes are in flight
         return 1 << wanted.bit_length() - 1
 
     words = _accumulator_words(function.body)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,9 +9,10 @@ import numpy as np
 from tile.dtypes import Kind, float32, int32
 from tile.enums import RoundingMode
 from tile.ir.builder import emit
-from tile.ir.core import Function, Op, Region, Value
+from tile.ir.core import Function, Op, Value
 from tile.ir.identities import uniform_literal
 from tile.ir.rewrite import rewrite
+from tile.ir.uses import use_counts
 from tile.ops.control import Loop
 from tile.ops.matmul import Mma
 from tile.ops.pointwise import FUNCTIONS, Bitcast, Elementwise, apply
@@ -33,44 +33,17 @@ def fuse(function: Function) -> bool:
 class _Fusion:
     def __init__(self, function: Function) -> None:
         self.changed = False
-        self.uses: Counter[Value] = Counter()
-        self.homes: dict[Op, Region] = {}
-        self._survey(function.body)
-
-    def _survey(self, region: Region) -> None:
-        self.uses.update(region.yields)
-        for op in region.ops:
-            self.homes[op] = region
-            self.uses.update(op.operands)
-            for inner in op.regions:
-                self._survey(inner)
+        self.uses = use_counts(function.body)
 
     def rule(self, op: Op) -> Sequence[Value] | None:
         if not isinstance(op, Elementwise):
             return None
-        value = self._accumulate(op) or self._contract(op) or _divide_by_reciprocal(op)
+        value = self._contract(op) or _divide_by_reciprocal(op)
         if value is None:
             return None
         self.changed = True
         value.name = op.result.name
         return [value]
-
-    def _accumulate(self, op: Elementwise) -> Value | None:
-        """Let the tensor core do the addition:  c + mma(a, b, 0)  ->  mma(a, b, c)"""
-        is_float_sum = op.function.name == "add" and op.result.dtype.kind is Kind.FLOAT
-        if not is_float_sum or _options(op) != (None, False):
-            return None
-        for product, addend in (op.inputs, op.inputs[::-1]):
-            mma = product.op
-            if (
-                isinstance(mma, Mma)
-                and self.uses[product] == 1
-                and self.homes[mma] is self.homes[op]
-            ):
-                start = uniform_literal(mma.acc)
-                if start is not None and start.number == 0:
-                    return emit(Mma(mma.a, mma.b, addend, mma.fast_accumulation))
-        return None
 
     def _contract(self, op: Elementwise) -> Value | None:
         """a * b + c  ->  fma(a, b, c), and likewise for differences."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from tile.errors import Location
+from tile.ir.accumulators import fold_accumulators
 from tile.ir.core import Function, Op, Region, Value
 from tile.ir.dead_code import remove_dead_code
 from tile.ir.fusion import fuse
@@ -19,7 +20,7 @@ __all__ = ["optimise", "remove_dead_code", "simplify"]
 def optimise(function: Function) -> None:
     """Simplify, and make the rewrites that may change rounding."""
     simplify(function)
-    if fuse(function):
+    if fold_accumulators(function) | fuse(function):
         simplify(function)
 
 
