@@ -71,7 +71,7 @@ def _array_facts(views: tuple[_Layout, ...], alias_group: int) -> ArrayFacts:
             for axis in axes
         ),
         contiguous_axis=contiguous,
-        is_regular=all(0 < extent < 2**31 for view in views for extent in view.shape)
+        is_regular=all(0 < extent < 2**30 for view in views for extent in view.shape)
         and all(0 < stride < 2**40 for each in strides for stride in each),
         alias_group=alias_group,
     )

@@ -148,7 +148,6 @@ class Block:
         lanes = Lanes(mask)
         lanes.whole = len(lanes.index) == self._live_count
         steps, trips = self.program.steps, 0
-        self.polled = False
         meeting = self._next_meeting(pc)
         while pc < meeting:
             self.pc = pc
@@ -161,8 +160,9 @@ class Block:
                 pc = target
             else:
                 pc, trips = target, trips + 1
-                self.launch.note_trip(self.polled)
-                if self.polled or trips == _TRIPS_PER_TURN:
+                polled, self.polled = self.polled, False  # a barrier may lie between the two
+                self.launch.note_trip(polled)
+                if polled or trips == _TRIPS_PER_TURN:
                     _merge(self._resting, pc, mask)
                     return
                 meeting = self._next_meeting(pc - 1)
