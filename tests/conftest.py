@@ -20,7 +20,7 @@ def pytest_addoption(parser):
         help="where kernels run; may be repeated (default: cpu, sim, and cuda if there is a GPU)",
     )
     parser.addoption("--sim-seed", type=int, default=0, help="how the simulator interleaves warps")
-    parser.addoption("--fuzz", type=int, default=32, help="how many random kernels per device")
+    parser.addoption("--fuzz", type=int, help="how many random kernels to try on each device")
     parser.addoption("--fuzz-seed", type=int, default=0, help="which random kernels")
     parser.addoption("--no-shrink", action="store_true", help="report a failing kernel as it is")
 

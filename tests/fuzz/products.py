@@ -52,7 +52,7 @@ def _operand(w, dtype, shape, index, cells):
     held = tile.float32 if dtype is tile.tfloat32 else dtype
     extents = [w.ragged(n * k) for n, k in zip(shape, cells, strict=True)]
     forms = ["order", "transposed", "computed", "batched", "sliced", "gathered", "looked up"]
-    form = w.pick(["plain"] * 5 + forms)
+    form = w.pick(["plain"] * 5 + forms + ["masked"])
     if form in ("order", "transposed"):
         extents = extents[::-1]
     extents = [2] * (form == "batched") + extents
@@ -70,6 +70,9 @@ def _operand(w, dtype, shape, index, cells):
         text = f"tile.load({array}, {tuple_text(index[::-1])}, {shape[::-1]}).T"
     elif form == "computed":
         text = f"({text}.astype(tile.float32) + 1).astype(tile.{held})"
+    elif form == "masked":
+        column = f"({index[1]}) * {shape[1]} + tile.arange({shape[1]})"
+        text = f"tile.where({column} < {w.pick([20, 64])} + n, {text}, 0)"
     elif form == "batched":
         text = f"tile.load({array}, {tuple_text(['n % 2', *index])}, {(1, *shape)})[0]"
     elif form == "gathered":
@@ -95,7 +98,16 @@ def _trips(w, trips):
     """A loop of about so many trips, maybe with another statement in it."""
     step = f"k{next(w.numbers)}"
     bounds = [trips, f"n + {trips - w.n}", "n", f"tile.bid(0), {trips}", f"{trips - 1}, -1, -1"]
-    with w.block(f"for {step} in range({w.pick(bounds[:2] + bounds)}):"):
+    header, first_line = f"for {step} in range({w.pick(bounds[:2] + bounds)}):", "pass"
+    match w.pick(["count"] * 4 + ["stride", "while"]):
+        case "stride":
+            header = f"for {step}_at in range(0, n + {32 * trips - 5}, 32):"
+            first_line = f"{step} = {step}_at // 32"
+        case "while":
+            w.line(f"{step} = -1")
+            header, first_line = f"while {step} < n + {trips - w.n - 1}:", f"{step} += 1"
+    with w.block(header):
+        w.line(first_line)
         yield step
         if w.one_in(5):
             w.counters.append(step)
@@ -154,7 +166,7 @@ def product_loop(w):
 @statement(weight=2)
 def chained_products(w):
     """A loop shaped like attention, with exact stand-ins for its exponentials."""
-    dtype, real = w.pick([tile.float16, tile.bfloat16]), tile.float32
+    dtype, real = w.pick([tile.float16, tile.bfloat16] * 3 + FLOAT8S * w.has_float8), tile.float32
     m, n, trips = w.pick([64, 128, 32]), w.pick([32, 64, 16, 48]), w.pick([2, 1, 3, 5])
     depth, width = w.pick([16, 32, 64]), w.pick([16, 32, 64, 24])
     q = _operand(w, dtype, (m, depth), ("tile.bid(0)", 0), (w.blocks, 1))
@@ -179,6 +191,8 @@ def chained_products(w):
         scale = w.pick([f"tile.where({new_top} == {top}, 1.0, -1.0)", "1"])
         w.line(f"{weight} = {weight} * {scale} + {p}.sum(1, keepdims=True)")
         w.line(f"{acc} = tile.mma({p.to(dtype)}, {values}, {acc} * {scale})")
+        if w.one_in(4):  # as in a backward pass
+            w.store(_carry(w, f"tile.mma({p.to(dtype)}.T, {q}, {_ZEROS})", real, (n, depth)))
         w.line(f"{top} = {new_top}")
     w.line(f"{acc} = {acc} + ({weight} + 0.5)")  # which also leaves no zero whose sign could differ
     _finish(w, acc, 0, 1)

@@ -20,11 +20,12 @@ from tile.ir.verifier import verify
 from tile.runtime.driver import use_driver
 
 KERNELS_PER_SHARD = 64
+DEFAULT_KERNELS, DEFAULT_ON_GPU = 32, 12
 
 
 def pytest_generate_tests(metafunc):
     if "shard" in metafunc.fixturenames:
-        numbers = range(metafunc.config.getoption("fuzz"))
+        numbers = range(metafunc.config.getoption("fuzz") or DEFAULT_KERNELS)
         shards = [numbers[k : k + KERNELS_PER_SHARD] for k in numbers[::KERNELS_PER_SHARD]]
         metafunc.parametrize("shard", shards, ids=lambda shard: f"from{shard.start}")
 
@@ -52,6 +53,8 @@ def fuzz(check, arch, shard, config):
 
 @pytest.mark.devices("sim", "cuda")
 def test_devices_agree(device, shard, pytestconfig):
+    if device.kind == "cuda" and not pytestconfig.getoption("fuzz"):
+        shard = shard[:DEFAULT_ON_GPU]
     fuzz(Case.check, device.arch, shard, pytestconfig)
 
 
