@@ -100,6 +100,6 @@ def _stream(loop: For, slots: list[int]) -> Sequence[Value]:
     for slot, value in zip(slots, finished.results, strict=True):
         results[slot] = value
     for ring in rings:
-        ring.least_slots = 2
+        ring.least_slots = max(ring.least_slots, 2)
         append(Release(ring, keep=0))
     return results

@@ -14,6 +14,7 @@ the limit, its second part is delayed too, and runs while the next `s` is in fli
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -31,6 +32,7 @@ from tile.lowering.schedule.ops import (
     Product,
     Receive,
     Release,
+    Ring,
     SharedType,
     SharedView,
     TakeTurn,
@@ -45,6 +47,7 @@ from tile.ops.pointwise import apply
 
 Copies = dict[Value, Value]
 _RELEASES = (MemoryOrder.RELEASE, MemoryOrder.ACQ_REL)
+_MOST_HELD = 4  # slots of one ring
 _SPECIAL_FUNCTIONS = ("exp", "exp2", "log", "log2", "tanh", "sigmoid", "rsqrt")
 _MULTIPLY_ADDS_PER_SPECIAL = 192  # tensor work that hides one, with the arithmetic around it
 
@@ -125,7 +128,7 @@ def _cut(
     ]
     if len(releases) != len(rings) or set(tail) & set(firsts) or set(lagging) & set(loop.updated):
         return None
-    if any(inner.must_stay() for op in tail if op not in feeding for inner in op.walk()):
+    if not all(op in feeding or _may_wait(op) for op in tail):
         return None
 
     head = [op for op in ops if op not in tail and op not in releases]
@@ -144,10 +147,20 @@ def _cut(
     late = _downstream(
         rest, lagging, [op for op in rest if not set(op.results).isdisjoint(operands)]
     )
-    if any(inner.must_stay() for op in late for inner in op.walk()):
+    if not all(map(_may_wait, late)) or max(_slots_held(early).values(), default=0) > _MOST_HELD:
         return None
     middle = [op for op in rest if op not in late]
     return Rotation(loop, early, middle, late, tail, releases, last, is_tensor_bound)
+
+
+def _may_wait(op: Op) -> bool:
+    """Whether an op may run later than it stands. A load could come to see a later store."""
+    return not any(inner.must_stay() or isinstance(inner, Access) for inner in op.walk())
+
+
+def _slots_held(early: Sequence[Op]) -> Counter[Ring]:
+    """No slot is released until all the first products are done."""
+    return Counter(op.ring for op in early if isinstance(op, Receive))
 
 
 def _upstream(ops: Sequence[Op], values: Iterable[Value]) -> list[Op]:
@@ -205,7 +218,9 @@ def rotate(plan: Rotation, takes_turns: bool) -> Sequence[Value]:
         copies.update({x: previous[updated] for x, updated in pairs if x not in prompt})
 
     for release in plan.releases:
-        release.ring.least_slots = 2
+        release.ring.least_slots = max(release.ring.least_slots, 2)
+    for ring, held in _slots_held(plan.early).items():
+        ring.least_slots = max(ring.least_slots, held)
 
     with new_region() as rotated:
         copies = dict(zip(loop.body.arguments, (loop.start, *loop.initial), strict=True))
