@@ -102,7 +102,10 @@ class _Bounds:
                 (n - offset).clamp(0, size).to("i32") for n in (offset.like(0), extent)
             )
         self._end = remaining - own
-        if context.facts[op.offsets[axis]].low < 0:
+        known = context.facts[op.offsets[axis]]
+        if known.low < 0 and known.divisor % size == 0:  # it cannot straddle the start
+            self._whole = offset >= 0
+        elif known.low < 0:
             self._first = before - own
 
     def holds(self, coordinate: int) -> str:

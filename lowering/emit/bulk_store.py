@@ -16,7 +16,6 @@ from tile.lowering.layouts.digits import Digits, along, copies, leading, span, w
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.layouts.shared import SWIZZLE_PERIOD, panel_box, panels
 from tile.lowering.schedule import tensor_maps
-from tile.lowering.schedule.ops import Product
 from tile.ops.memory import Access, Store
 
 _BUFFER_BYTES = 2048
@@ -27,10 +26,7 @@ def try_bulk_store(context: Context, op: Store) -> bool:
     minor, ops = context.facts.array(op.array).contiguous_axis, context.dependences.region
     if minor is None or op.tile in context.layouts.free or not context.target.is_hopper:
         return False
-    if (
-        not any(isinstance(other, Product) for other in ops)
-        or not context.module.options.bulk_stores
-    ):
+    if not context.multiplies or not context.module.options.bulk_stores:
         return False
     layout = context.held_layout(op.tile)
     box = _box(layout, minor, op.tile.dtype.itemsize)

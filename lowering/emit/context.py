@@ -26,6 +26,7 @@ from tile.lowering.layouts.assign import Layouts
 from tile.lowering.layouts.digits import along, copies
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.layouts.views import operand_digits
+from tile.lowering.schedule.ops import Product
 from tile.lowering.schedule.roles import Role
 from tile.ops.creation import Iota
 from tile.ops.pointwise import Pointwise
@@ -70,6 +71,7 @@ class Context:
         self.facts = Facts(role.function, module.specialisation)
         self.layouts = Layouts(role.function, self.facts, role.warps)
         self.dependences = Dependences(role.function)
+        self.multiplies = any(isinstance(op, Product) for op in self.dependences.region)
         self.uses = use_counts(role.function.body)
         self.arrays: dict[Value, Array] = {}
         self.shared: dict[Value, SharedTile] = {}

@@ -35,9 +35,8 @@ def emit_kernel(
     writer = module.writer
     module.locate(next((op.loc for op in roles[0].function.body.walk() if op.loc), None))
     shared = SharedMemory(writer, rings, target.shared_bytes)
-    thread = (
-        special_register(writer, "tid.x") & (1 << (roles[-1].end_warp * WARP - 1).bit_length()) - 1
-    )
+    bits = (roles[-1].end_warp * WARP - 1).bit_length()
+    thread = special_register(writer, "tid.x") & (1 << bits) - 1  # the mask tells LLVM its range
     warp = thread >> 5
     prefetches, known = writer.placeholder(), writer.known.copy()
     if rings:

@@ -21,7 +21,6 @@ from tile.lowering.layouts.registers import Layout, blocked
 from tile.lowering.notes import ALIGN_ROWS
 from tile.lowering.passes.prefetch import Prefetch
 from tile.lowering.program import VECTOR_BYTES
-from tile.lowering.schedule.ops import Product
 from tile.ops.control import Loop
 from tile.ops.memory import Access, Gather, IndexedAccess, Load, Scatter, Store
 
@@ -43,10 +42,7 @@ def _choose_layout(context: Context, op: Access, access: Pattern, data: Value) -
     if access.axis is None or data.tile_type.size <= 32 * context.threads.warps:
         return given
     # Beside tensor cores, registers and shared memory are dearer than half-used sectors.
-    multiplies = context.state(
-        Product, lambda: any(isinstance(x, Product) for x in context.dependences.region)
-    )
-    enough = (16 if multiplies else 128) // data.dtype.itemsize
+    enough = (16 if context.multiplies else 128) // data.dtype.itemsize
     run = span(given.run(access.axis, given.register + given.lane))
     return given if run >= min(enough, span(own.run(access.axis, own.register + own.lane))) else own
 
@@ -90,7 +86,9 @@ def _in_widest_vectors(
     could_be_wider = size < VECTOR_BYTES and span(wide) == access.width < layout.registers
     text = f"{type(op).__name__.lower()} in {size}-byte accesses over {layout}"
     context.module.notes.add(op, text, ALIGN_ROWS * could_be_wider, layout)
-    has_many = op.check_bounds and layout.registers // span(wide) >= _MANY_VECTORS
+    # Beside a product the checks cost little, and a second copy of the code would cost registers.
+    checks = op.check_bounds and not context.multiplies
+    has_many = checks and layout.registers // span(wide) >= _MANY_VECTORS
     if not isinstance(op, Load | Store) or (wide == narrow and not has_many):
         return move(vectors(context, op, layout, wide))
 

@@ -37,7 +37,7 @@ from tile.lowering.schedule.roles import Role
 from tile.lowering.target import WARP
 
 _BY_ONE_THREAD = (Copier.TMA, Copier.POST)
-_LOADS_IN_FLIGHT = 24  # per producer thread, when it copies through its few registers
+_LOADS_IN_FLIGHT = 32  # per producer thread, when it copies through its few registers
 
 
 def initialise_barriers(memory: SharedMemory, roles: Sequence[Role], thread: Word) -> None:

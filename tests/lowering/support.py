@@ -6,6 +6,9 @@ import numpy as np
 
 import tile
 from tests.devices import Device
+from tile.frontend import translate
+from tile.ir.simplify import optimise
+from tile.runtime.facts import specialise
 
 Int = tile.Constant[int]
 
@@ -34,3 +37,12 @@ def assert_agrees(kernel, grid, *arguments, atol=0.0):
             np.testing.assert_allclose(
                 result.astype(np.float64), reference.astype(np.float64), rtol=0, atol=atol
             )
+
+
+def staged(function, *arguments, optimises=True):
+    """A function's IR and specialisation. It is how the back end gets them."""
+    binding = tile.kernel(function)._bind(arguments)
+    ir = translate(function, binding.template)
+    if optimises:
+        optimise(ir)
+    return ir, specialise(binding.arguments)

@@ -1,0 +1,25 @@
+"""However a product is spelled, it keeps the fast instructions, and ptxas has no complaint."""
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+from tests.devices import ARCHS, assemble
+from tests.test_gemm import SPELLINGS, spelling
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("name", [*SPELLINGS, "tiles 256x256", "tiles 64x64"])
+def test_fast_path(name, arch):
+    kernel, _, arguments, _, _ = spelling(name, 512, 512, 512, bfloat16, np.zeros)
+    ptx = kernel.compile(*arguments, arch=arch).ptx
+    if arch == "sm_90":
+        assert "wgmma.mma_async" in ptx
+        assert "mma.sync" not in ptx
+        assert "shared::cluster.global.mbarrier" in ptx
+        assert "global.shared::cta.bulk_group" in ptx
+        assert "cp.async.cg" not in ptx
+    else:
+        assert all(each in ptx for each in ("cp.async.cg", "ldmatrix", "mma.sync"))
+    assembly = assemble(ptx, arch)
+    assert (assembly.spill_bytes, assembly.warnings) == (0, ())
