@@ -41,15 +41,21 @@ class Binding:
     """A launch's arguments, taken apart.
 
     `template` has a `Placeholder` in place of each of `arguments`, and is what the front end
-    sees. Launches with equal `key`s have the same IR.
+    sees. Launches with equal `key`s have the same IR. With `as_cutile`, a NumPy float64 counts as
+    the Python float that it derives from, and not as a typed value.
     """
 
     def __init__(
-        self, rules: Mapping[str, Rule], values: Sequence[Any], stream: int | None = None
+        self,
+        rules: Mapping[str, Rule],
+        values: Sequence[Any],
+        stream: int | None = None,
+        *,
+        as_cutile: bool = False,
     ) -> None:
         self.arguments: list[Argument] = []
         self._keys: list[Any] = []
-        self._stream = stream
+        self._stream, self._as_cutile = stream, as_cutile
         self._name = ""
         try:
             pairs = zip(rules.items(), values, strict=True)
@@ -69,6 +75,8 @@ class Binding:
 
     def _bind(self, name: str, rule: Rule, value: Any) -> Any:
         self._name = name
+        if isinstance(value, float) and (self._as_cutile or not isinstance(value, np.generic)):
+            value = float(value)
         if is_record(value):
             return self._record(name, rule, value)
         if isinstance(value, tuple):
@@ -113,16 +121,14 @@ class Binding:
         return bound
 
     def _constant(self, value: Any) -> Any:
-        if isinstance(value, float):
-            value = float(value)
-        elif isinstance(value, int):
+        if isinstance(value, int):
             if not -(2**63) <= value < 2**64:
                 raise OverflowError(f"{value} does not fit in 64 bits")
         elif isinstance(value, np.generic):
             _element_dtype(value.dtype)
         elif dtype := find_dtype(value) or find_record_dtype(value):
             value = dtype
-        elif not (value is None or isinstance(value, str | Enum) or callable(value)):
+        elif not (value is None or isinstance(value, float | str | Enum) or callable(value)):
             raise TypeError(
                 f"{_a(value)} cannot be passed to a kernel, which takes arrays, numbers, tuples, "
                 "frozen dataclasses, lists of arrays, functions, dtypes, enums, strings and None"
@@ -146,7 +152,7 @@ class Binding:
             dtype = int64 if is_long else int32
         else:
             dtype = _element_dtype(value.dtype)
-        is_python_float = isinstance(value, float)
+        is_python_float = type(value) is float
         self.arguments.append(Argument(self._name, dtype.numpy.type(value)))
         self._keys.append((Placeholder, dtype, is_python_float))
         return Placeholder(TileType(dtype), is_python_float=is_python_float)
@@ -154,12 +160,13 @@ class Binding:
     def _array(self, rule: Rule, value: Any) -> Placeholder:
         annotation = rule.marker or _PLAIN_ARRAY
         if not isinstance(annotation, ArrayAnnotation):
-            raise TypeError(f"an array cannot have a {type(annotation).__name__}")
+            raise TypeError(f"an array cannot be annotated with {type(annotation).__name__}")
         return self._arrays(annotation, [value], is_list=False)
 
     def _list(self, rule: Rule, value: list[Any]) -> Placeholder:
         if not isinstance(rule.marker, ListAnnotation | None):
-            raise TypeError(f"a list cannot have a {type(rule.marker).__name__}; pass a tuple")
+            marker = type(rule.marker).__name__
+            raise TypeError(f"a list cannot be annotated with {marker}; pass a tuple")
         if not value or not all(is_array(item) for item in value):
             raise TypeError("a list must hold one or more arrays; pass other values in a tuple")
         return self._arrays(rule.marker.element if rule.marker else _PLAIN_ARRAY, value, True)
@@ -222,7 +229,7 @@ def _number_dtype(dtype: np.dtype[Any]) -> DType:
         return found
     if not dtype.isnative:
         raise TypeError(f"its dtype {dtype.str} has another byte order than this machine's")
-    if dtype.kind == "V" and dtype.names is None and dtype.itemsize <= 2:
+    if dtype.type is np.void and dtype.itemsize <= 2:
         raise TypeError(
             f"its items are {dtype.itemsize} untyped bytes; the CUDA array interface cannot name "
             "bfloat16 or float8, so pass the library's own array or export it with DLPack"

@@ -88,6 +88,8 @@ class TunedKernel:
         given = self._signature.bind_partial(*args, **kwargs).arguments
         self.kernel._launch(grid, stream, self._values(self._choose(grid, stream, given), given))
 
+    _cutile_entry = _entry  # cuTile source has no tuned kernels
+
     def _values(self, position: int, given: Config) -> list[Any]:
         """What the caller gives pins a constant."""
         known, values = {**self.configs[position], **given}, []

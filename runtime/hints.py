@@ -21,5 +21,6 @@ def check_hints(hints: Mapping[str, Any]) -> None:
             raise TypeError(f"{name!r} is not a kernel option; they are {', '.join(ALLOWED)}")
         for value in hint.values() if isinstance(hint, ByTarget) else [hint]:
             if isinstance(value, bool | float) or value not in ALLOWED[name]:
-                choices = ", ".join(map(str, ALLOWED[name]))
+                shown = list(map(str, ALLOWED[name]))
+                choices = ", ".join(shown if len(shown) < 10 else [*shown[:3], "...", shown[-1]])
                 raise ValueError(f"{name} must be one of {choices}, not {value!r}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeAlias
 
@@ -62,6 +62,11 @@ class kernel:
         self._entry = Launchers(function, tuple(rules), self._launch).entry
         self.__doc__ = function.__doc__
 
+    @cached_property
+    def _cutile_entry(self) -> Callable[..., None]:
+        general = partial(self._launch, as_cutile=True)
+        return Launchers(self._pyfunc, tuple(self._rules), general).entry
+
     def __getitem__(self, grid: GridLike) -> Callable[..., None]:
         """`grid` is an integer, a tuple of them, or a function of the dict of bound arguments."""
         return partial(self._entry, grid, None)
@@ -105,7 +110,9 @@ class kernel:
         bound.apply_defaults()
         return list(bound.arguments.values())
 
-    def _bind(self, values: Sequence[Any], stream: int | None = None) -> Binding:
+    def _bind(
+        self, values: Sequence[Any], stream: int | None = None, *, as_cutile: bool = False
+    ) -> Binding:
         code = self._pyfunc.__code__
         if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
             raise TileSyntaxError(
@@ -113,7 +120,7 @@ class kernel:
                 Location(code.co_filename, code.co_name, code.co_firstlineno),
                 hint="Pass a tuple instead.",
             )
-        return Binding(self._rules, values, stream)
+        return Binding(self._rules, values, stream, as_cutile=as_cutile)
 
     def _translate(self, binding: Binding) -> Translation:
         return self._translations.get(
@@ -125,10 +132,12 @@ class kernel:
             grid = grid(dict(zip(self._rules, values, strict=True)))
         return checked_grid(grid)
 
-    def _launch(self, grid: Any, stream: Any, values: Sequence[Any]) -> Launched | None:
+    def _launch(
+        self, grid: Any, stream: Any, values: Sequence[Any], *, as_cutile: bool = False
+    ) -> Launched | None:
         extents = self._grid(grid, values)
         handle = None if stream is None else stream_handle(stream)
-        binding = self._bind(values, handle)
+        binding = self._bind(values, handle, as_cutile=as_cutile)
         try:
             return run(self._translate(binding), binding.arguments, extents, handle)
         except TileInternalError:
@@ -148,10 +157,11 @@ def launch(
 ) -> None:
     """Queue `kernel` on `stream`, or with None on the current stream of the arrays' library.
 
-    A kernel starts early whenever that is safe, so the last flag changes nothing.
+    A kernel starts early whenever that is safe, so the last flag changes nothing. As in cuTile,
+    and unlike in `kernel[grid](...)`, a NumPy float64 counts as a Python float.
     """
     try:
-        entry = kernel._entry
+        entry = kernel._cutile_entry
     except AttributeError:
         raise TypeError(f"{kernel!r} is not a kernel; decorate it with @tile.kernel") from None
     if not isinstance(kernel_args, tuple):

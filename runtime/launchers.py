@@ -61,10 +61,17 @@ class Launchers:
         parameters = inspect.signature(pyfunc, follow_wrapped=False).parameters.values()
         bare = [each.replace(annotation=each.empty, default=each.empty) for each in parameters]
         own = [inspect.Parameter(n, inspect.Parameter.POSITIONAL_ONLY) for n in ("_g_", "_s_")]
+        body = []
+        if not pyfunc.__code__.co_flags & inspect.CO_VARARGS:
+            # Python's own message would count the grid and the stream.
+            count = pyfunc.__code__.co_argcount
+            bare.insert(count, inspect.Parameter("_more_", inspect.Parameter.VAR_POSITIONAL))
+            message = f"{pyfunc.__name__}() takes {count} positional arguments, but was given more"
+            body.append(f"if _more_: raise TypeError({message!r})")
         types = "".join(f"_type_({name}), " for name in names)
         self.entry: Callable[..., None] = _define(
             str(inspect.Signature(own + bare))[1:-1],
-            [f"_find_(({types}), _first_)(_g_, _s_, {', '.join(names)})"],
+            [*body, f"_find_(({types}), _first_)(_g_, _s_, {', '.join(names)})"],
             _type_=type,
             _find_=self._by_types.get,
             _first_=self._first,

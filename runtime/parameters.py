@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator
-from types import CodeType, SimpleNamespace
-from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
+from types import CodeType, NoneType, SimpleNamespace
+from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from tile.annotations import ArrayAnnotation, ConstantAnnotation, ListAnnotation, ScalarAnnotation
 
@@ -68,6 +68,8 @@ def _evaluated(annotation: Any, function: Any, names: dict[str, Any]) -> Any:
 
 def _rule(name: str, annotation: Any, inherited: Marker | None = None) -> Rule:
     markers = {inherited} if inherited else set()
+    if get_origin(annotation) is Union and get_args(annotation)[1:] == (NoneType,):
+        return Rule(_rule(name, get_args(annotation)[0], inherited).marker)
     if get_origin(annotation) is Annotated:
         annotation, *metadata = get_args(annotation)
         markers |= {each for each in metadata if isinstance(each, Marker)}
@@ -75,7 +77,7 @@ def _rule(name: str, annotation: Any, inherited: Marker | None = None) -> Rule:
         kinds = " and ".join(sorted(type(each).__name__ for each in markers))
         raise TypeError(f"parameter '{name}' has annotations that exclude each other: {kinds}")
     marker = markers.pop() if markers else None
-    if get_origin(annotation) is not tuple:
+    if get_origin(annotation) is not tuple or not hasattr(annotation, "__args__"):
         return Rule(marker)
     items = get_args(annotation)
     repeats = items[-1:] == (...,)

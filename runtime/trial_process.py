@@ -56,7 +56,7 @@ def run_with_timeout(chosen: kernel, grid: Any, args: tuple[Any, ...], seconds: 
 
 def _serve() -> None:
     chosen, grid, values = pickle.loads(sys.stdin.buffer.read())
-    binding = chosen._bind(values)
+    binding = chosen._bind(values, as_cutile=True)
     translation = chosen._translate(binding)
     if gpu := gpu_for(binding.arguments):
         with gpu.active():

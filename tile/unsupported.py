@@ -28,10 +28,21 @@ class Unsupported:
         return f"<unsupported tile.{self._name}>"
 
 
+class UnsupportedDType(Unsupported):
+    """Host code may keep it in a table of dtypes, and ask for its name and width."""
+
+    def __init__(self, name: str, bitwidth: int) -> None:
+        super().__init__(name)
+        self.name, self.bitwidth = name, bitwidth
+
+    def __str__(self) -> str:
+        return self.name
+
+
 MulticastArray = Unsupported("MulticastArray")
-float4_e2m1fn = Unsupported("float4_e2m1fn")
-float8_e5m3fnu = Unsupported("float8_e5m3fnu")
-float8_e8m0fnu = Unsupported("float8_e8m0fnu")
+float4_e2m1fn = UnsupportedDType("float4_e2m1fn", 4)
+float8_e5m3fnu = UnsupportedDType("float8_e5m3fnu", 8)
+float8_e8m0fnu = UnsupportedDType("float8_e8m0fnu", 8)
 foreign_pointer_dtype = Unsupported("foreign_pointer_dtype")
 mma_scaled = Unsupported("mma_scaled")
 multicast_array_from_torch_symmetric_memory = Unsupported(

@@ -68,7 +68,8 @@ class Tile(Proxy):
         return math.prod(self.shape)
 
     def __repr__(self) -> str:
-        return f"<tile {self.value.type}>"
+        number = known(self)
+        return f"<tile {self.value.type}>" if number is self else repr(number)
 
     def _constant(self) -> float:
         number = known(self)
@@ -132,7 +133,7 @@ class Tile(Proxy):
         """The one element of this tile, as a scalar."""
         if self.size != 1:
             raise TileTypeError(f"`item` needs one element, but {describe(self)} has {self.size}")
-        return self.reshape(())
+        return self.reshape(()) if self.shape else self
 
     @property
     def T(self) -> Tile:

@@ -1,5 +1,7 @@
 """The source that is compiled is the source that Python ran."""
 
+import __future__
+
 import importlib
 import sys
 
@@ -40,6 +42,19 @@ def test_a_file_edited_after_import(write):
     write("edited", KERNEL.format(imports="def later(): return 22", value="later() + 1"))
     assert result_of(importlib.reload(module).fill) == 23
     assert result_of(old) == 22  # its own source, and the module's new function
+
+
+def test_a_new_file_that_was_run_with_postponed_annotations(tmp_path):
+    path, names = tmp_path / "generated.py", {}
+    path.write_text(KERNEL.format(imports="", value="5"))
+    exec(compile(path.read_text(), path, "exec", __future__.annotations.compiler_flag), names)
+    assert result_of(names["fill"]) == 5
+
+
+def test_a_lambda_from_static_eval_in_a_new_file(write):
+    value = "tile.static_eval(lambda x: x + out.ndim)(2)"
+    write("evaluating", KERNEL.format(imports="", value=value))
+    assert result_of(importlib.import_module("evaluating").fill) == 3
 
 
 def test_a_helper_in_another_edited_file(write):

@@ -17,7 +17,7 @@ class Particle(tile.Struct):
 
 
 @tile.kernel
-def drift(particles: tile.Array, dt: float, scale: tile.float64, size: tile.Constant[int]) -> None:
+def drift(particles: tile.Array, dt: float, scale: tile.float32, size: tile.Constant[int]) -> None:
     p = tile.load(particles, tile.bid(0), size)
     moved = tile.replace(p, pos=p.pos + p.vel * dt, mass=p["mass"] * scale + p.energy())
     tile.store(particles, tile.bid(0), tile.where(p.mass > 0, moved, p))
@@ -51,7 +51,7 @@ def matmul(
 def main() -> None:
     particles = np.zeros(10, dtype=Particle)
     particles[0] = Particle(pos=(1, 2, 3), vel=0, mass=1.0)
-    drift[1](particles, 0.1, np.float64(2), size=16)
+    drift[1](particles, 0.1, np.float32(2), size=16)
     a = np.ones((8, 8), np.float16)
     matmul[tile.cdiv(8, 128), 1](a, a, a.copy(), 3)
     tile.launch(None, (1, 1), matmul, (a, a, a.copy(), 3, 128))

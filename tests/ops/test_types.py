@@ -103,6 +103,10 @@ CONSTANTS = {
     "tile.float16(1e6)": math.inf,
     "tile.float8_e5m2(1e6)": math.inf,
     "tile.float8_e4m3fn(1e6)": math.nan,
+    "tile.float32(1e6).astype(tile.float8_e5m2)": math.inf,
+    "tile.bfloat16(1.5).astype(tile.bfloat16, rounding_mode='RM')": 1.5,
+    "-tile.uint8(1)": 255,
+    "str((tile.int32(4), n))": "(4, <tile int32>)",
     "tile.bfloat16(1.5) + 2.25": 3.75,
     "tile.bfloat16(-3) < -1": True,
     "tile.wrapping_mul(tile.int8(100), 3)": 44,
@@ -195,6 +199,9 @@ VALUE_ERRORS = {
     "bool_ + 2**64": "does not fit in 64 bits",
     "tile.int8(100) + 100": "overflows int8",
     "tile.uint8(1) - 2": "overflows uint8",
+    "-tile.int8(-128)": "overflows int8",
+    "abs(tile.int8(-128))": "overflows int8",
+    "tile.int8(-128) // -1": "overflows int8",
     "tile.int32(1) // 0": "division by zero",
     "tile.truediv(1.0, 0.0)": "division by zero",
     "tile.int32(1) << 32": "shift count",
@@ -221,6 +228,19 @@ def test_the_host_cannot_call_operations():
         tile.add(1, 2)
     with pytest.raises(TypeError, match="only inside a kernel"):
         tile.float32(1)
+
+
+def test_cdiv_on_the_host_never_overflows():
+    assert [tile.cdiv(7, 2), tile.cdiv(-7, 2), tile.cdiv(7, -2), tile.cdiv(8, 2)] == [4, -3, -3, 4]
+    assert tile.cdiv(np.int32(2**31 - 1), 128) == 2**24
+    assert tile.cdiv(np.uint8([255, 6]), np.uint8([2, 3])).tolist() == [128, 2]
+
+
+def test_unsupported_dtypes_can_stand_in_a_table():
+    assert [(str(each), each.bitwidth) for each in (tile.int8, tile.float4_e2m1fn)] == [
+        ("int8", 8),
+        ("float4_e2m1fn", 4),
+    ]
 
 
 def test_foreign_dtypes():

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import math
+import typing
 from collections import namedtuple
 from typing import Annotated
 
@@ -50,6 +51,53 @@ def test_scalar_dtypes():
     dtypes = {1: np.int32, 2**31: tile.int64, 1.5: tile.float32, np.int8(2): np.dtype("i1")}
     for value, dtype in dtypes.items():
         assert result_of(has_dtype, value, 1, dtype) == 1
+
+
+def test_a_numpy_double_is_typed_but_in_the_launch_of_cutile(device):
+    @tile.kernel
+    def widths(out, plain, group, constant: tile.Constant):
+        scalars = plain, group[0], constant
+        bits = tuple(each.dtype.bitwidth for each in tile.static_iter(scalars))
+        tile.store(out, 0, tile.astile((*bits, plain), dtype=out.dtype))
+
+    out = tile.empty(4, np.float64)
+    for double in np.float64([0.1, 0.2, 0.3]):  # the last takes the short cut
+        args = out, double, (double,), np.float64(1)
+        widths[1](*args)
+        assert out.to_numpy().tolist() == [64, 64, 64, double]
+        tile.launch(None, 1, widths, args)
+        assert out.to_numpy().tolist() == [32, 32, 32, double]
+
+
+def test_a_python_float_keeps_its_digits_through_branches_and_loops(device):
+    def first_past(x, limit):
+        for i in range(100):
+            if x * i > limit:
+                return x * i
+        return x
+
+    @tile.kernel
+    def merge(out, x, n):
+        chosen, total = x if n > 1 else 0.3, x
+        for _ in range(n):
+            total += x
+        results = chosen, total, first_past(x, 0.25), tile.where(n > 1, 0.7, x).item()
+        tile.static_assert(all(each.dtype == tile.float32 for each in results))
+        tile.store(out, 0, tile.astile(results, dtype=tile.float64))
+
+    out = np.zeros(4)
+    merge[1](out, 0.1, 2)
+    assert out.tolist() == [0.1, 0.1 + 0.1 + 0.1, 0.1 * 3, 0.7]
+    merge[1](out, 0.1, 0)
+    assert out.tolist() == [0.3, 0.1, 0.1 * 3, 0.1]
+
+
+def test_optional_and_bare_annotations():
+    @tile.kernel
+    def count(out, size: tile.Constant[int] | None, items: typing.Tuple):  # noqa: UP006
+        tile.store(out, 0, len(items) + (0 if size is None else tile.ensure_constant(size)))
+
+    assert [result_of(count, 10, (1, 2)), result_of(count, None, (1,))] == [12, 1]
 
 
 def test_equal_constants_of_other_types_are_told_apart():
@@ -167,7 +215,7 @@ def test_refused_arguments_are_named(value, message):
 
 def test_refused_annotations():
     x = np.zeros(4)
-    with pytest.raises(TypeError, match="'TILE': an array cannot have a ConstantAnnotation"):
+    with pytest.raises(TypeError, match="'TILE': an array cannot be annotated with Const"):
         copy[1](x, x, x)
     with pytest.raises(tile.TileTypeError, match="frozen"):
         put[1](x, dataclasses.make_dataclass("Loose", ["a"])(1))

@@ -74,6 +74,8 @@ def test_bad_launches():
         increment(x)
     with pytest.raises(TypeError, match=r"copy\(\) missing 1 required .* 'out'"):
         copy[1](x)
+    with pytest.raises(TypeError, match=r"copy\(\) takes 3 positional arguments, but was given"):
+        copy[1](x, x, 4, 4)
     with pytest.raises(TypeError, match="unexpected keyword argument 'size'"):
         copy[1](x, x, size=3)
     with pytest.raises(TypeError, match="must be a tuple"):

@@ -235,3 +235,18 @@ def test_a_dtype_that_lost_its_class_finds_it_by_layout(capsys):
 
 def test_a_field_that_is_never_read_is_not_loaded():
     assert len(ops_of(ir_of("tile.store(a, 0, tile.load(records, 0, 8).mass)"), Load)) == 1
+
+
+def test_insert(device):
+    @tile.kernel
+    def patch(array, row):
+        whole = tile.load(array, (0, 0), (4, 6))
+        patched = tile.insert(whole, (row, 1), whole[:2, :3]).insert((0, 5), whole[3, 0])
+        tile.store(array, (0, 0), patched)
+
+    array, expected = particles(4, 6), particles(4, 6)
+    expected[2:, 3:], expected[0, 5] = array[:2, :3], array[3, 0]
+    patch[1](array, 1)
+    assert_array_equal(array, expected)
+    with pytest.raises(tile.TileTypeError, match="has 2 entries, but the tile has rank 1"):
+        ir_of("x = tile.load(records, 0, 4)\ntile.insert(x, (0, 0), x)")

@@ -18,6 +18,7 @@ from tile.frontend.merging import (
     is_constant,
     is_same_constant,
     paired_leaves,
+    precise_value,
     proxy_for,
     type_of,
     value_of,
@@ -28,6 +29,7 @@ from tile.ir.builder import appending_to
 from tile.ir.core import Region, Value
 from tile.ops.comparisons import where
 from tile.ops.control import For, Range, Repeat
+from tile.ops.promotion import WeakFloat
 from tile.values import Tile
 
 _AGAIN = "<again>"
@@ -195,7 +197,10 @@ class _Loop:
         type = type_of(leaf)
         if type is None:
             return leaf
-        return proxy_for(self._add_slot(Value(type, name=name), value_of(leaf)), leaf)
+        slot = self._add_slot(Value(type, name=name), value_of(leaf))
+        if isinstance(leaf, WeakFloat):
+            return WeakFloat(slot, self._add_slot(Value(leaf.precise.type), leaf.precise))
+        return proxy_for(slot, leaf)
 
     def _export(self, value: Value) -> Value:
         slot = self._add_slot(Value(value.type, name=value.name), blank(value.type))
@@ -212,12 +217,16 @@ class _Loop:
             for name, carried in self.carried.items():
                 for argument, leaf in paired_leaves(carried, final[name]):
                     self.updated[argument.value] = value_of(leaf)
+                    if isinstance(argument, WeakFloat):
+                        self.updated[argument.precise] = precise_value(leaf)
 
     def _yields(self) -> tuple[Value, ...]:
         return tuple(self.updated[argument] for argument in self.initial)
 
     def _result(self, name: str) -> Any:
         def result(leaf: Any) -> Any:
+            if isinstance(leaf, WeakFloat):
+                return WeakFloat(self.results[leaf.value], self.results[leaf.precise])
             return proxy_for(self.results[leaf.value], leaf) if isinstance(leaf, Proxy) else leaf
 
         if name in self.carried:

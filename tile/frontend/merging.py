@@ -9,7 +9,7 @@ from typing import Any
 from tile.aggregates import leaves, split
 from tile.builtin import Proxy
 from tile.constants import describe, known
-from tile.dtypes import bool_
+from tile.dtypes import bool_, float64
 from tile.errors import TileTypeError
 from tile.frontend.scopes import Closure, Unusable, here
 from tile.ir.builder import append, appending_to, emit
@@ -19,7 +19,7 @@ from tile.ops.arrays import EmptyArray
 from tile.ops.control import If
 from tile.ops.creation import Literal, literal
 from tile.ops.pointwise import apply
-from tile.ops.promotion import as_value, broadcast, convert, dtype_of
+from tile.ops.promotion import WeakFloat, as_value, broadcast, convert, dtype_of
 from tile.values import Tile
 
 ANYTHING: Any = object()  # the value of a variable on a path that never reads it
@@ -43,6 +43,11 @@ def value_of(leaf: Any) -> Value:
     if isinstance(leaf, Value):
         return leaf
     return leaf.value if isinstance(leaf, Proxy) else as_value(leaf)
+
+
+def precise_value(leaf: Any) -> Value:
+    """What a float gives to the twin of a `WeakFloat` that it merges with."""
+    return convert(leaf, float64)
 
 
 def proxy_for(value: Value, *sources: Any) -> Proxy:
@@ -119,6 +124,8 @@ class Exports:
             return value
         if isinstance(value.value.op, Literal):
             return copy_constant(value)
+        if isinstance(value, WeakFloat):
+            return WeakFloat(self.export(value.value), self.export(value.precise))
         return proxy_for(self.export(value.value), value, value)
 
 
@@ -179,12 +186,17 @@ class Branch:
             return Tile(self.condition)
         if first is False and second is True:
             return Tile(apply("equal", self.condition, literal(False, bool_)))
-        return proxy_for(self._select(first, second, type), first, second)
+        merged = self._select(first, second, type)
+        if isinstance(first, WeakFloat) or isinstance(second, WeakFloat):
+            return WeakFloat(merged, self._select(first, second, TileType(float64), precise_value))
+        return proxy_for(merged, first, second)
 
-    def _select(self, first: Any, second: Any, type: Type) -> Value:
+    def _select(
+        self, first: Any, second: Any, type: Type, read: Callable[[Any], Value] = value_of
+    ) -> Value:
         for arm, leaf in zip(self.arms, (first, second), strict=True):
             with appending_to(arm.ops):
-                arm.yields += (blank(type) if leaf is ANYTHING else value_of(leaf),)
+                arm.yields += (blank(type) if leaf is ANYTHING else read(leaf),)
         self._results.append(Value(type))
         return self._results[-1]
 

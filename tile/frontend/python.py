@@ -139,6 +139,7 @@ _MEANINGS: dict[Callable[..., Any], Meaning] = {
     operator.abs: partial(operators.unary, operators.ABS),
     operator.contains: operators.contains,
     operator.getitem: operators.get_item,
+    operator.inv: partial(operators.unary, operators.UNARY[ast.Invert]),
     operator.is_: partial(operators.compare, ast.Is()),
     operator.is_not: partial(operators.compare, ast.IsNot()),
     operator.not_: operators.logical_not,

@@ -1,6 +1,7 @@
 """Finding the source of a Python function, as it was when Python compiled it."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import contextlib
@@ -10,7 +11,7 @@ import time
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from types import CodeType, FunctionType
 
@@ -19,6 +20,7 @@ from tile.errors import Location, TileSyntaxError
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 _IMPORT_TIME = time.time()
+_POSTPONED_ANNOTATIONS = __future__.annotations.compiler_flag
 
 
 @dataclass(eq=False)
@@ -28,6 +30,8 @@ class SourceFile:
     name: str
     lines: list[str]
     is_recent: bool  # written while this process ran, so perhaps after it was imported
+    _codes: dict[int, set[CodeType]] = field(default_factory=dict)  # by the compiler's flags
+    _expressions: set[CodeType] = field(default_factory=set)
 
     @cached_property
     def functions(self) -> dict[int, list[FunctionNode]]:
@@ -39,11 +43,23 @@ class SourceFile:
                 found[first].append(node)
         return found
 
-    @cached_property
-    def codes(self) -> set[CodeType]:
+    def holds(self, code: CodeType) -> bool:
+        """Whether this text compiles to `code`."""
+        flags = code.co_flags & _POSTPONED_ANNOTATIONS  # `exec` inherits it from its caller
+        if flags not in self._codes:
+            self._codes[flags] = self._compile_module(flags)
+        return code in self._codes[flags] or code in self._expressions
+
+    def compile_expression(self, node: ast.expr) -> CodeType:
+        """The code of one of its expressions on its own. It then holds the lambdas in that too."""
+        code = compile(ast.Expression(node), self.name, "eval", dont_inherit=True)
+        self._expressions.update(_nested_codes(code))
+        return code
+
+    def _compile_module(self, flags: int) -> set[CodeType]:
         try:
             with warnings.catch_warnings(action="ignore"):  # Python has given them once already
-                module = compile("".join(self.lines), self.name, "exec", dont_inherit=True)
+                module = compile("".join(self.lines), self.name, "exec", flags, dont_inherit=True)
         except SyntaxError:
             return set()
         return set(_nested_codes(module))
@@ -79,9 +95,7 @@ def find_source(function: FunctionType) -> tuple[SourceFile, FunctionNode]:
     _capture_file(function)
     versions = _versions[code.co_filename]
     if not versions:  # cloudpickle drops the file's name, but its kernel has brought the text
-        versions = [
-            each for file in list(_versions.values()) for each in file if code in each.codes
-        ]
+        versions = [each for file in list(_versions.values()) for each in file if each.holds(code)]
     if not versions:
         raise TileSyntaxError(
             f"Python did not keep the source of `{function.__name__}`, so it cannot be compiled",
@@ -90,7 +104,7 @@ def find_source(function: FunctionType) -> tuple[SourceFile, FunctionNode]:
         )
     if len(versions) > 1 or versions[0].is_recent:
         # An import hook, such as pytest's, changes the code: then trust what predates us.
-        exact = [version for version in versions if code in version.codes]
+        exact = [version for version in versions if version.holds(code)]
         versions = exact or [version for version in reversed(versions) if not version.is_recent]
     for version in versions:
         with contextlib.suppress(SyntaxError):

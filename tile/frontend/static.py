@@ -172,5 +172,4 @@ class _Namespace(dict[str, Any]):
 
 def _evaluate(node: ast.expr, frame: Frame) -> Any:
     frame.budget.spend()
-    code = compile(ast.Expression(node), frame.function.file.name, "eval")
-    return eval(code, _Namespace(frame))
+    return eval(frame.function.file.compile_expression(node), _Namespace(frame))

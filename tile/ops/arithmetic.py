@@ -201,7 +201,7 @@ def divmod(x: Operand, y: Operand, /) -> tuple[Tile, Tile]:
 )
 def cdiv(x: Any, y: Any, /) -> Any:
     """Integer division rounded toward plus infinity. It also works on the host."""
-    return compute("cdiv", x, y) if is_building() else (x + y - (1 if y > 0 else -1)) // y
+    return compute("cdiv", x, y) if is_building() else x // y + (x % y != 0)
 
 
 def _has_tile(*operands: Operand) -> bool:

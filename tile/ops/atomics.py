@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -103,7 +104,7 @@ def _define(name: str, kind: AtomicKind, summary: str) -> AtomicUpdate:
         return update_atomically(kind, lanes, [update], memory_order, memory_scope)
 
     operation.__name__ = operation.__qualname__ = name
-    operation.__doc__ = f"{summary}\n\n        {operation.__doc__}"
+    operation.__doc__ = f"{summary}\n\n{inspect.getdoc(operation)}"
     return builtin(operation)
 
 

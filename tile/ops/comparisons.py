@@ -10,11 +10,20 @@ from typing import Any
 import numpy as np
 
 from tile.builtin import builtin
-from tile.dtypes import Kind, bool_
+from tile.dtypes import Kind, bool_, float64
 from tile.errors import TileTypeError
 from tile.ops.elementwise import compute, elementwise
 from tile.ops.pointwise import Llvm, apply
-from tile.ops.promotion import Operand, broadcast_together, convert, dtype_of, fit, promote
+from tile.ops.promotion import (
+    Operand,
+    WeakFloat,
+    broadcast_together,
+    convert,
+    dtype_of,
+    fit,
+    promote,
+    stays_weak,
+)
 from tile.values import Tile
 
 
@@ -103,7 +112,11 @@ def where(cond: Operand, x: Operand, y: Operand, /) -> Tile:
     """`x` where `cond` is true or nonzero, and `y` elsewhere. Both are always evaluated."""
     dtype = promote(x, y)
     inputs = broadcast_together(convert(cond, bool_), fit(x, dtype), fit(y, dtype))
-    return Tile(apply("where", *inputs))
+    chosen = apply("where", *inputs)
+    if stays_weak(x, y) and not chosen.shape:
+        twins = convert(x, float64), convert(y, float64)
+        return WeakFloat(chosen, apply("where", inputs[0], *twins))
+    return Tile(chosen)
 
 
 @builtin

@@ -46,7 +46,8 @@ def astype(x: Operand, dtype: object, /, *, rounding_mode: Mode = None) -> Tile:
     """Convert the values of `x`.
 
     Integers keep their low bits. Floats round to nearest, or by `rounding_mode`. On their way to
-    an integer they are truncated and saturate, and NaN gives 0. They also saturate to float8.
+    an integer they are truncated and saturate, and NaN gives 0. Those that are not constants also
+    saturate to float8.
     """
     target = as_dtype(dtype)
     if rounding_mode is None:
@@ -54,7 +55,7 @@ def astype(x: Operand, dtype: object, /, *, rounding_mode: Mode = None) -> Tile:
     mode, source = const_enum(rounding_mode, RoundingMode, "rounding_mode"), dtype_of(x)
     if source.kind not in Kind.ANY_FLOAT or target.kind not in Kind.ANY_FLOAT:
         raise TileTypeError(f"rounding_mode is only for floats, not for {source} to {target}")
-    if mode not in _cast_modes(source, target):
+    if source is not target and mode not in _cast_modes(source, target):
         raise TileTypeError(
             f"rounding mode {mode.name} is not supported from {source} to {target}",
             hint=f"Use one of {', '.join(each.name for each in _cast_modes(source, target))}.",

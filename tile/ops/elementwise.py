@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
@@ -36,7 +35,11 @@ Mode = RoundingMode | str | None
 IEEE_MODES = (RoundingMode.RN, *DIRECTED)
 MOST_CONSTANT_BITS = 512
 
-_OVERFLOW_IS_AN_ERROR = (operator.add, operator.sub, operator.mul)
+# Between constants. The negative of an unsigned one is an idiom, and so is a shift into the sign.
+_OVERFLOW_IS_AN_ERROR = {
+    Kind.SIGNED: ("add", "sub", "mul", "floordiv", "cdiv", "negative", "abs"),
+    Kind.UNSIGNED: ("add", "sub", "mul"),
+}
 
 
 def elementwise(
@@ -93,8 +96,7 @@ def compute(
         exact = _fold(function, constants)
         if is_loose and mode not in DIRECTED and not flush:
             return _as_result(exact)
-        checked = dtype.kind in Kind.INTEGER and function.python in _OVERFLOW_IS_AN_ERROR
-        if checked and exact not in dtype.integers:
+        if name in _OVERFLOW_IS_AN_ERROR.get(dtype.kind, ()) and exact not in dtype.integers:
             raise TileValueError(f"{_call_text(function, constants)} overflows {dtype}")
     result = emit_folded(Elementwise(function, inputs, mode, flush))
     if stays_weak(*operands) and not (function.is_test or mode or flush):

@@ -157,6 +157,8 @@ def convert(x: object, dtype: DType) -> Value:
         return _literal(x, dtype)
     if isinstance(x, WeakFloat) and dtype is float64:
         return x.precise
+    if dtype.kind is Kind.RESTRICTED and (number := constant_of(x)) is not None:
+        return _literal(number, dtype)  # a constant overflows, where a run-time value saturates
     return cast(x.value, dtype)
 
 

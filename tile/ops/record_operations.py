@@ -95,6 +95,12 @@ def _astype(x: Any, dtype: Any, /) -> RecordTile:
     return x.astype(dtype)
 
 
+def _insert(x: Any, /, index: Any, value: Any) -> RecordTile:
+    if not isinstance(x, RecordTile):
+        raise TileTypeError(f"cannot insert {describe(value)} into {describe(x)}")
+    return x.insert(index, value)
+
+
 def _rearranging(operation: Operation) -> Operation:
     def on_records(x: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(x, RecordTile):
@@ -187,6 +193,7 @@ _FORMS: dict[Operation, Operation] = {
     constructors.zeros: lambda shape, dtype: full(shape, 0, dtype),
     conversion.astype: _astype,
     indexing.cat: cat,
+    indexing.insert: _insert,
 }
 
 

@@ -20,7 +20,7 @@ from tile.ir.builder import emit
 from tile.ir.core import Value, Values
 from tile.ir.types import Shape
 from tile.ops.constructors import arange, astile
-from tile.ops.indexing import cat
+from tile.ops.indexing import cat, insert
 from tile.ops.promotion import as_tile, broadcast, broadcast_shapes, convert, fit, shape_of
 from tile.ops.views import Broadcast, Permute, Reshape, Take, permuted, reshaped
 from tile.record_types import (
@@ -66,6 +66,16 @@ class RecordTile(Native):
 
     def extract(self, index: Any, shape: int | Shape) -> RecordTile:
         return rearrange(self, lambda x: x.extract(index, shape))
+
+    def insert(self, index: Any, value: object) -> RecordTile:
+        shape, parts = to_leaves(value, self.dtype, "the inserted tile")
+        self.extract(index, shape)  # for its errors, which count only the axes of the records
+        cell, extents = index if isinstance(index, tuple) else (index,), shape or (1,) * self.ndim
+        leaves = (
+            insert(whole, cell + (0,) * len(leaf.shape), Tile(reshaped(part, extents + leaf.shape)))
+            for leaf, whole, part in zip(self.dtype.leaves, self._leaves, parts, strict=True)
+        )
+        return RecordTile(self.dtype, self.shape, tuple(leaves))
 
     def item(self) -> RecordTile:
         return rearrange(self, Tile.item)
