@@ -1,18 +1,15 @@
-"""From a Python function to IR, and from IR to programs, each made once."""
+"""From a kernel's IR to its programs, each made once."""
 
 from __future__ import annotations
 
 import dataclasses
 import threading
 import typing
-from collections.abc import Sequence
 from functools import cached_property
-from types import FunctionType
 from typing import Any
 
 from tile import dtypes
 from tile.errors import Location, TileCompilerTimeoutError
-from tile.frontend import translate
 from tile.ir.core import Function
 from tile.ir.origins import written_parameters
 from tile.ir.printer import format_function
@@ -26,8 +23,8 @@ from tile.runtime.settings import settings
 class Translation:
     """A kernel's IR for one set of constants and argument types, and its programs."""
 
-    def __init__(self, pyfunc: FunctionType, template: Sequence[Any]) -> None:
-        self.function = translate(pyfunc, template)
+    def __init__(self, function: Function) -> None:
+        self.function = function
         optimise(self.function)
         self.written = written_parameters(self.function)
         self._programs: Memo[tuple[Specialisation, str], Program] = Memo()

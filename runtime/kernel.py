@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeAlias
 
 from tile.annotations import ByTarget
 from tile.errors import Location, TileError, TileInternalError, TileSyntaxError
-from tile.frontend.source import capture_source
+from tile.frontend import capture_source, translate
 from tile.interop.streams import stream_handle
 from tile.lowering.target import find_target
 from tile.runtime.arguments import Binding
@@ -124,7 +124,7 @@ class kernel:
 
     def _translate(self, binding: Binding) -> Translation:
         return self._translations.get(
-            binding.key, lambda: Translation(self._pyfunc, binding.template)
+            binding.key, lambda: Translation(translate(self._pyfunc, binding.template))
         )
 
     def _grid(self, grid: Any, values: Sequence[Any]) -> Grid:

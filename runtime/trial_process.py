@@ -1,4 +1,7 @@
-"""A first run in a process of its own, since nothing else can stop a kernel that never ends."""
+"""A first run in a process of its own, since nothing else can stop a kernel that never ends.
+
+That process gets the kernel's IR and copies of its arguments, so it imports none of the user's code.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +12,11 @@ import subprocess
 import sys
 from typing import Any
 
-import numpy as np
-
-from tile.interop.arrays import is_array
+from tile.interop.arrays import OwnArray
+from tile.interop.view import ArrayView, view_of_numpy
+from tile.ops.pointwise import FUNCTIONS, ScalarFunction
+from tile.record_types import RecordType, record_dtype
+from tile.runtime.compilation import Translation
 from tile.runtime.device_array import to_device
 from tile.runtime.facts import specialise
 from tile.runtime.gpu import synchronize
@@ -24,16 +29,26 @@ READY = b"tile: about to launch\n"
 
 class _HostPickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        if not isinstance(value, np.ndarray | np.generic) and is_array(value):
-            return np.asarray, (to_device(value).to_numpy(),)
+        if isinstance(value, ArrayView):
+            host = value if value.on_host else to_device(OwnArray(value))
+            return view_of_numpy, (host.to_numpy(),)
+        if isinstance(value, RecordType):
+            return record_dtype, (value.layout,)
+        if isinstance(value, ScalarFunction):
+            return _scalar_function, (value.name,)
         return NotImplemented
+
+
+def _scalar_function(name: str) -> ScalarFunction:
+    return FUNCTIONS[name]
 
 
 def run_with_timeout(chosen: kernel, grid: Any, args: tuple[Any, ...], seconds: float) -> None:
     """Raise `TimeoutError` if the launch overruns. Other failures are left to the real run."""
     values = chosen._values(args, {})
-    request = io.BytesIO()
-    _HostPickler(request).dump((chosen, chosen._grid(grid, values), values))
+    binding = chosen._bind(values, as_cutile=True)
+    function, request = chosen._translate(binding).function, io.BytesIO()
+    _HostPickler(request).dump((function, binding.arguments, chosen._grid(grid, values)))
     path = os.pathsep.join(each or os.curdir for each in sys.path)
     with subprocess.Popen(
         [sys.executable, "-m", __name__],
@@ -55,15 +70,14 @@ def run_with_timeout(chosen: kernel, grid: Any, args: tuple[Any, ...], seconds: 
 
 
 def _serve() -> None:
-    chosen, grid, values = pickle.loads(sys.stdin.buffer.read())
-    binding = chosen._bind(values, as_cutile=True)
-    translation = chosen._translate(binding)
-    if gpu := gpu_for(binding.arguments):
+    function, arguments, grid = pickle.loads(sys.stdin.buffer.read())
+    translation = Translation(function)
+    if gpu := gpu_for(arguments):
         with gpu.active():
-            gpu.load(translation.program(specialise(binding.arguments, grid), gpu.target()))
+            gpu.load(translation.program(specialise(arguments, grid), gpu.target()))
     os.write(1, READY)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # nobody reads what the kernel prints
-    run(translation, binding.arguments, grid, None)
+    run(translation, arguments, grid, None)
     synchronize()
 
 

@@ -1,6 +1,7 @@
 """`tune.exhaustive_search`, `@tile.autotune` and `tile.benchmark`."""
 
 import json
+import sys
 import time
 from types import SimpleNamespace
 
@@ -22,12 +23,6 @@ CONFIGS = [{"TILE": 2**30}, {"TILE": 32, "occupancy": 2}, {"TILE": 128}]
 def _few_samples(monkeypatch):
     monkeypatch.setattr(search, "SECONDS_PER_CONFIGURATION", 0)
     monkeypatch.setattr(autotuning, "SECONDS_PER_CONFIGURATION", 0)
-
-
-@tile.kernel
-def spin(flag, value):
-    while tile.atomic_add(flag, 0, 0) != value:
-        pass
 
 
 @tile.kernel
@@ -74,8 +69,14 @@ def test_a_search_with_no_success():
         exhaustive_search([1], *arguments)
 
 
-def test_a_kernel_that_never_ends_is_skipped():
-    flag = tile.to_device(np.zeros(1, np.int32))
+def test_a_kernel_that_never_ends_is_skipped(monkeypatch):
+    @tile.kernel
+    def spin(flags, value):
+        while tile.atomic_add(flags["set"], 0, 0) != value:
+            pass
+
+    monkeypatch.setitem(sys.modules, "cloudpickle", None)  # a local kernel must not need it
+    flag = tile.to_device(np.zeros(1, [("set", np.int32)]))
     result = exhaustive_search(
         [1, 0], None, lambda _: 1, spin, lambda value: (flag, value), single_run_timeout_sec=2
     )
