@@ -1,6 +1,6 @@
 """A first run in a process of its own, since nothing else can stop a kernel that never ends.
 
-That process gets the kernel's IR and copies of its arguments, so it imports none of the user's code.
+That process gets the kernel's IR and copies of its arguments, and needs none of the user's code.
 """
 
 from __future__ import annotations
