@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from tile.errors import Location
+from tile.errors import Location, TileUnsupportedFeatureError
 from tile.ir.types import Shape
 from tile.lowering.emit import packing
 from tile.lowering.emit.context import Context, emit_op
@@ -14,7 +14,7 @@ from tile.lowering.emit.shared import SharedTile
 from tile.lowering.emit.tiles import to_dense
 from tile.lowering.emit.writer import Typed
 from tile.lowering.passes.padding import PaddedPrint
-from tile.ops.debug import Assert, Print
+from tile.ops.debug import Assert, Breakpoint, Print
 
 _MAX_ARGUMENTS = 32  # of one call of the device's printf
 Piece = str | tuple[str, Callable[[], Typed]]  # text, or a conversion and how to get its value
@@ -86,6 +86,15 @@ def _printf(context: Context, text: str, arguments: Sequence[Typed]) -> None:
         field = writer.value(f"getelementptr {record}, ptr {buffer}, i32 0, i32 {i}")
         writer.statement(f"store {argument}, ptr {field}")
     writer.call("i32", "vprintf", f"ptr {context.module.string(text)}", f"ptr {buffer}")
+
+
+@emit_op.register
+def _breakpoint(op: Breakpoint, context: Context) -> None:
+    raise TileUnsupportedFeatureError(
+        "breakpoint() cannot stop a kernel on the GPU",
+        op.loc,
+        hint="Launch it in a `with tile.checked():` block, which uses the CPU executor.",
+    )
 
 
 @emit_op.register
