@@ -50,7 +50,9 @@ def draw(owners: Owners) -> str:
 
 def _table(caption: str, numbers: NDArray[np.int64]) -> str:
     def cell(number: int) -> str:
-        return f'<td style="padding:0 2px;color:#000;background:hsl({number * 47 % 360} 70% 85%)">{number}</td>'
+        colour = f"hsl({number * 47 % 360} 70% 85%)"
+        return f'<td style="padding:0 2px;color:#000;background:{colour}">{number}</td>'
 
     rows = "".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in numbers.tolist())
-    return f'<table style="display:inline-table;font:9px monospace;margin:4px"><caption>{caption}</caption>{rows}</table>'
+    style = "display:inline-table;font:9px monospace;margin:4px"
+    return f'<table style="{style}"><caption>{caption}</caption>{rows}</table>'

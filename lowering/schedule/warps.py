@@ -26,6 +26,7 @@ _GROUP_THREADS = WARPGROUP * WARP
 # The registers a thread that accumulators may take, by the warpgroups that run beside a producer.
 ACCUMULATOR_REGISTERS = {1: 192, 2: 208, 3: 128}
 _COMFORTABLE_REGISTERS = 128
+_DEEPEST_UNROLLED = 2048  # tensor cores unroll all of K; multiply-adds run in a loop
 
 
 def choose_warps(function: Function, facts: Facts, target: Target) -> int:
@@ -42,7 +43,8 @@ def choose_warps(function: Function, facts: Facts, target: Target) -> int:
     words = _accumulator_words(function.body)
     if not any(suits_warpgroups(op, target) for op in mmas):
         per_lane = max(words, largest) // WARP
-        return 8 if words >= 128 * 128 else 4 if per_lane >= 64 else 2 if per_lane >= 16 else 1
+        is_large = words >= 128 * 128 or per_lane >= 1024
+        return 8 if is_large else 4 if per_lane >= 64 else 2 if per_lane >= 16 else 1
     rows = min(math.prod(op.acc.shape[:-1]) for op in mmas)
     if rows % 192 == 0 and rows % 128 and words <= 3 * _GROUP_THREADS * ACCUMULATOR_REGISTERS[3]:
         return 3 * WARPGROUP
@@ -68,7 +70,7 @@ def engine_advice(op: Mma, engine: Engine, target: Target) -> str:
     if op.a.dtype is float32:
         return "Tensor cores take float16, bfloat16, or float32 after `astype(tile.tfloat32)`."
     if engine is Engine.SCALAR:
-        return "Make the tiles' inner size a multiple of 32 bytes."
+        return f"Make the inner size a multiple of 32 bytes, and at most {_DEEPEST_UNROLLED}."
     if engine is Engine.WARP and target.is_hopper and op.a.dtype is not float64:
         return "`wgmma` is faster. It needs rows in multiples of 64, and at most 128x256 results."
     return ""
@@ -76,7 +78,8 @@ def engine_advice(op: Mma, engine: Engine, target: Target) -> str:
 
 def suits_tensor_cores(op: Mma) -> bool:
     half_depth = products.depth(op.a.dtype.itemsize) // 2
-    return op.a.dtype not in (float32, int32) and op.a.shape[-1] % half_depth == 0
+    k = op.a.shape[-1]
+    return op.a.dtype not in (float32, int32) and k % half_depth == 0 and k <= _DEEPEST_UNROLLED
 
 
 def suits_warpgroups(op: Mma, target: Target) -> bool:
