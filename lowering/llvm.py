@@ -44,6 +44,8 @@ def _parse(source: str, context: Any) -> Any:
 def _machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    # Straight-line strength reduction, which only GPU targets run, can take minutes on index tiles.
+    llvm.set_option("tile", "--opt-disable=slsr")
     nvptx = llvm.Target.from_triple("nvptx64-nvidia-cuda")
     return nvptx.create_target_machine(
         cpu=target.llvm_cpu, features=f"+ptx{target.ptx_version}", opt=2

@@ -112,12 +112,3 @@ def _assert(op: Assert, context: Context) -> None:
         threads.barrier()  # the others must not go on to write anything
 
     context.branch(context.scalar(op.condition), lambda: None, fail)
-
-
-@emit_op.register
-def _breakpoint(op: Breakpoint, context: Context) -> None:
-    raise TileUnsupportedFeatureError(
-        "breakpoint() cannot stop a kernel on the GPU",
-        op.loc,
-        hint="Launch it in a `with tile.checked():` block, which uses the CPU executor.",
-    )

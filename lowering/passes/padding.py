@@ -8,8 +8,8 @@ them from every op that could let them out.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from tile.dtypes import int32, int64
 from tile.ir.builder import append, emit
@@ -27,6 +27,8 @@ from tile.ops.pointwise import apply
 from tile.ops.reductions import Fold
 from tile.ops.views import Broadcast, Reshape, Take
 
+_MOST_ODD_ELEMENTS = 81
+
 
 @op
 class PaddedPrint(Print):
@@ -35,25 +37,45 @@ class PaddedPrint(Print):
     shapes: tuple[Shape, ...]
 
 
-def padded_extent(extent: int) -> int:
-    odd = extent // binary_part(extent)
-    if odd <= 7 or (odd <= 15 and binary_part(extent) >= 8):
-        return extent
-    unit = 1 << extent.bit_length() - (3 if extent > 256 else 0)
-    return -(-extent // unit) * unit
+@dataclass(frozen=True)
+class Padding:
+    """How one kernel's extents are rounded up. Equal extents must stay equal."""
+
+    largest_odd: int
+
+    def extent(self, extent: int) -> int:
+        odd = extent // binary_part(extent)
+        if odd <= self.largest_odd and (odd <= 7 or binary_part(extent) >= 8):
+            return extent
+        # A long extent is rounded to an eighth of the next power of two, and wastes less.
+        unit = 1 << extent.bit_length() - (3 if extent > 256 and self.largest_odd >= 7 else 0)
+        return -(-extent // unit) * unit
+
+    def shape(self, shape: Shape) -> Shape:
+        return tuple(map(self.extent, shape))
 
 
-def padded(shape: Shape) -> Shape:
-    return tuple(map(padded_extent, shape))
+def _tiles(function: Function) -> Iterator[Value]:
+    for each in function.body.walk():
+        values = (*each.results, *(x for region in each.regions for x in region.arguments))
+        yield from (value for value in values if isinstance(value.type, TileType))
+
+
+def choose_padding(function: Function) -> Padding:
+    """The least that leaves no tile with too many odd factors for a thread's registers."""
+    shapes = {tile.shape for tile in _tiles(function)}
+    for padding in map(Padding, (15, 7, 3)):
+        sizes = (math.prod(padding.shape(shape)) for shape in shapes)
+        if all(size // binary_part(size) <= _MOST_ODD_ELEMENTS for size in sizes):
+            return padding
+    return Padding(1)
 
 
 def pad_extents(function: Function) -> None:
-    true_shapes: dict[Value, Shape] = {}
-    for each in function.body.walk():
-        for value in (*each.results, *(x for region in each.regions for x in region.arguments)):
-            if isinstance(value.type, TileType) and padded(value.shape) != value.shape:
-                true_shapes[value] = value.shape
-                value.type = replace(value.type, shape=padded(value.shape))
+    padding, true_shapes = choose_padding(function), dict[Value, Shape]()
+    for tile in _tiles(function):
+        if (shape := padding.shape(tile.shape)) != tile.shape:
+            true_shapes[tile], tile.type = tile.shape, TileType(tile.dtype, shape)
     if true_shapes:
         rewrite(function.body, _Padder(true_shapes).hide_padding)
 
@@ -121,7 +143,7 @@ class _Padder:
     def _reshape(self, op: Reshape) -> Sequence[Value] | None:
         old, new = self.true_shape(op.x), self.true_shape(op.result)
         op.shape = op.result.shape
-        if _padded_axes(old) == _padded_axes(new):
+        if _padded_axes(old, op.x.shape) == _padded_axes(new, op.shape):
             return None
         flat = emit(Broadcast(literal(0, int32), op.shape))
         for axis, extent in enumerate(new):
@@ -143,6 +165,6 @@ class _Padder:
         return index
 
 
-def _padded_axes(shape: Shape) -> list[tuple[int, int]]:
+def _padded_axes(true: Shape, padded: Shape) -> list[tuple[int, int]]:
     """Each padded extent with the elements after it. A reshape that keeps these moves nothing."""
-    return [(n, math.prod(shape[i + 1 :])) for i, n in enumerate(shape) if padded_extent(n) != n]
+    return [(n, math.prod(true[i + 1 :])) for i, n in enumerate(true) if padded[i] != n]

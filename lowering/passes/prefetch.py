@@ -15,7 +15,7 @@ from tile.ir.types import Type
 from tile.lowering.analysis.accesses import is_narrow
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.facts import Facts
-from tile.ops.control import For, If
+from tile.ops.control import BlockId, For, If
 from tile.ops.creation import Literal
 from tile.ops.memory import Load
 from tile.ops.pointwise import Pointwise, apply
@@ -52,7 +52,7 @@ def prefetch_loads(function: Function, facts: Facts) -> None:
             key=dependences.position.__getitem__,
         )
         inputs = {value for each in (*steps, load) for value in each.operands}
-        is_plain = all(isinstance(each, Pointwise | Literal) for each in steps)
+        is_plain = all(isinstance(each, Pointwise | Literal | BlockId) for each in steps)
         merged = (
             x
             for x in inputs

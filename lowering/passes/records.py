@@ -32,7 +32,7 @@ from tile.lowering.analysis.free import is_zero
 from tile.lowering.layouts.digits import all_digits
 from tile.lowering.layouts.registers import Layout, blocked
 from tile.lowering.passes.building import all_of, lies_within
-from tile.lowering.passes.padding import padded
+from tile.lowering.passes.padding import choose_padding
 from tile.lowering.program import VECTOR_BYTES
 from tile.ops.arrays import FieldArray, Stride
 from tile.ops.control import If
@@ -142,7 +142,7 @@ Group = dict[Load | Store, Field]
 
 
 def merge_records(function: Function, facts: Facts) -> None:
-    ops = list(function.body.walk())
+    ops, padding = list(function.body.walk()), choose_padding(function)
     pipelined = {
         x
         for each in ops
@@ -156,7 +156,7 @@ def merge_records(function: Function, facts: Facts) -> None:
             records = Records(
                 place.shape, place.size, _alignment(place, facts), tuple(group.values())
             )
-            if _pays(records):
+            if _pays(records) and padding.shape(place.shape) == place.shape:
                 plans.update(dict.fromkeys(group, (place, group, records)))
     if not plans:
         return
@@ -251,8 +251,7 @@ def _pays(records: Records) -> bool:
         and not extents
         and math.gcd(offset, records.size) % dtype.itemsize == 0
     )
-    fits = records.bytes in _TILE_BYTES and padded(records.shape) == records.shape
-    return fits and records.alignment >= 4 and not is_lone
+    return records.bytes in _TILE_BYTES and records.alignment >= 4 and not is_lone
 
 
 def _emit_group(place: _Place, accesses: Sequence[Load | Store], records: Records) -> Values:

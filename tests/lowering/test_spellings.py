@@ -77,7 +77,8 @@ def unrolled_by_two(a, b, c, bias):
 
 @spelling(PRODUCTS)
 def views_with_hints_backwards(a, b, c, bias):
-    x, y, acc = a.tiled_view((M, K), padding_mode="zero"), b.tiled_view((K, N)), start()
+    x, y = a.tiled_view((M, K), padding_mode=tile.PaddingMode.ZERO), b.tiled_view((K, N))
+    acc = start()
     for k in range(x.num_tiles(1) - 1, -1, -1):
         acc = tile.mma(x.load((tile.bid(0), k), latency=3), y.load((k, tile.bid(1))), acc)
     finish(c, acc)
