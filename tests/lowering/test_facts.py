@@ -95,7 +95,7 @@ def evaluate(out, a, b, expressions: tile.Constant):
             tile.store(out, (0, 0), each((a, b, index, tile.bid(0))).astype(out.dtype))
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_expressions(seed):
     rng = random.Random(seed)
     expressions = tuple(

@@ -138,6 +138,18 @@ def barrier_within_a_turn(a, b, c, trips):
     tile.store(c, (i, 0), acc)
 
 
+@case
+def delayed_exponential_that_is_carried(a, b, c, trips):
+    i, acc, weights, total = tile.bid(0), start(), start(), start(64, 1)
+    x = load(a, i, 0)
+    for j in range(count(trips)):
+        top = weights.max(1, keepdims=True)
+        weights = tile.exp2(narrowed(product(x, load(b, j, 0)), tile.float32))
+        total = 2 * total + weights.sum(1, keepdims=True)
+        acc = tile.mma(weights.astype(b.dtype), load(b, j, 1), acc + top)
+    tile.store(c, (i, 0), tile.round(4 * (acc + weights + total)))
+
+
 def chunked_attention(a, b, c, trips, chunks):
     i, acc = tile.bid(0), start()
     for j in range(count(trips)):
@@ -234,6 +246,20 @@ def lock(a, b, c, trips):
 def test_agrees_with_the_executor(device, name):
     trips = np.arange(64, dtype=np.int32) * 3 % 4
     assert_agrees(KERNELS[name], 5, whole(600, 256), whole(256, 256), zeros(960, 192), trips)
+
+
+@pytest.mark.parametrize("multiplies", [False, True])
+def test_grids_too_large_for_the_hardware(device, monkeypatch, multiplies):
+    monkeypatch.setattr("tile.runtime.facts.HARDWARE_EXTENT", 2)
+
+    @tile.kernel
+    def kernel(a, c):
+        x, y = load(a, tile.bid(0), tile.bid(2), 16, 16), load(a, tile.bid(1), 0, 16, 16)
+        result = product(x, y) if multiplies else x + y.T
+        row = tile.bid(0) * tile.num_blocks(1) + tile.bid(1)
+        tile.store(c, (row, tile.bid(2)), result)
+
+    assert_agrees(kernel, (2, 3, 3), whole(48, 48), zeros(96, 48))
 
 
 def test_blocks_that_wait_for_each_other_start_in_order(device):
