@@ -203,10 +203,9 @@ def _store_records(op: StoreRecords, context: Context) -> None:
         op, f"records of {records.size} bytes are stored whole, {size} bytes at a time"
     )
     unit, count = _units(size)
-    threads.touch(buffer, writes=False)
-    threads.touch(context.facts.groups(op.array), writes=True)
-    for offset, address, when in _chunks(context, op, size, covered):
-        words = packing.load(
-            "shared", buffer.address.word + offset, 0, unit, count, when, ["0"] * count
-        )
-        packing.store("global", address, 0, unit, words, when)
+    with threads.touching(buffer, writes=False):
+        threads.touch(context.facts.groups(op.array), writes=True)
+        for offset, address, when in _chunks(context, op, size, covered):
+            source = buffer.address.word + offset
+            words = packing.load("shared", source, 0, unit, count, when, ["0"] * count)
+            packing.store("global", address, 0, unit, words, when)

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tile.dtypes import Kind, float16
+from tile.dtypes import DType, Kind, bfloat16, float16, float32
 from tile.ir.builder import emit
 from tile.ir.core import Function, Op, Value
-from tile.ir.rewrite import rewrite
+from tile.ir.rewrite import clone, rewrite
+from tile.ir.types import TileType
 from tile.lowering.analysis.free import is_zero
 from tile.lowering.passes.building import splat
 from tile.lowering.schedule.warps import suits_tensor_cores, suits_warpgroups
 from tile.lowering.target import Target
 from tile.ops.matmul import Mma
 from tile.ops.pointwise import Cast, apply
+from tile.ops.views import View
 
 
 def legalise_products(function: Function, target: Target) -> None:
@@ -26,6 +28,8 @@ def legalise_products(function: Function, target: Target) -> None:
     def legalise(op: Op) -> Sequence[Value] | None:
         if not isinstance(op, Mma):
             return None
+        if (narrow := _widened_from(op.a)) and narrow is _widened_from(op.b):
+            op.a, op.b = _unwidened(op.a), _unwidened(op.b)
         if op.a.dtype.kind is Kind.RESTRICTED and op.a.dtype.itemsize == 1:
             if not suits_warpgroups(op, target):
                 op.a, op.b = emit(Cast(op.a, float16)), emit(Cast(op.b, float16))
@@ -38,3 +42,22 @@ def legalise_products(function: Function, target: Target) -> None:
         return None
 
     rewrite(function.body, legalise)
+
+
+def _widened_from(operand: Value) -> DType | None:
+    """The 16-bit dtype that a float32 operand came from. Products of those are exact anyway."""
+    while isinstance(operand.op, View):
+        operand = operand.op.x
+    is_widened = isinstance(operand.op, Cast) and operand.dtype is float32
+    source = operand.op.operands[0].dtype if operand.op and is_widened else None
+    return source if source in (float16, bfloat16) else None
+
+
+def _unwidened(operand: Value) -> Value:
+    assert operand.op is not None
+    if not isinstance(operand.op, View):
+        return operand.op.operands[0]
+    source = _unwidened(operand.op.x)
+    view = emit(clone(operand.op, {operand.op.x: source}))
+    view.type = TileType(source.dtype, view.shape)
+    return view

@@ -22,7 +22,7 @@ from tile.lowering.schedule.ops import (
 from tile.lowering.schedule.rotation import plan_rotation, rotate
 from tile.lowering.schedule.warps import ACCUMULATOR_REGISTERS
 from tile.lowering.target import WARPGROUP
-from tile.ops.control import For
+from tile.ops.control import For, Loop
 
 
 def place_waits(function: Function, warps: int, may_overlap: bool, notes: Notes) -> None:
@@ -35,16 +35,16 @@ def place_waits(function: Function, warps: int, may_overlap: bool, notes: Notes)
 
     A loop that computes on one product's result to feed another is rotated instead.
     """
-    loops = [op for op in function.body.walk() if may_overlap and isinstance(op, For)]
+    loops = [op for op in function.body.walk() if may_overlap and isinstance(op, Loop)]
     streams = {loop: slots for loop in loops if (slots := _accumulating_slots(loop))}
     budget = ACCUMULATOR_REGISTERS.get(warps // WARPGROUP, 0)
-    rotations = {loop for loop in loops if plan_rotation(loop, budget)}
+    rotations = {loop for loop in loops if isinstance(loop, For) and plan_rotation(loop, budget)}
     scheduled = {op for loop in (*streams, *rotations) for op in loop.body.ops}
 
     def wait(op: Op) -> Sequence[Value] | None:
         if is_asynchronous(op) and op not in scheduled:
             return [emit(Await((emit(clone(op, {})),), pending=0))]
-        if isinstance(op, For) and op in streams:
+        if isinstance(op, Loop) and op in streams:
             notes.add(op, "products stay in flight from one trip to the next")
             return _stream(op, streams[op])
         if isinstance(op, For) and op in rotations and (plan := plan_rotation(op, budget)):
@@ -55,7 +55,7 @@ def place_waits(function: Function, warps: int, may_overlap: bool, notes: Notes)
     rewrite(function.body, wait)
 
 
-def _accumulating_slots(loop: For) -> list[int]:
+def _accumulating_slots(loop: Loop) -> list[int]:
     """The carried values that only pass through products, if all the loop's products are such."""
     uses = use_counts(loop.body)
     products = {op for op in loop.body.walk() if is_asynchronous(op)}
@@ -80,7 +80,7 @@ def _accumulating_slots(loop: For) -> list[int]:
     return [] if products or writes_operands else slots
 
 
-def _stream(loop: For, slots: list[int]) -> Sequence[Value]:
+def _stream(loop: Loop, slots: list[int]) -> Sequence[Value]:
     issued: dict[Ring, int] = {}  # the products since each ring's latest slot was received
 
     def defer(op: Op) -> None:

@@ -58,6 +58,26 @@ def operators(a, b, c, bias):
 
 
 @spelling(PRODUCTS)
+def widened_operands(a, b, c, bias):
+    acc = start()
+    for k in range(trips(a)):
+        x, y = operands(a, b, k)
+        acc = tile.mma(x.astype(tile.float32), y.astype(tile.float32), acc)
+    finish(c, acc)
+
+
+@spelling(PRODUCTS)
+def leaving_at_the_end_of_a_trip(a, b, c, bias):
+    acc, k = start(), 0
+    while True:
+        acc = tile.mma(*operands(a, b, k), acc)
+        k += 1
+        if k >= trips(a):
+            break
+    finish(c, acc)
+
+
+@spelling(PRODUCTS)
 def narrow_accumulator(a, b, c, bias):
     finish(c, summed(a, b, start(tile.float16)))
 
