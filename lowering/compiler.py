@@ -32,6 +32,7 @@ from tile.lowering.schedule.rings import form_rings, place_releases
 from tile.lowering.schedule.roles import Role, split_roles
 from tile.lowering.schedule.warps import choose_warps, largest_tile
 from tile.lowering.target import WARP, Target
+from tile.lowering.workarounds import hide_negations
 from tile.ops.matmul import Mma
 
 _ATTEMPTS = (
@@ -109,7 +110,7 @@ def _compile(function: Function, module: Module, target: Target) -> Program:
     llvm, slots = module.finish(threads, resident_blocks=int(bool(rings)))
     return Program(
         entry=module.entry,
-        ptx=compile_to_ptx(llvm, target),
+        ptx=hide_negations(compile_to_ptx(llvm, target)),
         llvm=llvm,
         slots=slots,
         threads=threads,

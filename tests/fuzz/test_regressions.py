@@ -9,3 +9,28 @@ from tests.ops.harness import check
 def test_a_clamp_that_becomes_one_instruction(device):
     x = np.int32([-5, 0, 3, 99])
     check({"clip": (lambda x: tile.clip(x, 0, 7), np.int32([0, 0, 3, 7]))}, x)
+
+
+@tile.kernel
+def largest_negated_product(a, b, out):
+    acc = tile.zeros((64, 128), tile.int32)
+    for k in range(tile.cdiv(a.shape[1], 64)):
+        acc = tile.mma(tile.load(a, (0, k), (64, 64)), tile.load(b, (k, 0), (64, 128)), acc)
+    tile.store(out, 0, (-acc).max(1))
+
+
+def test_negations_survive_a_tree_of_maxima(device):
+    a, b = np.random.default_rng(0).integers(-3, 4, (2, 128, 128), np.int8)
+    a, out = a[:64], np.zeros(64, np.int32)
+    largest_negated_product[1](a, b, out)
+    np.testing.assert_array_equal(out, (-(a.astype(np.int32) @ b)).max(1))
+    assert "neg.s32" not in largest_negated_product.compile(a, b, out, arch="sm_80").ptx
+
+
+def test_the_least_int16_wraps_when_negated(device):
+    x = np.int16([-32768, -5, 0, 32767])
+    cases = {
+        "negative": (lambda x: (-x).astype(tile.int32), np.int32([-32768, 5, 0, -32767])),
+        "abs": (lambda x: (abs(x) > 0).astype(tile.int32), np.int32([0, 1, 0, 1])),
+    }
+    check(cases, x)

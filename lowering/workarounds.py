@@ -1,0 +1,37 @@
+"""Edits to finished PTX that steer around faults of ptxas. LLVM would undo them any earlier.
+
+ptxas (12.8 to 13.3 at least) drops a negation when it fuses two integer `max` or `min` into one
+three-operand instruction. It also negates 16-bit integers in 32 bits, so that -32768 does not wrap.
+A subtraction from a zero that it cannot see is no negation to it.
+"""
+
+from __future__ import annotations
+
+import re
+
+_ZERO = "unseen_zero"
+_NEGATION = re.compile(r"^\t(neg\.s16|abs\.s16|neg\.s32)\s+(%\w+), (%\w+);", re.MULTILINE)
+
+
+def hide_negations(ptx: str) -> str:
+    has_extremes = re.search(r"\b(min|max)(\.relu)?\.[su]32", ptx) is not None
+
+    def hidden(match: re.Match[str]) -> str:
+        instruction, result, operand = match.groups()
+        if instruction == "neg.s32" and not has_extremes:
+            return match[0]
+        type = instruction[4:]
+        negate = f".reg .{type} z; ld.const.{type} z, [{_ZERO}]; sub.{type} z, z, {operand};"
+        finish = (
+            f"max.s16 {result}, z, {operand};"
+            if instruction == "abs.s16"
+            else f"mov.{type} {result}, z;"
+        )
+        return f"\t{{ {negate} {finish} }}"
+
+    edited = _NEGATION.sub(hidden, ptx)
+    if edited == ptx:
+        return ptx
+    return edited.replace(
+        ".address_size 64\n", f".address_size 64\n.const .align 4 .b32 {_ZERO} = 0;\n", 1
+    )
