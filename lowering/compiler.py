@@ -18,7 +18,7 @@ from tile.lowering.passes.gathers import recognise_boxes
 from tile.lowering.passes.masks import guard_masks
 from tile.lowering.passes.padding import pad_extents
 from tile.lowering.passes.prefetch import prefetch_loads
-from tile.lowering.passes.products import legalise_products
+from tile.lowering.passes.products import legalise_products, widen_oversized_float8
 from tile.lowering.passes.records import merge_records
 from tile.lowering.passes.slices import separate_inner_stores
 from tile.lowering.passes.splitting import split_oversized
@@ -85,6 +85,7 @@ def schedule(function: Function, module: Module, target: Target) -> tuple[list[R
     """Decide who does what, and when."""
     facts, notes, options = Facts(function, module.specialisation), module.notes, module.options
     warps = choose_warps(function, facts, target)
+    widen_oversized_float8(function, warps, target)
     rings = form_rings(function, facts, target, notes) if options.rings else []
     prefetch_loads(function, facts)
     plan_products(function, facts, warps, target, notes)

@@ -36,7 +36,9 @@ OPERAND_NAMES: dict[DType, str] = {
     int8: "s8",
     uint8: "u8",
 }
-_MAX_COLUMNS = 256
+# By the warpgroups. ptxas wants one instruction to fit in the launch's registers, whatever they
+# become later, and four warpgroups start with 128 each.
+_MAX_COLUMNS = {1: 256, 2: 256, 3: 192}
 _FIRST_TURN_BARRIER = 3  # after the block's own, and one for each role
 _TURN_THREADS = 2 * WARPGROUP * WARP
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
@@ -92,7 +94,8 @@ def emit_wgmma(op: Product, context: Context) -> list[str]:
     """All the instructions go in one statement, so that nothing can come between them."""
     layout, dtype, writer = op.layout, op.a.dtype, context.writer
     columns = leading(
-        layout.run(len(layout.shape) - 1, layout.register + layout.lane), _MAX_COLUMNS
+        layout.run(len(layout.shape) - 1, layout.register + layout.lane),
+        _MAX_COLUMNS[context.threads.warps // WARPGROUP],
     )
     digits = tuple(
         dict.fromkeys(products.accumulator_digits(layout.shape) + without(columns, layout.lane))

@@ -11,7 +11,7 @@ from tile.ir.rewrite import clone, rewrite
 from tile.ir.types import TileType
 from tile.lowering.analysis.free import is_zero
 from tile.lowering.passes.building import splat
-from tile.lowering.schedule.warps import suits_tensor_cores, suits_warpgroups
+from tile.lowering.schedule.warps import fits_warpgroups, suits_tensor_cores, suits_warpgroups
 from tile.lowering.target import Target
 from tile.ops.matmul import Mma
 from tile.ops.pointwise import Cast, apply
@@ -30,7 +30,7 @@ def legalise_products(function: Function, target: Target) -> None:
             return None
         if (narrow := _widened_from(op.a)) and narrow is _widened_from(op.b):
             op.a, op.b = _unwidened(op.a), _unwidened(op.b)
-        if op.a.dtype.kind is Kind.RESTRICTED and op.a.dtype.itemsize == 1:
+        if _is_float8(op.a):
             if not suits_warpgroups(op, target):
                 op.a, op.b = emit(Cast(op.a, float16)), emit(Cast(op.b, float16))
             elif not op.fast_accumulation and not is_zero(op.acc):
@@ -42,6 +42,20 @@ def legalise_products(function: Function, target: Target) -> None:
         return None
 
     rewrite(function.body, legalise)
+
+
+def widen_oversized_float8(function: Function, warps: int, target: Target) -> None:
+    """Only `wgmma` takes float8. A product that is too large for it runs in float16."""
+
+    def widen(op: Op) -> None:
+        if isinstance(op, Mma) and _is_float8(op.a) and not fits_warpgroups(op, warps, target):
+            op.a, op.b = emit(Cast(op.a, float16)), emit(Cast(op.b, float16))
+
+    rewrite(function.body, widen)
+
+
+def _is_float8(operand: Value) -> bool:
+    return operand.dtype.kind is Kind.RESTRICTED and operand.dtype.itemsize == 1
 
 
 def _widened_from(operand: Value) -> DType | None:

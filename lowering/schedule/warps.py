@@ -55,12 +55,8 @@ def choose_warps(function: Function, facts: Facts, target: Target) -> int:
 
 def choose_engine(op: Mma, function: Function, warps: int, target: Target) -> tuple[Engine, Layout]:
     shape = op.acc.shape
-    if suits_warpgroups(op, target):
-        layout = products.warpgroup_accumulator(shape, warps)
-        # An accumulator in flight cannot spill. Only `wgmma` takes float8, however slowly.
-        is_float8 = op.a.dtype.itemsize == 1 and op.a.dtype.kind is Kind.RESTRICTED
-        if layout.registers <= ACCUMULATOR_REGISTERS[warps // WARPGROUP] or is_float8:
-            return Engine.WARPGROUP, layout
+    if fits_warpgroups(op, warps, target):
+        return Engine.WARPGROUP, products.warpgroup_accumulator(shape, warps)
     if suits_tensor_cores(op):
         return Engine.WARP, products.warp_accumulator(shape, warps, _has_folds(function))
     return Engine.SCALAR, products.scalar_accumulator(shape, warps)
@@ -94,6 +90,14 @@ def suits_warpgroups(op: Mma, target: Target) -> bool:
         and suits_tensor_cores(op)
         and dtype is not float64
     )
+
+
+def fits_warpgroups(op: Mma, warps: int, target: Target) -> bool:
+    """An accumulator in flight cannot spill."""
+    if not suits_warpgroups(op, target):
+        return False
+    registers = products.warpgroup_accumulator(op.acc.shape, warps).registers
+    return registers <= ACCUMULATOR_REGISTERS[warps // WARPGROUP]
 
 
 def accumulators_fit(function: Function, target: Target) -> bool:

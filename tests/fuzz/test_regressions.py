@@ -1,6 +1,7 @@
 """The faults that random kernels have found, each cut down to its core."""
 
 import numpy as np
+import pytest
 
 import tile
 from tests.ops.harness import check
@@ -34,3 +35,20 @@ def test_the_least_int16_wraps_when_negated(device):
         "abs": (lambda x: (abs(x) > 0).astype(tile.int32), np.int32([0, 1, 0, 1])),
     }
     check(cases, x)
+
+
+@tile.kernel
+def product_that_cannot_be_split(a, b, out, count):
+    x, y = tile.load(a, (0, 0), (256, 32)), tile.load(b, (0, 0), (32, 256))
+    tile.store(out, (0, 0), tile.mma(x, y, tile.zeros((256, 256), tile.float32)))
+    tile.store(count, 0, tile.load(count, 0, ()) + 1)
+
+
+@pytest.mark.devices(arch="sm_90")
+def test_a_float8_product_too_large_for_the_registers(device):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-3, 4, n).astype(tile.float8_e4m3fn.numpy) for n in ((256, 32), (32, 256)))
+    out, count = np.zeros((256, 256), np.float32), np.zeros(1, np.int32)
+    product_that_cannot_be_split[1](a, b, out, count)
+    np.testing.assert_array_equal(out, a.astype(np.float32) @ b.astype(np.float32))
+    assert count[0] == 1
