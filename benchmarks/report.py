@@ -19,6 +19,7 @@ TITLES = {
     "matmul": "Shapes, dtypes and epilogues",
     "attention": "Attention",
     "memory": "Kernels bound by memory",
+    "ready_kernels": "Ready kernels bound by memory",
     "structs": "Structs",
     "host": "Costs on the host",
 }
