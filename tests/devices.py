@@ -1,6 +1,7 @@
 """The devices that tests run kernels on."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
@@ -66,12 +67,18 @@ def assembling_simulator(arch, seed):
     from tests.sim.driver import SimulatedDriver
 
     class AssemblingSimulator(SimulatedDriver):
-        """Runs only PTX that ptxas accepts."""
+        """Passes only PTX that ptxas accepts. That is checked while the kernel runs."""
 
         def load(self, ptx, entry, shared_bytes):
-            assemble(ptx, arch)
+            assemblies.append(assembler.submit(assemble, ptx, arch))
             return super().load(ptx, entry, shared_bytes)
 
+        def launch(self, launch):
+            super().launch(launch)
+            while assemblies:
+                assemblies.pop().result()
+
+    assembler, assemblies = ThreadPoolExecutor(1), []
     return AssemblingSimulator(arch, seed)
 
 

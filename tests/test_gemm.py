@@ -179,7 +179,9 @@ SPELLINGS = [
 
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_spellings(device, name):
-    size = (136, 264, 72) if device.kind == "sim" else (2200, 2312, 136)
+    size = 2200, 2312, 136
+    if device.kind == "sim":  # only the spellings that place their own tiles need several
+        size = (136, 264, 72) if name in ("plain", "banded", "persistent") else (120, 248, 72)
     kernel, blocks, arguments, result, expected = spelling(name, *size)
     kernel[blocks](*arguments)
     assert_close(result, expected(), size[2])
