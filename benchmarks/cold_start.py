@@ -22,7 +22,7 @@ def timed(work, *args):
 
 
 def tile_compiler():
-    import tile.runtime.ptxas
+    import tile.runtime.compiling.ptxas
     from benchmarks import attention_kernels, gemm_kernels, memory_kernels
 
     vector, matrix = np.empty(1 << 20, np.float32), np.empty((3, 4096, 4096), np.float16)
@@ -32,7 +32,7 @@ def tile_compiler():
         "add": lambda: memory_kernels.add.compile(vector, vector, vector.copy(), False, True),
         "gemm": lambda: gemm_kernels.matmul.compile(*matrix),
     }
-    return lambda name: tile.runtime.ptxas.assemble(kernels[name]().ptx)
+    return lambda name: tile.runtime.compiling.ptxas.assemble(kernels[name]().ptx)
 
 
 def triton_compiler():

@@ -65,8 +65,8 @@ class Problem:
 
 def cost(kernel, *args, **kwargs):
     """The registers of a kernel on this GPU, and its spills if it has any."""
+    from tile.runtime.compiling.ptxas import assemble
     from tile.runtime.gpu import find_gpu
-    from tile.runtime.ptxas import assemble
 
     assembly = assemble(kernel.compile(*args, arch=find_gpu().target().name, **kwargs).ptx)
     spills = f" (+{assembly.spill_bytes} B spilled)" if assembly.spill_bytes else ""

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 
 from tile.errors import TileError
 from tile.lowering.target import find_target
-from tile.runtime import disk_cache
+from tile.runtime.compiling import disk_cache
+from tile.runtime.compiling.ptxas import find_ptxas
 from tile.runtime.driver import DriverError, current_driver
-from tile.runtime.ptxas import find_ptxas
 from tile.runtime.settings import current_device
 
 

@@ -157,7 +157,7 @@ def current_driver() -> Driver:
     """The driver in use. Raises `DriverError`, saying what to install, if there is no GPU."""
     if _override is not None:
         return _override
-    from tile.runtime.cuda_driver import cuda_driver
+    from tile.runtime.cuda.driver import cuda_driver
 
     return cuda_driver()
 

@@ -13,18 +13,18 @@ from tile.errors import Location, TileError, TileInternalError, TileSyntaxError
 from tile.frontend import capture_source, translate
 from tile.interop.streams import stream_handle
 from tile.lowering.target import find_target
-from tile.runtime.arguments import Binding
-from tile.runtime.compilation import Translation
-from tile.runtime.facts import specialise
-from tile.runtime.grid import Grid, checked_grid
-from tile.runtime.hints import check_hints
-from tile.runtime.launchers import Launchers
-from tile.runtime.launching import Launched, run
+from tile.runtime.binding.arguments import Binding
+from tile.runtime.binding.facts import specialise
+from tile.runtime.binding.grid import Grid, checked_grid
+from tile.runtime.binding.hints import check_hints
+from tile.runtime.binding.parameters import Rule, parameter_rules
+from tile.runtime.compiling.translation import Translation
+from tile.runtime.launch.general import Launched, run
+from tile.runtime.launch.launchers import Launchers
 from tile.runtime.memo import Memo
-from tile.runtime.parameters import Rule, parameter_rules
 
 if TYPE_CHECKING:
-    from tile.runtime.compiled import CompiledKernel
+    from tile.runtime.compiling.compiled import CompiledKernel
 
 Extents: TypeAlias = SupportsIndex | tuple[SupportsIndex, ...]
 GridLike: TypeAlias = Extents | Callable[[dict[str, Any]], Extents]
@@ -98,7 +98,7 @@ class kernel:
         return self._compile(self._bind(self._values(args, kwargs)), arch)
 
     def _compile(self, binding: Binding, arch: str) -> CompiledKernel:
-        from tile.runtime.compiled import CompiledKernel
+        from tile.runtime.compiling.compiled import CompiledKernel
 
         target, translation = find_target(arch), self._translate(binding)
         program = translation.program(specialise(binding.arguments), target)

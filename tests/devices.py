@@ -11,10 +11,10 @@ import numpy as np
 
 import tile
 from tile.interop.view import view_of_numpy
-from tile.runtime.cuda_driver import cuda_driver
+from tile.runtime.compiling.ptxas import assemble
+from tile.runtime.cuda.driver import cuda_driver
 from tile.runtime.driver import DriverError, use_driver
-from tile.runtime.ptxas import assemble
-from tile.runtime.staging import Staging
+from tile.runtime.launch.staging import Staging
 
 __all__ = ["ARCHS", "KINDS", "Device", "all_devices", "assemble", "has_gpu"]
 
@@ -53,7 +53,9 @@ class Device:
             arch = {"TILE_ARCH": self.arch} if self.arch else {}
             stack.enter_context(mock.patch.dict(os.environ, TILE_DEVICE=name, **arch))
             stack.enter_context(tile.device(name))
-            stack.enter_context(mock.patch("tile.runtime.launching.Staging", WholeBufferStaging))
+            stack.enter_context(
+                mock.patch("tile.runtime.launch.general.Staging", WholeBufferStaging)
+            )
             if self.kind == "sim":
                 stack.enter_context(use_driver(assembling_simulator(self.arch, seed)))
             yield self

@@ -248,17 +248,17 @@ __all__ = [  # noqa: RUF022
 if _typing.TYPE_CHECKING:
     from tile import kernels as kernels
     from tile import tune
-    from tile.runtime.autotuning import autotune
-    from tile.runtime.device_array import DeviceArray, asarray, empty, empty_like, to_device
-    from tile.runtime.timing import benchmark
+    from tile.runtime.arrays.device_array import DeviceArray, asarray, empty, empty_like, to_device
+    from tile.runtime.tuning.autotuning import autotune
+    from tile.runtime.tuning.timing import benchmark
 else:
     # What a plain launch does not need is loaded on first use, which keeps `import tile` quick.
     _HOMES = {
-        "autotune": "tile.runtime.autotuning",
-        "benchmark": "tile.runtime.timing",
+        "autotune": "tile.runtime.tuning.autotuning",
+        "benchmark": "tile.runtime.tuning.timing",
         **dict.fromkeys(
             ["DeviceArray", "asarray", "empty", "empty_like", "to_device"],
-            "tile.runtime.device_array",
+            "tile.runtime.arrays.device_array",
         ),
     }
 

@@ -62,9 +62,11 @@ def test_simplifying_changes_nothing_and_blocks_do_not_race(shard, pytestconfig)
     """Every device runs the simplified IR, so their agreement says nothing about it."""
 
     def check(case):
-        with mock.patch("tile.runtime.compilation.optimise", verify), tile.checked():
+        with mock.patch("tile.runtime.compiling.translation.optimise", verify), tile.checked():
             expected = case.run()
-        with mock.patch("tile.runtime.compilation.optimise", lambda ir: (simplify(ir), verify(ir))):
+        with mock.patch(
+            "tile.runtime.compiling.translation.optimise", lambda ir: (simplify(ir), verify(ir))
+        ):
             case.compare(case.run(), expected)
 
     fuzz(check, None, shard, pytestconfig)

@@ -8,7 +8,7 @@ import tile
 from tests.devices import Device
 from tile.frontend import translate
 from tile.ir.simplify import optimise
-from tile.runtime.facts import specialise
+from tile.runtime.binding.facts import specialise
 
 Int = tile.Constant[int]
 

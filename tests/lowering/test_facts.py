@@ -12,7 +12,7 @@ from tile.ir.types import TileType
 from tile.lowering.analysis.accesses import pattern
 from tile.lowering.analysis.facts import Facts
 from tile.ops.memory import Access
-from tile.runtime.executor import Block, execute
+from tile.runtime.cpu.executor import Block, execute
 
 DTYPES = (tile.int32, tile.int32, tile.int64, tile.int8, tile.uint8, tile.int16, tile.uint32)
 SHAPES = ((4, 16), (16, 4), (8, 12), (6, 16), (2, 256))

@@ -29,7 +29,7 @@ from tile.lowering.passes.splitting import split_oversized
 from tile.lowering.schedule.order import Order
 from tile.lowering.target import SM_89, SM_90
 from tile.ops.creation import literal
-from tile.runtime.executor import Block, execute
+from tile.runtime.cpu.executor import Block, execute
 
 LARGEST = 2**31 - 1
 

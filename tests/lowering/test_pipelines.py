@@ -250,7 +250,7 @@ def test_agrees_with_the_executor(device, name):
 
 @pytest.mark.parametrize("multiplies", [False, True])
 def test_grids_too_large_for_the_hardware(device, monkeypatch, multiplies):
-    monkeypatch.setattr("tile.runtime.facts.HARDWARE_EXTENT", 2)
+    monkeypatch.setattr("tile.runtime.binding.facts.HARDWARE_EXTENT", 2)
 
     @tile.kernel
     def kernel(a, c):

@@ -15,7 +15,7 @@ from tile.ir.verifier import verify
 from tile.ops.control import For, If
 from tile.ops.memory import Store
 from tile.ops.pointwise import Elementwise, Pointwise
-from tile.runtime.executor import execute
+from tile.runtime.cpu.executor import execute
 
 
 def kernel(function, data, n):

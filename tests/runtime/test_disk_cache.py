@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.runtime.common import output_of, put, run_python, start_python, write_script
-from tile.runtime import disk_cache
+from tile.runtime.compiling import disk_cache
 
 SCRIPT = """
     import os, sys

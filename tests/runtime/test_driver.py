@@ -10,7 +10,7 @@ import pytest
 import tile
 from tests.devices import Device
 from tests.runtime.common import put, run_python, write_script
-from tile.runtime.cuda_driver import CudaDriver
+from tile.runtime.cuda.driver import CudaDriver
 from tile.runtime.driver import Card, DriverError, use_driver
 
 Status = enum.IntEnum("Status", {"CUDA_SUCCESS": 0, "CUDA_ERROR_NO_DEVICE": 100})

@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.gemm_kernels import matmul
-from tile.runtime.drawing import threads_of
+from tile.runtime.compiling.drawing import threads_of
 
 
 def explained(columns, dtype=np.float16, **options):

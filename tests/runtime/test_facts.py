@@ -7,9 +7,9 @@ from numpy.lib.stride_tricks import as_strided
 
 from tile.dtypes import int32, int64
 from tile.lowering.program import ArrayFacts, ScalarFacts
-from tile.runtime.arguments import Binding
-from tile.runtime.facts import INTEGER_CLASS_CODE, specialise
-from tile.runtime.parameters import Rule
+from tile.runtime.binding.arguments import Binding
+from tile.runtime.binding.facts import INTEGER_CLASS_CODE, specialise
+from tile.runtime.binding.parameters import Rule
 
 
 def bind(*values):

@@ -6,7 +6,7 @@ import pytest
 import tile
 from tests.runtime.common import copy, copy_2d
 from tile.runtime.driver import current_driver
-from tile.runtime.staging import Staging
+from tile.runtime.launch.staging import Staging
 
 pytestmark = pytest.mark.devices("sim", "cuda", arch="sm_90")
 
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.devices("sim", "cuda", arch="sm_90")
 @pytest.fixture(autouse=True)
 def _ordinary_staging(device):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tile.runtime.launching.Staging", Staging)
+        patch.setattr("tile.runtime.launch.general.Staging", Staging)
         yield
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tile
-from tile.runtime import transfers
+from tile.runtime.cuda import transfers
 
 
 def late_transfer(target, source, size):

@@ -10,8 +10,8 @@ import pytest
 
 import tile
 from tests.runtime.common import increment
-from tile.runtime import autotuning, search
 from tile.runtime.driver import current_driver
+from tile.runtime.tuning import autotuning, search
 from tile.tune import exhaustive_search
 
 pytestmark = pytest.mark.devices(arch="sm_90")

@@ -13,7 +13,7 @@ from tile.interop.arrays import OwnArray, is_array, view_of
 from tile.interop.libraries import Torch
 from tile.interop.view import ArrayView, row_major_strides
 from tile.runtime.gpu import find_gpu
-from tile.runtime.ordering import choose_stream
+from tile.runtime.launch.ordering import choose_stream
 
 Shape = tuple[int, ...]
 

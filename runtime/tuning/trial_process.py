@@ -16,12 +16,12 @@ from tile.interop.arrays import OwnArray
 from tile.interop.view import ArrayView, view_of_numpy
 from tile.ops.pointwise import FUNCTIONS, ScalarFunction
 from tile.record_types import RecordType, record_dtype
-from tile.runtime.compilation import Translation
-from tile.runtime.device_array import to_device
-from tile.runtime.facts import specialise
+from tile.runtime.arrays.device_array import to_device
+from tile.runtime.binding.facts import specialise
+from tile.runtime.compiling.translation import Translation
 from tile.runtime.gpu import synchronize
 from tile.runtime.kernel import kernel
-from tile.runtime.launching import gpu_for, run
+from tile.runtime.launch.general import gpu_for, run
 from tile.runtime.settings import current_device
 
 READY = b"tile: about to launch\n"

@@ -17,10 +17,10 @@ from tile.ir.origins import array_origins, written_parameters
 from tile.ops.arrays import FieldArray, RawArray
 from tile.ops.debug import AssumeDivisible
 from tile.ops.memory import Access, Atomic, IndexedAccess, Load, Store
-from tile.runtime.arguments import Argument
-from tile.runtime.executor import Block, Triple
-from tile.runtime.facts import overlapping_runs
-from tile.runtime.races import Event, History, Indices, Race, Shadow, Use
+from tile.runtime.binding.arguments import Argument
+from tile.runtime.binding.facts import overlapping_runs
+from tile.runtime.cpu.executor import Block, Triple
+from tile.runtime.cpu.races import Event, History, Indices, Race, Shadow, Use
 
 _ACQUIRING = (MemoryOrder.ACQUIRE, MemoryOrder.ACQ_REL)
 _RELEASING = (MemoryOrder.RELEASE, MemoryOrder.ACQ_REL)

@@ -13,23 +13,23 @@ from typing import Any
 from tile.errors import TileError
 from tile.interop.arrays import is_array, view_of
 from tile.interop.streams import stream_handle
-from tile.runtime import disk_cache
-from tile.runtime.arguments import Binding
-from tile.runtime.compilation import Translation
-from tile.runtime.compiled import CompiledKernel
-from tile.runtime.constant_keys import constant_key
+from tile.runtime.binding.arguments import Binding
+from tile.runtime.binding.constant_keys import constant_key
+from tile.runtime.binding.facts import overlapping_runs, specialise
+from tile.runtime.binding.grid import Grid
+from tile.runtime.binding.hints import ALLOWED, check_hints
+from tile.runtime.compiling import disk_cache
+from tile.runtime.compiling.compiled import CompiledKernel
+from tile.runtime.compiling.translation import Translation
 from tile.runtime.driver import DriverError
-from tile.runtime.facts import overlapping_runs, specialise
 from tile.runtime.gpu import Gpu
-from tile.runtime.grid import Grid
-from tile.runtime.hints import ALLOWED, check_hints
 from tile.runtime.kernel import GridLike, kernel
-from tile.runtime.launching import gpu_for, run
+from tile.runtime.launch.general import gpu_for, run
+from tile.runtime.launch.ordering import Ordering, choose_stream
+from tile.runtime.launch.staging import Staging
 from tile.runtime.memo import Memo
-from tile.runtime.ordering import Ordering, choose_stream
-from tile.runtime.sampling import measure
-from tile.runtime.staging import Staging
-from tile.runtime.timing import Clock, Work
+from tile.runtime.tuning.sampling import measure
+from tile.runtime.tuning.timing import Clock, Work
 
 Config = Mapping[str, Any]
 Key = Sequence[str] | Callable[[dict[str, Any]], Hashable] | None

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from tile.runtime.timing import Clock, Work
+from tile.runtime.tuning.timing import Clock, Work
 
 Config = TypeVar("Config")
 

@@ -10,10 +10,10 @@ from typing import Any, Generic
 from tile.interop.streams import stream_handle
 from tile.runtime.kernel import kernel as Kernel
 from tile.runtime.kernel import launch
-from tile.runtime.launching import gpu_for
-from tile.runtime.ordering import choose_stream
-from tile.runtime.sampling import Config, Measurement, measure
-from tile.runtime.timing import Clock
+from tile.runtime.launch.general import gpu_for
+from tile.runtime.launch.ordering import choose_stream
+from tile.runtime.tuning.sampling import Config, Measurement, measure
+from tile.runtime.tuning.timing import Clock
 
 SECONDS_PER_CONFIGURATION = 5.0
 
@@ -69,7 +69,7 @@ def exhaustive_search(
             chosen = chosen.replace_hints(**hints_fn(config))
         grid, args = grid_fn(config), tuple(args_fn(config))
         if single_run_timeout_sec is not None:
-            from tile.runtime.trial_process import run_with_timeout
+            from tile.runtime.tuning.trial_process import run_with_timeout
 
             run_with_timeout(chosen, grid, args, single_run_timeout_sec)
         launch(stream, grid, chosen, args)

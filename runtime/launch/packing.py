@@ -20,10 +20,10 @@ from tile.lowering.program import (
     StrideSlot,
     TensorMapSlot,
 )
-from tile.runtime.arguments import Argument
+from tile.runtime.binding.arguments import Argument
+from tile.runtime.binding.grid import Grid
 from tile.runtime.driver import Bytes, Driver, Launch, TensorMap
 from tile.runtime.gpu import Gpu
-from tile.runtime.grid import Grid
 
 TENSOR_MAP_ALIGNMENT = 64
 

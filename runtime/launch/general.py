@@ -10,16 +10,16 @@ import numpy as np
 
 from tile.interop.view import view_of_numpy
 from tile.lowering.program import Program
-from tile.runtime.arguments import Argument
-from tile.runtime.compilation import Translation
+from tile.runtime.binding.arguments import Argument
+from tile.runtime.binding.facts import specialise
+from tile.runtime.binding.grid import Grid
+from tile.runtime.compiling.translation import Translation
 from tile.runtime.driver import Bytes, DriverError, Launch, current_driver
-from tile.runtime.facts import specialise
 from tile.runtime.gpu import Gpu, find_gpu
-from tile.runtime.grid import Grid
-from tile.runtime.ordering import Ordering, choose_stream
-from tile.runtime.packing import list_table, pack
+from tile.runtime.launch.ordering import Ordering, choose_stream
+from tile.runtime.launch.packing import list_table, pack
+from tile.runtime.launch.staging import Staging, copied_to_host
 from tile.runtime.settings import current_device, settings
-from tile.runtime.staging import Staging, copied_to_host
 
 # A graph reads the tables of its lists from the host again at each replay.
 _captured_tables: list[Bytes] = []
@@ -88,8 +88,8 @@ def _ordinal_of(address: int, name: str) -> int:
 
 
 def _run_on_cpu(translation: Translation, arguments: Sequence[Argument], grid: Grid) -> None:
-    from tile.runtime.checking import Checker
-    from tile.runtime.executor import Block, execute
+    from tile.runtime.cpu.checking import Checker
+    from tile.runtime.cpu.executor import Block, execute
 
     with ExitStack() as stack:
         if gpu := _holder(arguments):

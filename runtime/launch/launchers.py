@@ -26,12 +26,12 @@ from tile.interop.streams import stream_handle
 from tile.interop.view import ArrayView
 from tile.lowering.program import AddressSlot, ScalarSlot, TensorMapSlot
 from tile.record_types import elements_of
-from tile.runtime.arguments import Argument
-from tile.runtime.constant_keys import constant_key, is_record
-from tile.runtime.facts import INTEGER_CLASS_CODE
+from tile.runtime.binding.arguments import Argument
+from tile.runtime.binding.constant_keys import constant_key, is_record
+from tile.runtime.binding.facts import INTEGER_CLASS_CODE
 from tile.runtime.gpu import Gpu
-from tile.runtime.launching import Launched
-from tile.runtime.packing import tensor_map
+from tile.runtime.launch.general import Launched
+from tile.runtime.launch.packing import tensor_map
 from tile.runtime.settings import settings
 
 MAX_KEYS = 1024  # per launcher

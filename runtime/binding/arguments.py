@@ -19,8 +19,8 @@ from tile.interop.arrays import is_array, view_of
 from tile.interop.view import ArrayView
 from tile.ir.types import ArrayType, ListType, TileType
 from tile.record_types import elements_of, find_record_dtype, is_record_layout, record_dtype
-from tile.runtime.constant_keys import constant_key, dtype_key, is_record
-from tile.runtime.parameters import Rule
+from tile.runtime.binding.constant_keys import constant_key, dtype_key, is_record
+from tile.runtime.binding.parameters import Rule
 
 INT32 = range(-(2**31), 2**31)
 INT64 = range(-(2**63), 2**63)

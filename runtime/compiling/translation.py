@@ -38,7 +38,7 @@ class Translation:
         return self._programs.get(key, lambda: self._read_or_lower(specialisation, target))
 
     def _read_or_lower(self, specialisation: Specialisation, target: Target) -> Program:
-        from tile.runtime import disk_cache  # which the CPU executor never needs
+        from tile.runtime.compiling import disk_cache  # which the CPU executor never needs
 
         # Notes, assertions and line information name source lines, which the text leaves out.
         places = ";".join(_place(op.loc) for op in self.function.body.walk())

@@ -12,9 +12,9 @@ import numpy as np
 
 from tile.interop.view import ArrayView, assign
 from tile.lowering.program import VECTOR_BYTES
-from tile.runtime.arguments import Argument
+from tile.runtime.binding.arguments import Argument
+from tile.runtime.binding.facts import overlapping_runs
 from tile.runtime.driver import Bytes, Driver
-from tile.runtime.facts import overlapping_runs
 
 
 def host_bytes(low: int, high: int) -> Bytes:

@@ -21,12 +21,12 @@ from tile.interop.dlpack import dlpack_device, export_dlpack
 from tile.interop.libraries import Library, ambient_stream, library_of
 from tile.interop.streams import DEFAULT, stream_handle
 from tile.interop.view import ArrayView, assign, row_major_strides, view_of_numpy
-from tile.runtime import strided_copy
-from tile.runtime.facts import overlapping_runs
+from tile.runtime.arrays import strided_copy
+from tile.runtime.binding.facts import overlapping_runs
 from tile.runtime.gpu import Gpu, find_gpu
-from tile.runtime.ordering import Ordering, choose_stream
+from tile.runtime.launch.ordering import Ordering, choose_stream
+from tile.runtime.launch.staging import download, host_bytes
 from tile.runtime.settings import current_device
-from tile.runtime.staging import download, host_bytes
 
 T = TypeVar("T")
 ShapeLike = SupportsIndex | Sequence[SupportsIndex]

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
+from tile.runtime.cuda.transfers import PinnedBuffers
 from tile.runtime.driver import Bytes, Card, Driver, DriverError, Launch, NoGpuError, TensorMap
-from tile.runtime.transfers import PinnedBuffers
 
 OLDEST_VERSION = 12000  # CUDA 12.0, of driver release 525, is the first to read our Hopper PTX
 POOL_BYTES = 1 << 30  # freed memory that is kept for the next allocation

@@ -11,8 +11,8 @@ import numpy as np
 
 from tile.interop.view import ArrayView
 from tile.lowering.program import VECTOR_BYTES, ArrayFacts, ScalarFacts, Specialisation
-from tile.runtime.arguments import Argument
-from tile.runtime.grid import Grid
+from tile.runtime.binding.arguments import Argument
+from tile.runtime.binding.grid import Grid
 
 HARDWARE_EXTENT = 65535  # of a grid's second and third axes
 

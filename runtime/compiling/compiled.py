@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from tile.lowering.program import Note, Owners, Program
-from tile.runtime.ptxas import assemble, find_ptxas
+from tile.runtime.compiling.ptxas import assemble, find_ptxas
 
 Section = tuple[str, list[Owners]]
 
@@ -24,7 +24,7 @@ class Explanation(str):
     def _repr_html_(self) -> str:
         from html import escape
 
-        from tile.runtime.drawing import draw
+        from tile.runtime.compiling.drawing import draw
 
         return "".join(
             f"<pre>{escape(text)}</pre>{''.join(map(draw, layouts))}"

@@ -1,0 +1,1 @@
+"""`tile.DeviceArray`, and the functions that make and copy arrays."""

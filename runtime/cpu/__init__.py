@@ -1,0 +1,1 @@
+"""The CPU executor, and the checks of `tile.checked`."""

@@ -1,0 +1,1 @@
+"""The real driver. Nothing else imports NVIDIA's bindings."""

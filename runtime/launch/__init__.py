@@ -1,0 +1,1 @@
+"""Running a kernel: the general way for any arguments, and generated code for repeats."""

@@ -1,0 +1,1 @@
+"""Timing kernels, and choosing between configurations by their times."""
