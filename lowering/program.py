@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from tile.dtypes import DType
 
 VECTOR_BYTES = 16  # the widest access, and so the largest divisor worth knowing
+COUNTERS, NO_COUNTER = 1 << 14, -1
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,15 @@ class GridSlot:
 
 
 @dataclass(frozen=True)
+class CounterSlot:
+    """As int32, one of the program's `COUNTERS` that no launch running at the same time has.
+
+    Uneven blocks are drawn from it, and it is left at zero. With `NO_COUNTER` they are dealt out in
+    advance, which is as right but slower.
+    """
+
+
+@dataclass(frozen=True)
 class TensorMapSlot:
     """A tiled tensor map by value: 128 bytes, aligned to 64. Elements outside read as zero.
 
@@ -100,7 +110,7 @@ class TensorMapSlot:
     )
 
 
-Slot = ScalarSlot | AddressSlot | ExtentSlot | StrideSlot | GridSlot | TensorMapSlot
+Slot = ScalarSlot | AddressSlot | ExtentSlot | StrideSlot | GridSlot | CounterSlot | TensorMapSlot
 
 
 @dataclass(frozen=True)

@@ -135,6 +135,10 @@ class Driver(ABC):
     def is_capturing(self, stream: int) -> bool:
         return False
 
+    def identify(self, stream: int) -> int:
+        """A number that no other stream has had. Handles are reused, and some differ by thread."""
+        return stream
+
     def create_stream(self) -> int:
         """A stream that does not synchronise with the default one, and is never destroyed."""
         return 0

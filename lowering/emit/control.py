@@ -1,4 +1,4 @@
-"""Emits the grid's registers, branches and loops."""
+"""Emits branches and loops."""
 
 from __future__ import annotations
 
@@ -9,31 +9,10 @@ from tile.ir.core import Region, Values
 from tile.ir.types import ArrayType, ListType
 from tile.lowering.emit import packing
 from tile.lowering.emit.context import Array, Context, emit_op
-from tile.lowering.emit.words import Word, special_register
+from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Typed
-from tile.lowering.program import GridSlot
-from tile.lowering.schedule.ops import BlockLoop, LaunchRegister, is_asynchronous
-from tile.ops.control import BlockCount, BlockId, For, If, Repeat
-
-
-@emit_op.register
-def _block_id(op: BlockId, context: Context) -> None:
-    context.define(op.result, [special_register(context.writer, f"ctaid.{'xyz'[op.axis]}").name])
-
-
-@emit_op.register
-def _block_count(op: BlockCount, context: Context) -> None:
-    if context.module.is_persistent:
-        context.define(op.result, [context.module.parameter(GridSlot(op.axis))])
-    else:
-        context.define(
-            op.result, [special_register(context.writer, f"nctaid.{'xyz'[op.axis]}").name]
-        )
-
-
-@emit_op.register
-def _launch_register(op: LaunchRegister, context: Context) -> None:
-    context.define(op.result, [special_register(context.writer, op.name).name])
+from tile.lowering.schedule.ops import BlockLoop, is_asynchronous
+from tile.ops.control import For, If, Repeat
 
 
 def _flatten(context: Context, values: Values, holders: Values) -> list[Typed]:
@@ -94,7 +73,7 @@ def _repeat(op: Repeat, context: Context) -> None:
         return context.scalar(op.body.yields[0]), updated
 
     initial = _flatten(context, op.initial, op.carried)
-    with context.loop():
+    with context.loop(is_block_loop=isinstance(op, BlockLoop)):
         final = context.writer.repeat(initial, trip)
     _bind(context, op.results, final)
 
@@ -103,7 +82,7 @@ def _repeat(op: Repeat, context: Context) -> None:
 def _for(op: For, context: Context) -> None:
     writer = context.writer
     start, stop, step = (context.word(bound) for bound in op.steering())
-    ascends = "true" if context.facts[op.step].low > 0 or isinstance(op, BlockLoop) else step > 0
+    ascends = "true" if context.facts[op.step].low > 0 else step > 0
     enters = start < stop
     if ascends != "true":
         enters = writer.select(ascends, "i1", enters, writer.all_of(step < 0, start > stop))
@@ -129,6 +108,6 @@ def _for(op: For, context: Context) -> None:
         return [Typed(first.type, name) for first, name in zip(initial, final, strict=True)]
 
     initial = _flatten(context, op.initial, op.carried)
-    with context.loop(is_block_loop=isinstance(op, BlockLoop)):
+    with context.loop():
         merged = writer.branch(enters, run, lambda: initial)
     _bind(context, op.results, merged)

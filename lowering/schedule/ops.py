@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
-from tile.dtypes import int32
+from tile.dtypes import int32, uint32
 from tile.ir.core import Op, Value, Values, op
 from tile.ir.types import Shape, TileType, Type
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.layouts.shared import SWIZZLE_PERIOD, SharedLayout
-from tile.ops.control import For
+from tile.ops.control import Repeat
 from tile.ops.memory import Gather, Load
 
 
@@ -240,7 +240,7 @@ class PassTurn(Op):
 
 
 @op
-class BlockLoop(For):
+class BlockLoop(Repeat):
     """A loop whose trips are the user's blocks, and so need no order among themselves."""
 
 
@@ -251,4 +251,21 @@ class LaunchRegister(Op):
     name: str
 
     def result_types(self) -> Sequence[Type]:
-        return [TileType(int32)]
+        return [TileType(uint32)]
+
+
+@op
+class DrawPosition(Op):
+    """The next position from `first` on that no block has taken. Those past `last` end the walk.
+
+    A launch that has no counter gets `otherwise`.
+    """
+
+    first: Value
+    last: Value
+    otherwise: Value
+
+    has_effect = True
+
+    def result_types(self) -> Sequence[Type]:
+        return [TileType(uint32)]

@@ -2,23 +2,30 @@
 
 Blocks are unordered, so this is always legal. A producer then loads the next block's tiles while
 the consumers finish the last one. It also works out which block is next, which takes divisions,
-and posts the answer to them.
+and posts the answer to them:
+
+    producer                                      consumers
+    position = launched block's number
+    repeat:                                       repeat:
+        post(ids at position, is it past the end)     ids, is_past = receive()
+        unless past: work;  position = next           unless past: work
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from tile.dtypes import int32
+from tile.dtypes import int32, uint32
 from tile.ir.builder import append, appending_to, emit, new_region
-from tile.ir.core import Function, Op, Value
+from tile.ir.core import Function, Op, Region, Value
+from tile.ir.dead_code import remove_dead_code
 from tile.ir.rewrite import rewrite
-from tile.ir.simplify import remove_dead_code
 from tile.ir.types import TileType
 from tile.lowering.layouts.shared import dense
 from tile.lowering.schedule.ops import (
     BlockLoop,
     Copier,
+    DrawPosition,
     LaunchRegister,
     Post,
     Publish,
@@ -31,51 +38,68 @@ from tile.lowering.schedule.ops import (
 )
 from tile.lowering.schedule.order import GRID_AXES, Order
 from tile.lowering.schedule.roles import Role
-from tile.ops.control import BlockCount, BlockId
+from tile.ops.control import BlockCount, BlockId, If
 from tile.ops.creation import literal
-from tile.ops.pointwise import apply
-
-Ids = Sequence[Value]
+from tile.ops.pointwise import Cast, apply
 
 
 def make_persistent(roles: Sequence[Role], order: Order) -> list[Ring]:
     """Wrap each role in the loop over blocks, and give the rings that this adds."""
     if len(roles) == 1:
-        _wrap(roles[0].function, order, lambda ids: ids)
+        _lead(roles[0].function, order, None)
         return []
     message = SharedType(int32, dense((4,), int32.itemsize))
     mailbox = Ring("block numbers", [message], [Copier.POST], least_slots=2)
-
-    def post(ids: Ids) -> Ids:
-        for op in (Reserve(mailbox), Post(mailbox, tuple(ids)), Publish(mailbox)):
-            append(op)
-        return ids
-
-    def collect(ids: Ids) -> Ids:
-        received = append(ReadPost(emit(Receive(mailbox)), len(ids))).results
-        append(Release(mailbox))
-        return received
-
-    for role, exchange in zip(roles, (collect, post), strict=True):
-        _wrap(role.function, order, exchange)
+    consumer, producer = roles
+    _lead(producer.function, order, mailbox)
+    _follow(consumer.function, mailbox)
     return [mailbox]
 
 
-def _wrap(function: Function, order: Order, exchange: Callable[[Ids], Ids]) -> None:
+def _lead(function: Function, order: Order, mailbox: Ring | None) -> None:
     work, function.body.ops = function.body.ops, []
     with appending_to(function.body.ops):
-        counts = [emit(BlockCount(axis)) for axis in GRID_AXES]
+        counts = [emit(Cast(emit(BlockCount(axis)), uint32)) for axis in GRID_AXES]
         total = apply("mul", apply("mul", counts[0], counts[1]), counts[2])
+        last = apply("sub", total, literal(1, uint32))
         first, resident = (emit(LaunchRegister(name)) for name in ("ctaid.x", "nctaid.x"))
-        with new_region(TileType(int32)) as body:
-            ids = exchange(order.emit_ids(body.arguments[0], counts, total, resident))
-            # The mask changes nothing, but shows the facts pass that an id is not negative.
-            ids = [apply("bitwise_and", each, literal(2**31 - 1, int32)) for each in ids]
-        append(BlockLoop(first, total, resident, (), body))
-    body.ops += work
-
-    def use_ids(op: Op) -> Sequence[Value] | None:
-        return [ids[op.axis]] if isinstance(op, BlockId) else None
-
-    rewrite(body, use_ids)
+        with new_region(TileType(uint32)) as body:
+            (position,) = body.arguments
+            exists = apply("less", position, total)
+            ids = order.emit_ids(apply("minimum", position, last), counts, total, resident)
+            if mailbox:
+                message = Post(mailbox, (*ids, emit(Cast(exists, int32))))
+                for op in (Reserve(mailbox), message, Publish(mailbox)):
+                    append(op)
+            block = _block(work, ids)
+            with appending_to(block.ops):
+                following = apply("add", position, resident)
+                if order.is_uneven:
+                    following = emit(DrawPosition(resident, last, following))
+            block.yields = (following,)
+            body.yields = (exists, emit(If(exists, block, Region(yields=(position,)))))
+        append(BlockLoop((first,), body))
     remove_dead_code(function)
+
+
+def _follow(function: Function, mailbox: Ring) -> None:
+    with new_region() as body:
+        *ids, flag = append(ReadPost(emit(Receive(mailbox)), len(GRID_AXES) + 1)).results
+        append(Release(mailbox))
+        exists = apply("not_equal", flag, literal(0, int32))
+        append(If(exists, _block(function.body.ops, ids), Region()))
+        body.yields = (exists,)
+    function.body.ops = []
+    with appending_to(function.body.ops):
+        append(BlockLoop((), body))
+    remove_dead_code(function)
+
+
+def _block(work: list[Op], ids: Sequence[Value]) -> Region:
+    """The work of the block that has these ids."""
+    with new_region() as region:
+        # The mask changes nothing, but shows the facts pass that an id is not negative.
+        masked = [apply("bitwise_and", each, literal(2**31 - 1, int32)) for each in ids]
+    region.ops += work
+    rewrite(region, lambda op: [masked[op.axis]] if isinstance(op, BlockId) else None)
+    return region

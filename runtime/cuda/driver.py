@@ -258,6 +258,9 @@ class CudaDriver(Driver):
     def is_capturing(self, stream: int) -> bool:
         return bool(stream and self._call(self.cu.cuStreamIsCapturing, stream))
 
+    def identify(self, stream: int) -> int:
+        return int(self._call(self.cu.cuStreamGetId, stream))
+
     def create_stream(self) -> int:
         flags = self.cu.CUstream_flags.CU_STREAM_NON_BLOCKING.value
         return int(self._call(self.cu.cuStreamCreate, flags))

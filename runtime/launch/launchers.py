@@ -24,7 +24,7 @@ from tile.interop.arrays import OwnArray
 from tile.interop.libraries import Library
 from tile.interop.streams import stream_handle
 from tile.interop.view import ArrayView
-from tile.lowering.program import AddressSlot, ScalarSlot, TensorMapSlot
+from tile.lowering.program import NO_COUNTER, AddressSlot, CounterSlot, ScalarSlot, TensorMapSlot
 from tile.record_types import elements_of
 from tile.runtime.binding.arguments import Argument
 from tile.runtime.binding.constant_keys import constant_key, is_record
@@ -246,6 +246,12 @@ def _plan(launched: Launched) -> Callable[..., object]:
             # A memoryview is the quicker to assign to, but knows no narrow floats.
             names[f"slot{offset}"] = field.data if dtype.char in "?iIlLd" else field
             body.append(f"slot{offset}[0] = x{slot.parameter}")
+        elif isinstance(slot, CounterSlot):
+            names["counter"] = np.frombuffer(memory, np.int32, 1, offset).data
+            if names["counter"][0] != NO_COUNTER:  # the stream may start or stop capturing
+                names["active"] = ordering.gpu.active
+                names["choose"] = ordering.gpu.load(launched.program).counters.choose
+                body.append(f"with active(): counter[0] = choose({launch.stream})")
 
     arrays = "".join(f"array{i}, " for i in views)
     if ordering.is_needed():

@@ -11,7 +11,9 @@ import numpy as np
 
 from tile.interop.view import ArrayView
 from tile.lowering.program import (
+    NO_COUNTER,
     AddressSlot,
+    CounterSlot,
     ExtentSlot,
     GridSlot,
     Program,
@@ -54,15 +56,17 @@ def pack(
     stream: int,
 ) -> Launch:
     """`arguments` are in device memory, and `tables` has the address of each list's table."""
+    loaded, counter = gpu.load(program), NO_COUNTER
+    if CounterSlot() in program.slots and math.prod(grid) > loaded.resident_blocks:
+        counter = loaded.counters.choose(stream)
     parameters, offsets = bytearray(), []
     for slot in program.slots:
-        data = _slot_bytes(gpu.driver, slot, arguments, tables, grid)
+        data = _slot_bytes(gpu.driver, slot, arguments, tables, grid, counter)
         parameters += bytes(-len(parameters) % min(len(data), TENSOR_MAP_ALIGNMENT))
         offsets.append(len(parameters))
         parameters += data
     parameters += bytes(-len(parameters) % 8)
 
-    loaded = gpu.load(program)
     blocks = (min(math.prod(grid), loaded.resident_blocks), 1, 1) if program.persistent else grid
     return Launch(
         loaded.function,
@@ -77,10 +81,17 @@ def pack(
 
 
 def _slot_bytes(
-    driver: Driver, slot: Slot, arguments: Sequence[Argument], tables: dict[int, int], grid: Grid
+    driver: Driver,
+    slot: Slot,
+    arguments: Sequence[Argument],
+    tables: dict[int, int],
+    grid: Grid,
+    counter: int,
 ) -> bytes:
     if isinstance(slot, GridSlot):
         return struct.pack("i", grid[slot.axis])
+    if isinstance(slot, CounterSlot):
+        return struct.pack("i", counter)
     argument = arguments[slot.parameter]
     match slot:
         case ScalarSlot():

@@ -229,15 +229,20 @@ def test_only_misaligned_rows_are_prefetched(length, prefetches):
 
 @pytest.mark.parametrize(
     "order",
-    [Order((2, 0, 1)), Order((0, 1, 2), band=4), Order((1, 0, 2), is_uneven=True)],
-    ids=["plain", "banded", "uneven"],
+    [
+        Order((2, 0, 1)),
+        Order((0, 1, 2), band=4),
+        Order((1, 0, 2), trend=1),
+        Order((0, 1, 2), trend=-1),
+    ],
+    ids=["plain", "banded", "growing", "shrinking"],
 )
 @pytest.mark.parametrize(("grid", "resident"), [((9, 3, 2), 4), ((1, 7, 1), 5), ((2, 5, 3), 30)])
 def test_every_block_is_visited_once(order, grid, resident):
     total = math.prod(grid)
-    with new_region(TileType(tile.int32)) as region:
-        *counts, all_blocks, launched = (literal(n, tile.int32) for n in (*grid, total, resident))
+    with new_region(TileType(tile.uint32)) as region:
+        *counts, all_blocks, launched = (literal(n, tile.uint32) for n in (*grid, total, resident))
         region.yields = tuple(order.emit_ids(region.arguments[0], counts, all_blocks, launched))
     run = Block((0, 0, 0), grid)
-    visited = [tuple(map(int, run.call(region, np.int32(at)))) for at in range(total)]
+    visited = [tuple(map(int, run.call(region, np.uint32(at)))) for at in range(total)]
     assert sorted(visited) == list(np.ndindex(grid))
