@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from tile.ir.core import Function, Op, Region, Value
+from tile.ir.uses import use_counts
 from tile.ops.control import Control, For, Loop
+from tile.ops.memory import Store
 from tile.ops.pointwise import Pointwise
 from tile.ops.views import Take, View
+
+_LONGEST_EPILOGUE = 48
 
 
 class Dependences:
@@ -79,3 +84,26 @@ def elementwise_sources(tile: Value) -> list[Op]:
             found[value.op] = None
             pending += value.op.operands if isinstance(value.op, Pointwise | View | Take) else []
     return list(found)
+
+
+def only_stored(function: Function) -> set[Value]:
+    """The tiles made element by element just before a store, and for nothing else."""
+    found: set[Value] = set()
+    uses = use_counts(function.body)
+    for region in (function.body, *(x for op in function.body.walk() for x in op.regions)):
+        needs: Counter[Value] = Counter()  # by the store, and by the ops found so far
+        length = 0
+        for op in reversed(region.ops):
+            if isinstance(op, Store):
+                needs, length = Counter([op.tile]), 0
+            elif op.regions or op.must_stay() or length > _LONGEST_EPILOGUE:
+                needs.clear()
+            elif (
+                isinstance(op, Pointwise)
+                and op.result.shape
+                and needs[op.result] == uses[op.result]
+            ):
+                found.add(op.result)
+                needs.update(op.operands)
+                length += 1
+    return found

@@ -86,13 +86,13 @@ def _store(
     if any(groups & context.facts.groups(other.array) for other in others):
         writer.ptx("fence.proxy.async.global;")
     for group in layout.groups(piece.register):
+        values = [elements[register] for register in group]
+        context.module.locate(op.loc)
         offset = turn.get()
         turn.set(offset ^ _BUFFER_BYTES)
         address = buffers.address.word + threads.warp * (2 * _BUFFER_BYTES) + offset
         writer.ptx("cp.async.bulk.wait_group.read 1; bar.warp.sync -1;")
-        shared.write(
-            threads, replace(staging, address=address), piece, [elements[r] for r in group], "true"
-        )
+        shared.write(threads, replace(staging, address=address), piece, values, "true")
         writer.ptx("fence.proxy.async.shared::cta; bar.warp.sync -1;")
 
         corner = [at + step for at, step in zip(origin, layout.coordinates[group[0]], strict=True)]
@@ -103,4 +103,6 @@ def _store(
             text, address, *operands, when=writer.all_of(leader, threads.is_owner(layout), *signed)
         )
         writer.ptx("cp.async.bulk.commit_group;")
+        if op.tile in context.only_stored:
+            writer.fence_schedule()  # or ptxas does all the arithmetic first
     context.at_exit["cp.async.bulk.wait_group.read 0;"] = None

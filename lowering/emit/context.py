@@ -12,7 +12,7 @@ from tile.dtypes import Kind
 from tile.errors import TileInternalError
 from tile.ir.core import Op, Region, Value
 from tile.ir.uses import use_counts
-from tile.lowering.analysis.dependence import Dependences
+from tile.lowering.analysis.dependence import Dependences, only_stored
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.emit.convert import convert
 from tile.lowering.emit.hazards import Buffer, Event, Nest
@@ -73,6 +73,8 @@ class Context:
         self.dependences = Dependences(role.function)
         self.multiplies = any(isinstance(op, Product) for op in self.dependences.region)
         self.uses = use_counts(role.function.body)
+        # Computed as they are stored, so that the arithmetic overlaps the first pieces' writing.
+        self.only_stored = only_stored(role.function) if self.multiplies else set()
         self.arrays: dict[Value, Array] = {}
         self.shared: dict[Value, SharedTile] = {}
         self.in_flight: list[Buffer] = []  # what unfinished products are reading

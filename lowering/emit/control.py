@@ -14,6 +14,8 @@ from tile.lowering.emit.writer import Typed
 from tile.lowering.schedule.ops import BlockLoop, is_asynchronous
 from tile.ops.control import For, If, Repeat
 
+_MANY_COPIES = 16
+
 
 def _flatten(context: Context, values: Values, holders: Values) -> list[Typed]:
     """The registers of `values`, in the layouts of the values that will hold them."""
@@ -48,11 +50,21 @@ def _bind(context: Context, holders: Values, names: Sequence[str]) -> None:
             )
 
 
+def _kept_apart(context: Context, registers: list[Typed]) -> list[Typed]:
+    """Keep an arm that fills many registers with one value from being merged into its branch.
+
+    LLVM would fill them before the branch, whichever way that goes.
+    """
+    if len(registers) - len(set(registers)) >= _MANY_COPIES:
+        context.writer.ptx("")
+    return registers
+
+
 @emit_op.register
 def _if(op: If, context: Context) -> None:
     def arm(region: Region) -> list[Typed]:
         context.run(region)
-        return _flatten(context, region.yields, op.results)
+        return _kept_apart(context, _flatten(context, region.yields, op.results))
 
     merged = context.branch(
         context.scalar(op.condition), lambda: arm(op.then), lambda: arm(op.otherwise)
@@ -109,5 +121,5 @@ def _for(op: For, context: Context) -> None:
 
     initial = _flatten(context, op.initial, op.carried)
     with context.loop():
-        merged = writer.branch(enters, run, lambda: initial)
+        merged = writer.branch(enters, run, lambda: _kept_apart(context, initial))
     _bind(context, op.results, merged)

@@ -184,7 +184,7 @@ def _store(op: Store | Scatter, context: Context) -> None:
         return
     access, space = pattern(op, context.facts), _space(context, op)
     layout = _choose_layout(context, op, access, op.tile)
-    elements, owner = context.tile(op.tile, layout), context.threads.is_owner(layout)
+    elements, owner = list(context.tile(op.tile, layout)), context.threads.is_owner(layout)
 
     def move(pieces: Iterator[Vector]) -> list[str]:
         for vector in pieces:

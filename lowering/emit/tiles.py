@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -33,13 +34,32 @@ def _assume(op: AssumeDivisible, context: Context) -> None:
     context.define(op.result, [context.scalar(op.x)])
 
 
+class _OnDemand(Sequence[str]):
+    """The elements of a pointwise op, each computed where it is first asked for."""
+
+    def __init__(self, context: Context, op: Pointwise, operands: Sequence[Sequence[str]]) -> None:
+        self._context, self._op, self._operands = context, op, operands
+
+    def __len__(self) -> int:
+        return len(self._operands[0])
+
+    def __getitem__(self, register: Any) -> Any:
+        def compute() -> str:
+            inputs = [operand[register] for operand in self._operands]
+            self._context.module.locate(self._op.loc)
+            return self._context.compute(self._op, inputs)
+
+        return self._context.writer.once((self, register), compute)
+
+
 @emit_op.register
 def _pointwise(op: Pointwise, context: Context) -> None:
     layout = context.layouts[op.result]
     operands = [context.tile(operand, layout) for operand in op.operands]
-    context.define(
-        op.result, [context.compute(op, inputs) for inputs in zip(*operands, strict=True)]
-    )
+    if op.result in context.only_stored:
+        context.define(op.result, _OnDemand(context, op, operands))
+    else:
+        context.define(op.result, [context.compute(op, x) for x in zip(*operands, strict=True)])
 
 
 @emit_op.register
