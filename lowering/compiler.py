@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from tile.errors import TileUnsupportedFeatureError
 from tile.ir.core import Function
+from tile.ir.dead_code import remove_dead_code
 from tile.ir.rewrite import clone_function
-from tile.ir.simplify import remove_dead_code, simplify
+from tile.ir.simplify import simplify
 from tile.lowering.analysis.facts import Facts
+from tile.lowering.analysis.sizes import largest_tile
 from tile.lowering.emit.allocation import OutOfSharedMemory, check_capacity
 from tile.lowering.emit.kernel import emit_kernel
-from tile.lowering.emit.module import Module, Options
+from tile.lowering.emit.module import Module
 from tile.lowering.llvm import compile_to_ptx
 from tile.lowering.notes import Notes
 from tile.lowering.passes.assertions import describe_assertions
@@ -18,20 +20,20 @@ from tile.lowering.passes.gathers import recognise_boxes
 from tile.lowering.passes.masks import guard_masks
 from tile.lowering.passes.padding import pad_extents
 from tile.lowering.passes.prefetch import prefetch_loads
-from tile.lowering.passes.products import legalise_products, widen_oversized_float8
+from tile.lowering.passes.products import legalise_products
 from tile.lowering.passes.records import merge_records
 from tile.lowering.passes.slices import separate_inner_stores
 from tile.lowering.passes.splitting import split_oversized
 from tile.lowering.program import Program, Specialisation
 from tile.lowering.schedule.operands import plan_products
-from tile.lowering.schedule.ops import Ring
 from tile.lowering.schedule.order import choose_order
 from tile.lowering.schedule.overlap import place_waits
 from tile.lowering.schedule.persistence import make_persistent
+from tile.lowering.schedule.plan import Options, Plan
 from tile.lowering.schedule.rings import form_rings, place_releases
-from tile.lowering.schedule.roles import Role, split_roles
-from tile.lowering.schedule.warps import choose_warps, largest_tile
-from tile.lowering.target import WARP, Target
+from tile.lowering.schedule.roles import split_roles
+from tile.lowering.schedule.warps import choose_warps
+from tile.lowering.target import Target
 from tile.lowering.workarounds import hide_negations
 from tile.ops.matmul import Mma
 
@@ -49,9 +51,10 @@ def lower(function: Function, specialisation: Specialisation, target: Target) ->
     prepare(function, specialisation, target, notes)
     has_products = any(isinstance(op, Mma) for op in function.body.walk())
     for options in _ATTEMPTS if has_products else _ATTEMPTS[:1]:
-        module = Module(function.name, specialisation, options, notes.copy())
+        own_notes = notes.copy()
+        plan = schedule(clone_function(function), specialisation, target, options, own_notes)
         try:
-            return _compile(clone_function(function), module, target)
+            return _emit(plan, specialisation, target, own_notes)
         except OutOfSharedMemory as shortage:
             need = shortage.need
     raise TileUnsupportedFeatureError(
@@ -75,17 +78,22 @@ def prepare(
     pad_extents(function)
     legalise_products(function, target)
     split_oversized(function, specialisation, target, notes)
-    legalise_products(function, target)  # again, as a half may not suit the same engine
     guard_masks(function)  # after the split, which cannot see into a guard
     if target.is_hopper:
         separate_inner_stores(function, Facts(function, specialisation))
 
 
-def schedule(function: Function, module: Module, target: Target) -> tuple[list[Role], list[Ring]]:
+def schedule(
+    function: Function,
+    specialisation: Specialisation,
+    target: Target,
+    options: Options,
+    notes: Notes,
+) -> Plan:
     """Decide who does what, and when."""
-    facts, notes, options = Facts(function, module.specialisation), module.notes, module.options
+    facts = Facts(function, specialisation)
     warps = choose_warps(function, facts, target)
-    widen_oversized_float8(function, warps, target)
+    legalise_products(function, target, warps)  # again, now that sizes and warps are final
     rings = form_rings(function, facts, target, notes) if options.rings else []
     prefetch_loads(function, facts)
     plan_products(function, facts, warps, target, notes)
@@ -93,30 +101,28 @@ def schedule(function: Function, module: Module, target: Target) -> tuple[list[R
     place_releases(function.body)
     order = choose_order(function, notes)
     roles = split_roles(function, rings, warps, target)
-    module.is_persistent = bool(rings) or module.specialisation.large_grid
-    if module.is_persistent:
+    is_persistent = bool(rings) or specialisation.large_grid
+    if is_persistent:
         rings += make_persistent(roles, order)
     place_waits(roles[0].function, warps, options.overlap, notes)
     for role in roles:
-        registers = f" with {role.registers} registers a thread" if role.registers else ""
-        notes.add(None, f"{role.name}: {role.warps} warp{'s' * (role.warps > 1)}{registers}")
-    return roles, rings
+        notes.add(None, str(role))
+    return Plan(roles, rings, is_persistent, options)
 
 
-def _compile(function: Function, module: Module, target: Target) -> Program:
-    roles, rings = schedule(function, module, target)
-    check_capacity(roles, rings, target)
-    shared_bytes = emit_kernel(module, roles, rings, target)
-    threads = roles[-1].end_warp * WARP
-    llvm, slots = module.finish(threads, resident_blocks=int(bool(rings)))
+def _emit(plan: Plan, specialisation: Specialisation, target: Target, notes: Notes) -> Program:
+    check_capacity(plan.roles, plan.rings, target)
+    module = Module(plan, specialisation, notes)
+    shared_bytes = emit_kernel(module, target)
+    llvm, slots = module.finish()
     return Program(
         entry=module.entry,
         ptx=hide_negations(compile_to_ptx(llvm, target)),
         llvm=llvm,
         slots=slots,
-        threads=threads,
+        threads=plan.threads,
         shared_bytes=shared_bytes,
-        persistent=module.is_persistent,
+        persistent=plan.is_persistent,
         starts_early=target.is_hopper,
-        notes=module.notes.all(),
+        notes=notes.all(),
     )

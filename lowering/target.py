@@ -10,7 +10,7 @@ from tile.errors import TileUnsupportedFeatureError
 WARP = 32
 WARPGROUP = 4  # warps
 REGISTER_FILE = 64 * 1024
-MAX_REGISTERS = 255
+SECTOR_BYTES, CACHE_LINE_BYTES = 32, 128
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,10 @@ class Dependences:
         return needed
 
 
+def all_regions(function: Function) -> list[Region]:
+    return [function.body, *(region for op in function.body.walk() for region in op.regions)]
+
+
 def elementwise_sources(tile: Value) -> list[Op]:
     """The ops that a tile is computed from element by element, with the first that are not so."""
     found: dict[Op, None] = {}
@@ -90,7 +94,7 @@ def only_stored(function: Function) -> set[Value]:
     """The tiles made element by element just before a store, and for nothing else."""
     found: set[Value] = set()
     uses = use_counts(function.body)
-    for region in (function.body, *(x for op in function.body.walk() for x in op.regions)):
+    for region in all_regions(function):
         needs: Counter[Value] = Counter()  # by the store, and by the ops found so far
         length = 0
         for op in reversed(region.ops):

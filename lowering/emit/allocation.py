@@ -10,7 +10,8 @@ from tile.lowering.emit.hazards import Buffer, Event, lifetimes
 from tile.lowering.emit.words import LateConstant
 from tile.lowering.emit.writer import Writer
 from tile.lowering.layouts.shared import SWIZZLE_PERIOD
-from tile.lowering.schedule.ops import Ring, ToShared
+from tile.lowering.ops.rings import Ring
+from tile.lowering.ops.shared import ToShared
 from tile.lowering.schedule.roles import Role
 from tile.lowering.target import Target
 

@@ -16,17 +16,17 @@ from tile.lowering.layouts.digits import Digits, along, copies, leading, span, w
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.layouts.shared import SWIZZLE_PERIOD, panel_box, panels
 from tile.lowering.schedule import tensor_maps
+from tile.lowering.target import SECTOR_BYTES
 from tile.ops.memory import Access, Store
 
 _BUFFER_BYTES = 2048
-_SECTOR_BYTES = 32
 
 
 def try_bulk_store(context: Context, op: Store) -> bool:
     minor, ops = context.facts.array(op.array).contiguous_axis, context.dependences.region
     if minor is None or op.tile in context.layouts.free or not context.target.is_hopper:
         return False
-    if not context.multiplies or not context.module.options.bulk_stores:
+    if not context.multiplies or not context.module.plan.options.bulk_stores:
         return False
     layout = context.held_layout(op.tile)
     box = _box(layout, minor, op.tile.dtype.itemsize)
@@ -55,7 +55,7 @@ def _box(layout: Layout, minor: int, itemsize: int) -> Digits:
     across = layout.run(minor, held)[: len(across)]
     rows = (digit for digit in layout.run(down[0].axis, held) if digit.radix == 2) if down else ()
     box = across + leading(rows, _BUFFER_BYTES // (span(across) * itemsize))
-    return box if set(layout.lane) <= set(box) and span(across) * itemsize >= _SECTOR_BYTES else ()
+    return box if set(layout.lane) <= set(box) and span(across) * itemsize >= SECTOR_BYTES else ()
 
 
 def _store(

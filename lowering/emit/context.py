@@ -12,6 +12,7 @@ from tile.dtypes import Kind
 from tile.errors import TileInternalError
 from tile.ir.core import Op, Region, Value
 from tile.ir.uses import use_counts
+from tile.lowering.analysis.assignment import Layouts
 from tile.lowering.analysis.dependence import Dependences, only_stored
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.emit.convert import convert
@@ -22,11 +23,10 @@ from tile.lowering.emit.shared import SharedTile
 from tile.lowering.emit.threads import Threads
 from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Lines, Typed
-from tile.lowering.layouts.assign import Layouts
 from tile.lowering.layouts.digits import along, copies
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.layouts.views import operand_digits
-from tile.lowering.schedule.ops import Product
+from tile.lowering.ops.products import Product
 from tile.lowering.schedule.roles import Role
 from tile.ops.creation import Iota
 from tile.ops.pointwise import Pointwise

@@ -11,7 +11,8 @@ from tile.lowering.emit import packing
 from tile.lowering.emit.context import Array, Context, emit_op
 from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Typed
-from tile.lowering.schedule.ops import BlockLoop, is_asynchronous
+from tile.lowering.ops.grid import BlockLoop
+from tile.lowering.ops.products import is_asynchronous
 from tile.ops.control import For, If, Repeat
 
 _MANY_COPIES = 16

@@ -13,7 +13,7 @@ from tile.lowering.emit.scalar import llvm_type
 from tile.lowering.emit.shared import SharedTile
 from tile.lowering.emit.tiles import to_dense
 from tile.lowering.emit.writer import Typed
-from tile.lowering.passes.padding import PaddedPrint
+from tile.lowering.ops.debug import PaddedPrint
 from tile.ops.debug import Assert, Breakpoint, Print
 
 _MAX_ARGUMENTS = 32  # of one call of the device's printf

@@ -6,8 +6,8 @@ from tile.dtypes import uint32
 from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.convert import through_shared
 from tile.lowering.emit.words import special_register, uniform
+from tile.lowering.ops.grid import DrawPosition, LaunchRegister
 from tile.lowering.program import CounterSlot, GridSlot
-from tile.lowering.schedule.ops import DrawPosition, LaunchRegister
 from tile.ops.control import BlockCount, BlockId
 
 
@@ -18,7 +18,7 @@ def _block_id(op: BlockId, context: Context) -> None:
 
 @emit_op.register
 def _block_count(op: BlockCount, context: Context) -> None:
-    if context.module.is_persistent:
+    if context.module.plan.is_persistent:
         count = context.module.parameter(GridSlot(op.axis))
     else:
         count = special_register(context.writer, f"nctaid.{'xyz'[op.axis]}").name

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from tile.lowering.emit import (  # noqa: F401  (these register their ops with `emit_op`)
     atomics,
     control,
@@ -24,19 +22,16 @@ from tile.lowering.emit.threads import Threads
 from tile.lowering.emit.wgmma import start_turns
 from tile.lowering.emit.words import Word, special_register, uniform
 from tile.lowering.emit.writer import Typed
-from tile.lowering.schedule.ops import Ring
 from tile.lowering.schedule.roles import Role
 from tile.lowering.target import WARP, WARPGROUP, Target
 
 
-def emit_kernel(
-    module: Module, roles: Sequence[Role], rings: Sequence[Ring], target: Target
-) -> int:
+def emit_kernel(module: Module, target: Target) -> int:
     """Write the body into `module`, and return the bytes of shared memory that it needs."""
-    writer = module.writer
+    writer, roles, rings = module.writer, module.plan.roles, module.plan.rings
     module.locate(next((op.loc for op in roles[0].function.body.walk() if op.loc), None))
     shared = SharedMemory(writer, rings, target.shared_bytes)
-    bits = (roles[-1].end_warp * WARP - 1).bit_length()
+    bits = (module.plan.threads - 1).bit_length()
     thread = special_register(writer, "tid.x") & (1 << bits) - 1  # the mask tells LLVM its range
     warp = thread >> 5
     prefetches, known = writer.placeholder(), writer.known.copy()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
-from tile.dtypes import DType, uint8, uint16, uint32
+from tile.dtypes import DType
 from tile.enums import MemoryOrder
 from tile.ir.core import Op, Value
 from tile.lowering.analysis.accesses import Pattern, pattern
@@ -19,14 +19,13 @@ from tile.lowering.emit.writer import Typed
 from tile.lowering.layouts.digits import Digits, span
 from tile.lowering.layouts.registers import Layout, blocked
 from tile.lowering.notes import ALIGN_ROWS
-from tile.lowering.passes.prefetch import Prefetch
+from tile.lowering.ops.memory import Prefetch
 from tile.lowering.program import VECTOR_BYTES
+from tile.lowering.target import CACHE_LINE_BYTES
 from tile.ops.control import Loop
 from tile.ops.memory import Access, Gather, IndexedAccess, Load, Scatter, Store
 
 _MANY_VECTORS = 16
-_CACHE_LINE_BYTES = 128
-_PIECES = {1: uint8, 2: uint16, 4: uint32}
 
 
 def _choose_layout(context: Context, op: Access, access: Pattern, data: Value) -> Layout:
@@ -114,7 +113,7 @@ def load_vector(
     dtype, (_, address, offset, when) = op.array.dtype, vector
     if access.alignment == dtype.itemsize:
         return packing.load(space, address, offset, dtype, len(padding), when, padding)
-    piece = _PIECES[access.alignment]
+    piece = packing.UNSIGNED[access.alignment]
     parts = [
         packing.load("global", address, offset + i * piece.itemsize, piece, 1, when, [part])[0]
         for i, part in enumerate(_split(vector, dtype, piece, padding[0]))
@@ -134,7 +133,7 @@ def _store_vector(
     if access.alignment == dtype.itemsize:
         packing.store(space, address, offset, dtype, elements, when)
         return
-    piece = _PIECES[access.alignment]
+    piece = packing.UNSIGNED[access.alignment]
     for i, part in enumerate(_split(vector, dtype, piece, elements[0])):
         packing.store("global", address, offset + i * piece.itemsize, piece, [part], when)
 
@@ -199,7 +198,7 @@ def _store(op: Store | Scatter, context: Context) -> None:
 @emit_op.register
 def _prefetch(op: Prefetch, context: Context) -> None:
     axis = pattern(op, context.facts).axis
-    per_line = _CACHE_LINE_BYTES // op.array.dtype.itemsize
+    per_line = CACHE_LINE_BYTES // op.array.dtype.itemsize
     layout = blocked(op.shape, context.threads.warps, axis, per_line, shrinks=False)
     for _, address, offset, is_active in vectors(
         context, op, layout, layout.vector(axis, per_line)

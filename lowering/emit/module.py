@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 
 from tile.dtypes import bool_
 from tile.errors import Location
@@ -19,31 +18,16 @@ from tile.lowering.program import (
     Specialisation,
     TensorMapSlot,
 )
+from tile.lowering.schedule.plan import Plan
 
 SHARED_BASE = "%shared"
 
 
-@dataclass(frozen=True)
-class Options:
-    """What the schedule may spend shared memory on. Each is given up in turn if it does not fit."""
-
-    bulk_stores: bool = True
-    overlap: bool = True
-    rings: bool = True
-
-
 class Module:
-    def __init__(
-        self,
-        name: str,
-        specialisation: Specialisation,
-        options: Options,
-        notes: Notes,
-    ) -> None:
+    def __init__(self, plan: Plan, specialisation: Specialisation, notes: Notes) -> None:
         # A prefix keeps names such as `vprintf` from meaning anything to LLVM or ptxas.
-        self.entry = "tile_" + re.sub(r"[^A-Za-z0-9_]", "_", name)
-        self.specialisation, self.options, self.notes = specialisation, options, notes
-        self.is_persistent = False
+        self.entry = "tile_" + re.sub(r"[^A-Za-z0-9_]", "_", plan.roles[0].function.name)
+        self.plan, self.specialisation, self.notes = plan, specialisation, notes
         self.writer = Writer()
         self.writer.entry.append(f"{SHARED_BASE} = ptrtoint ptr addrspace(3) @shared to i32")
         self._slots: dict[Slot, str] = {}
@@ -96,15 +80,15 @@ class Module:
             f", !dbg {self._node(f'!DILocation(line: {loc.line}, scope: {scope})')}"
         )
 
-    def finish(self, threads: int, resident_blocks: int) -> tuple[str, tuple[Slot, ...]]:
+    def finish(self) -> tuple[str, tuple[Slot, ...]]:
         """The module's text, and the parameters of its entry."""
         body = self.writer.text()
         used = set(re.findall(r"%p\d+", body))
         slots = sorted((slot for slot, name in self._slots.items() if name in used), key=_is_small)
         parameters = ", ".join(f"{_parameter_type(slot)} {self._slots[slot]}" for slot in slots)
         debug = f" !dbg {self._subprogram}" if self._subprogram else ""
-        bounds = f'"nvvm.reqntid"="{threads}"' + f' "nvvm.minctasm"="{resident_blocks}"' * bool(
-            resident_blocks
+        bounds = f'"nvvm.reqntid"="{self.plan.threads}"' + ' "nvvm.minctasm"="1"' * bool(
+            self.plan.rings
         )
         lines = [
             'target triple = "nvptx64-nvidia-cuda"',

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tile.enums import MemoryOrder, MemoryScope
+from tile.lowering.analysis.accesses import ACQUIRES, RELEASES
 from tile.lowering.emit.context import Context
 from tile.lowering.layouts.registers import Layout
 from tile.ops.memory import Access
@@ -22,7 +23,7 @@ def semantics(op: Access) -> str:
 def acquires(context: Context, op: Access) -> bool:
     """An acquire matters only if the block may access memory after it."""
     others = (other for other in context.dependences.region if isinstance(other, Access))
-    return op.order in (MemoryOrder.ACQUIRE, MemoryOrder.ACQ_REL) and any(
+    return op.order in ACQUIRES and any(
         context.dependences.may_precede(op, other) for other in others
     )
 
@@ -35,7 +36,7 @@ def ordered(context: Context, op: Access, layout: Layout) -> Iterator[None]:
     def fence() -> None:
         context.writer.ptx(f"fence.acq_rel.{_SCOPES[op.scope]};", when=threads.is_owner(layout))
 
-    if op.order in (MemoryOrder.RELEASE, MemoryOrder.ACQ_REL):
+    if op.order in RELEASES:
         threads.barrier()
         fence()
     groups, is_weak = context.facts.groups(op.array), op.order is MemoryOrder.WEAK

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from tile.dtypes import DType, bool_
+from tile.dtypes import DType, bool_, uint8, uint16, uint32
 from tile.lowering.emit.scalar import llvm_type
 from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Typed, Writer, operand_list
+
+UNSIGNED: dict[int, DType] = {1: uint8, 2: uint16, 4: uint32}  # by their bytes
 
 
 def word_types(dtype: DType, count: int) -> list[str]:

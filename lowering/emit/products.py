@@ -18,7 +18,8 @@ from tile.lowering.layouts import products
 from tile.lowering.layouts.digits import Digits, axis_digits, binary_part, leading, span, without
 from tile.lowering.layouts.products import COLUMNS, ROWS
 from tile.lowering.layouts.registers import Layout
-from tile.lowering.schedule.ops import Engine, Product, shape_of
+from tile.lowering.ops.products import Engine, Product
+from tile.lowering.ops.shared import shape_of
 
 _UNROLLED_UPDATES = 1024
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tile.dtypes import DType, bool_, uint8, uint16, uint32
+from tile.dtypes import DType, bool_
 from tile.lowering.emit import packing
 from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.hazards import Buffer
@@ -22,12 +22,9 @@ from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Writer
 from tile.lowering.layouts.digits import row_major, span
 from tile.lowering.layouts.registers import Layout
-from tile.lowering.passes.records import Field, LoadRecords, RecordAccess, Records, StoreRecords
+from tile.lowering.ops.records import Field, LoadRecords, RecordAccess, Records, StoreRecords
 from tile.lowering.program import VECTOR_BYTES
-from tile.lowering.target import WARP
-
-_SECTOR_BYTES = 32
-_UNITS: dict[int, DType] = {1: uint8, 2: uint16, 4: uint32}
+from tile.lowering.target import SECTOR_BYTES, WARP
 
 
 class _Bytes(NamedTuple):
@@ -40,7 +37,7 @@ class _Bytes(NamedTuple):
 
 def _units(size: int) -> tuple[DType, int]:
     """An access of `size` bytes, as a dtype and a count."""
-    return _UNITS[min(size, 4)], max(1, size // 4)
+    return packing.UNSIGNED[min(size, 4)], max(1, size // 4)
 
 
 def _splice(writer: Writer, owners: dict[int, _Bytes], start: int, size: int) -> str:
@@ -121,7 +118,7 @@ def _load_records(op: LoadRecords, context: Context) -> None:
     threads, writer, records = context.threads, context.writer, op.records
     buffer = threads.memory.scratch(records.bytes, VECTOR_BYTES)
     wanted, size = records.coverage(), math.gcd(records.alignment, records.size)
-    if size < 4 or (~wanted).sum() < _SECTOR_BYTES:  # skipping the unread bytes saves no sector
+    if size < 4 or (~wanted).sum() < SECTOR_BYTES:  # skipping the unread bytes saves no sector
         wanted, size = np.ones_like(wanted), records.alignment
     context.module.notes.add(
         op, f"records of {records.size} bytes are loaded whole, {size} bytes at a time"

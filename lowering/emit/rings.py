@@ -20,8 +20,7 @@ from tile.lowering.emit.shared import Addresses, SharedTile
 from tile.lowering.emit.words import Variable, Word, uniform
 from tile.lowering.layouts.digits import span, without
 from tile.lowering.layouts.registers import Layout, blocked
-from tile.lowering.schedule import tensor_maps
-from tile.lowering.schedule.ops import (
+from tile.lowering.ops.rings import (
     Copier,
     CopyGathered,
     CopyTile,
@@ -33,6 +32,7 @@ from tile.lowering.schedule.ops import (
     Reserve,
     Ring,
 )
+from tile.lowering.schedule import tensor_maps
 from tile.lowering.schedule.roles import Role
 from tile.lowering.target import WARP
 

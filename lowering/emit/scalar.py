@@ -22,7 +22,7 @@ from tile.dtypes import (
 )
 from tile.enums import RoundingMode
 from tile.errors import TileInternalError, TileUnsupportedFeatureError
-from tile.lowering.emit.writer import Writer
+from tile.lowering.emit.writer import CONSTRAINTS, Writer
 from tile.lowering.target import Target
 from tile.ops.creation import Literal
 from tile.ops.pointwise import Bitcast, Cast, Code, Elementwise, Llvm, Pointwise, Ptx
@@ -37,7 +37,6 @@ _SPECIAL_TYPES: dict[DType, str] = {
     float64: "double",
 }
 _FLOAT8_PAIRS: dict[DType, str] = {float8_e4m3fn: "e4m3x2", float8_e5m2: "e5m2x2"}
-_CONSTRAINTS = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 
 
 def llvm_type(dtype: DType) -> str:
@@ -176,7 +175,7 @@ class _Emitter:
         )
 
     def asm(self, text: str, result: str, type: str, *operands: str) -> str:
-        constraints = ",".join([f"={_CONSTRAINTS[result]}", *[_CONSTRAINTS[type]] * len(operands)])
+        constraints = ",".join([f"={CONSTRAINTS[result]}", *[CONSTRAINTS[type]] * len(operands)])
         typed = [f"{type} {x}" for x in operands]
         return self.writer.once(
             (text, *typed),

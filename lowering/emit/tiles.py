@@ -17,7 +17,7 @@ from tile.lowering.emit.words import Word
 from tile.lowering.layouts.digits import row_major
 from tile.lowering.layouts.shared import dense
 from tile.lowering.layouts.views import operand_digits
-from tile.lowering.schedule.ops import FromShared, SharedView, ToShared
+from tile.lowering.ops.shared import FromShared, SharedView, ToShared
 from tile.ops.creation import Literal
 from tile.ops.debug import AssumeDivisible
 from tile.ops.pointwise import Pointwise

@@ -24,7 +24,8 @@ from tile.lowering.emit.writer import Typed
 from tile.lowering.layouts import products
 from tile.lowering.layouts.digits import Digit, leading, span, without
 from tile.lowering.layouts.shared import SWIZZLE_ROWS
-from tile.lowering.schedule.ops import Await, PassTurn, Product, TakeTurn, shape_of
+from tile.lowering.ops.products import Await, PassTurn, Product, TakeTurn
+from tile.lowering.ops.shared import shape_of
 from tile.lowering.target import WARP, WARPGROUP
 
 OPERAND_NAMES: dict[DType, str] = {

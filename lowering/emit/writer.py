@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 T = TypeVar("T")
 Lines = list[Any]  # strings, and nested lists that can still be filled in
 
-_CONSTRAINTS = {
+CONSTRAINTS = {
     "i1": "b",
     "i16": "h",
     "i32": "r",
@@ -112,8 +112,8 @@ class Writer:
         if when != "true":
             text = f"@${len(types) + len(arguments)} {text}"
             arguments.append(Typed("i1", when))
-        constraints = [f"={_CONSTRAINTS[type]}" for type in types]
-        constraints += [_CONSTRAINTS[each.type] for each in arguments]
+        constraints = [f"={CONSTRAINTS[type]}" for type in types]
+        constraints += [CONSTRAINTS[each.type] for each in arguments]
         constraints += map(str, range(len(updates)))
         result = "{" + ", ".join(types) + "}" if len(types) > 1 else types[0] if types else "void"
         name = self.asm(

@@ -13,10 +13,11 @@ from dataclasses import dataclass
 
 from tile.dtypes import int32, int64
 from tile.ir.builder import append, emit
-from tile.ir.core import Function, Op, Value, op
+from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import rewrite
 from tile.ir.types import Shape, TileType
 from tile.lowering.layouts.digits import binary_part
+from tile.lowering.ops.debug import PaddedPrint
 from tile.lowering.passes.building import coordinates, splat
 from tile.ops.arrays import SliceArray
 from tile.ops.creation import Iota, literal
@@ -28,13 +29,6 @@ from tile.ops.reductions import Fold
 from tile.ops.views import Broadcast, Reshape, Take
 
 _MOST_ODD_ELEMENTS = 81
-
-
-@op
-class PaddedPrint(Print):
-    """Prints only the first `shapes` of its tiles."""
-
-    shapes: tuple[Shape, ...]
 
 
 @dataclass(frozen=True)

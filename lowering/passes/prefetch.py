@@ -6,31 +6,18 @@ also too misaligned for vectors, it keeps too few bytes in flight.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from tile.ir.builder import append, new_region
-from tile.ir.core import Function, Op, Region, op
+from tile.ir.core import Function, Op, Region
 from tile.ir.rewrite import clone, rewrite
-from tile.ir.types import Type
 from tile.lowering.analysis.accesses import is_narrow
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.facts import Facts
+from tile.lowering.ops.memory import Prefetch
 from tile.ops.control import BlockId, For, If
 from tile.ops.creation import Literal
 from tile.ops.memory import Load
 from tile.ops.pointwise import Pointwise, apply
 from tile.ops.reductions import Fold
-
-
-@op
-class Prefetch(Load):
-    """A hint that this tile will soon be loaded."""
-
-    def result_types(self) -> Sequence[Type]:
-        return []
-
-    def must_stay(self) -> bool:
-        return True
 
 
 def prefetch_loads(function: Function, facts: Facts) -> None:

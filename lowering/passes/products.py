@@ -9,20 +9,21 @@ from tile.ir.builder import emit
 from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import clone, rewrite
 from tile.ir.types import TileType
+from tile.lowering.analysis.engines import fits_warpgroups, suits_tensor_cores, suits_warpgroups
 from tile.lowering.analysis.free import is_zero
 from tile.lowering.passes.building import splat
-from tile.lowering.schedule.warps import fits_warpgroups, suits_tensor_cores, suits_warpgroups
 from tile.lowering.target import Target
 from tile.ops.matmul import Mma
 from tile.ops.pointwise import Cast, apply
 from tile.ops.views import View
 
 
-def legalise_products(function: Function, target: Target) -> None:
+def legalise_products(function: Function, target: Target, warps: int | None = None) -> None:
     """Widen operands that no tensor core takes, and keep float8 sums out of the tensor core.
 
     `wgmma` adds float8 products with too few bits for a long sum, so unless the user asked for
-    speed,  mma(a, b, acc)  becomes  acc + mma(a, b, 0).
+    speed,  mma(a, b, acc)  becomes  acc + mma(a, b, 0). Only `wgmma` takes float8 at all, so a
+    product that does not suit it, or is too large for it on so many `warps`, runs in float16.
     """
 
     def legalise(op: Op) -> Sequence[Value] | None:
@@ -31,7 +32,7 @@ def legalise_products(function: Function, target: Target) -> None:
         if (narrow := _widened_from(op.a)) and narrow is _widened_from(op.b):
             op.a, op.b = _unwidened(op.a), _unwidened(op.b)
         if _is_float8(op.a):
-            if not suits_warpgroups(op, target):
+            if not (fits_warpgroups(op, warps, target) if warps else suits_warpgroups(op, target)):
                 op.a, op.b = emit(Cast(op.a, float16)), emit(Cast(op.b, float16))
             elif not op.fast_accumulation and not is_zero(op.acc):
                 return [apply("add", op.acc, emit(Mma(op.a, op.b, splat(0, op.acc))))]
@@ -42,16 +43,6 @@ def legalise_products(function: Function, target: Target) -> None:
         return None
 
     rewrite(function.body, legalise)
-
-
-def widen_oversized_float8(function: Function, warps: int, target: Target) -> None:
-    """Only `wgmma` takes float8. A product that is too large for it runs in float16."""
-
-    def widen(op: Op) -> None:
-        if isinstance(op, Mma) and _is_float8(op.a) and not fits_warpgroups(op, warps, target):
-            op.a, op.b = emit(Cast(op.a, float16)), emit(Cast(op.b, float16))
-
-    rewrite(function.body, widen)
 
 
 def _is_float8(operand: Value) -> bool:

@@ -18,15 +18,15 @@ from dataclasses import replace
 from tile.dtypes import int32, int64
 from tile.ir.builder import append, appending_to, emit
 from tile.ir.core import Function, Op, Region, Value
+from tile.ir.dead_code import remove_dead_code
 from tile.ir.rewrite import clone, clone_function, rewrite
-from tile.ir.simplify import remove_dead_code
 from tile.ir.types import Shape, TileType
 from tile.lowering.analysis.dependence import Dependences
+from tile.lowering.analysis.engines import accumulators_fit
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.free import free_values
 from tile.lowering.notes import Notes
 from tile.lowering.program import Specialisation
-from tile.lowering.schedule.warps import accumulators_fit
 from tile.lowering.target import Target
 from tile.ops.control import Control, For, Loop
 from tile.ops.creation import Iota, literal

@@ -14,14 +14,8 @@ from tile.lowering.layouts.digits import axis_digits, invert
 from tile.lowering.layouts.shared import SharedLayout, panels
 from tile.lowering.layouts.views import operand_digits
 from tile.lowering.notes import Notes
-from tile.lowering.schedule.ops import (
-    Engine,
-    FromShared,
-    Product,
-    SharedView,
-    ToShared,
-    shared_layout,
-)
+from tile.lowering.ops.products import Engine, Product
+from tile.lowering.ops.shared import FromShared, SharedView, ToShared, shared_layout
 from tile.lowering.schedule.warps import choose_engine, engine_advice
 from tile.lowering.target import Target
 from tile.ops.matmul import Mma

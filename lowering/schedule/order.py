@@ -12,7 +12,7 @@ from tile.ir.builder import emit
 from tile.ir.core import Function, Op, Value
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.notes import Notes
-from tile.lowering.schedule.ops import CopyGathered, CopyTile
+from tile.lowering.ops.rings import CopyGathered, CopyTile
 from tile.ops.control import BlockId, For, If, Repeat
 from tile.ops.creation import literal
 from tile.ops.memory import Access

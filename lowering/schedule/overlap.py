@@ -8,19 +8,12 @@ from tile.ir.builder import append, emit
 from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import clone, rewrite
 from tile.ir.uses import use_counts
+from tile.lowering.analysis.engines import ACCUMULATOR_REGISTERS
 from tile.lowering.notes import Notes
-from tile.lowering.schedule.ops import (
-    Await,
-    Product,
-    Receive,
-    Release,
-    Ring,
-    SharedType,
-    ToShared,
-    is_asynchronous,
-)
+from tile.lowering.ops.products import Await, Product, is_asynchronous
+from tile.lowering.ops.rings import Receive, Release, Ring
+from tile.lowering.ops.shared import SharedType, ToShared
 from tile.lowering.schedule.rotation import plan_rotation, rotate
-from tile.lowering.schedule.warps import ACCUMULATOR_REGISTERS
 from tile.lowering.target import WARPGROUP
 from tile.ops.control import For, Loop
 
@@ -47,6 +40,7 @@ def place_waits(function: Function, warps: int, may_overlap: bool, notes: Notes)
         if isinstance(op, Loop) and op in streams:
             notes.add(op, "products stay in flight from one trip to the next")
             return _stream(op, streams[op])
+        # Planned afresh, as the waits placed in inner ops have changed the body.
         if isinstance(op, For) and op in rotations and (plan := plan_rotation(op, budget)):
             notes.add(op, "the last product runs one trip late, under the next trip's vector work")
             return rotate(plan, takes_turns=warps > WARPGROUP and plan.is_tensor_bound)
@@ -100,6 +94,6 @@ def _stream(loop: Loop, slots: list[int]) -> Sequence[Value]:
     for slot, value in zip(slots, finished.results, strict=True):
         results[slot] = value
     for ring in rings:
-        ring.least_slots = max(ring.least_slots, 2)
+        ring.require(2)
         append(Release(ring, keep=0))
     return results

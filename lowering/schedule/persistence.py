@@ -22,20 +22,9 @@ from tile.ir.dead_code import remove_dead_code
 from tile.ir.rewrite import rewrite
 from tile.ir.types import TileType
 from tile.lowering.layouts.shared import dense
-from tile.lowering.schedule.ops import (
-    BlockLoop,
-    Copier,
-    DrawPosition,
-    LaunchRegister,
-    Post,
-    Publish,
-    ReadPost,
-    Receive,
-    Release,
-    Reserve,
-    Ring,
-    SharedType,
-)
+from tile.lowering.ops.grid import BlockLoop, DrawPosition, LaunchRegister
+from tile.lowering.ops.rings import Copier, Post, Publish, ReadPost, Receive, Release, Reserve, Ring
+from tile.lowering.ops.shared import SharedType
 from tile.lowering.schedule.order import GRID_AXES, Order
 from tile.lowering.schedule.roles import Role
 from tile.ops.control import BlockCount, BlockId, If

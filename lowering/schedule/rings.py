@@ -20,26 +20,24 @@ from tile.ir.builder import append, emit
 from tile.ir.core import Function, Op, Region, Value
 from tile.ir.rewrite import rewrite
 from tile.ir.uses import inputs, use_counts
-from tile.lowering.analysis.accesses import pattern
+from tile.lowering.analysis.accesses import ACQUIRES, pattern
 from tile.lowering.analysis.dependence import Dependences, elementwise_sources
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.free import is_zero
 from tile.lowering.layouts.shared import panels
 from tile.lowering.notes import ALIGN_ROWS, Notes
-from tile.lowering.schedule import tensor_maps
-from tile.lowering.schedule.ops import (
+from tile.lowering.ops.rings import (
     Copier,
     CopyGathered,
     CopyTile,
-    FromShared,
     Publish,
     Receive,
     Release,
     Reserve,
     Ring,
-    SharedType,
-    SharedView,
 )
+from tile.lowering.ops.shared import FromShared, SharedType, SharedView
+from tile.lowering.schedule import tensor_maps
 from tile.lowering.target import Target
 from tile.ops.control import Control
 from tile.ops.matmul import Mma
@@ -50,7 +48,6 @@ from tile.ops.views import View
 
 Read = Load | Gather
 _LEAST_BYTES = 256  # less is not worth a place in a slot
-_ACQUIRES = (MemoryOrder.ACQUIRE, MemoryOrder.ACQ_REL)
 
 
 @dataclass(eq=False)
@@ -208,7 +205,7 @@ def _obstacle(read: Read, needed: set[Op], earlier: list[Access], facts: Facts) 
     It must see no write of the block, come after no acquire, and need nothing for its address
     or its conditions that the producer cannot compute for itself.
     """
-    if read.order is not MemoryOrder.WEAK or any(op.order in _ACQUIRES for op in earlier):
+    if read.order is not MemoryOrder.WEAK or any(op.order in ACQUIRES for op in earlier):
         return "it is ordered after an acquire"
     if any(op.writes and facts.groups(op.array) & facts.groups(read.array) for op in earlier):
         return "the block may have written to that memory before"

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tile.ir.core import Function, Op, Region
+from tile.ir.dead_code import remove_dead_code
 from tile.ir.rewrite import clone_function
-from tile.ir.simplify import remove_dead_code
 from tile.lowering.analysis.dependence import Dependences
-from tile.lowering.schedule.ops import Copier, Producing, Ring
+from tile.lowering.ops.rings import Copier, Producing, Ring
 from tile.lowering.target import REGISTER_FILE, WARP, WARPGROUP, Target
 
 
@@ -24,9 +24,9 @@ class Role:
     idle_warps: int = 0  # launched only to give up their registers
     registers: int | None = None  # per thread, if they differ from the launch's
 
-    @property
-    def end_warp(self) -> int:
-        return self.first_warp + self.warps + self.idle_warps
+    def __str__(self) -> str:
+        registers = f" with {self.registers} registers a thread" if self.registers else ""
+        return f"{self.name}: {self.warps} warp{'s' * (self.warps > 1)}{registers}"
 
 
 def split_roles(

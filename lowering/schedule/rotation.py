@@ -18,35 +18,23 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tile.enums import MemoryOrder
 from tile.ir.builder import append, new_region
 from tile.ir.core import Op, Region, Value, Values
 from tile.ir.rewrite import clone
 from tile.ir.types import TileType
 from tile.ir.uses import inputs, use_counts
+from tile.lowering.analysis.accesses import RELEASES
 from tile.lowering.analysis.dependence import elementwise_sources
+from tile.lowering.ops.products import Await, PassTurn, Product, TakeTurn, is_asynchronous
+from tile.lowering.ops.rings import Receive, Release, Ring
+from tile.lowering.ops.shared import SharedType, SharedView, ToShared, shape_of
 from tile.lowering.passes.building import is_call
-from tile.lowering.schedule.ops import (
-    Await,
-    PassTurn,
-    Product,
-    Receive,
-    Release,
-    Ring,
-    SharedType,
-    SharedView,
-    TakeTurn,
-    ToShared,
-    is_asynchronous,
-    shape_of,
-)
 from tile.ops.control import For, If
 from tile.ops.creation import Literal
 from tile.ops.memory import Access
 from tile.ops.pointwise import apply
 
 Copies = dict[Value, Value]
-_RELEASES = (MemoryOrder.RELEASE, MemoryOrder.ACQ_REL)
 _MOST_HELD = 4  # slots of one ring
 _SPECIAL_FUNCTIONS = ("exp", "exp2", "log", "log2", "tanh", "sigmoid", "rsqrt")
 _MULTIPLY_ADDS_PER_SPECIAL = 192  # tensor work that hides one, with the arithmetic around it
@@ -97,7 +85,7 @@ def plan_rotation(loop: For, register_budget: int) -> Rotation | None:
         return None
     if any(isinstance(op, ToShared) for op in loop.body.walk()):
         return None
-    if any(isinstance(op, Access) and op.order in _RELEASES for op in loop.body.walk()):
+    if any(isinstance(op, Access) and op.order in RELEASES for op in loop.body.walk()):
         return None  # the delayed load might land after it
 
     special = [op for op in ops if len(op.results) == 1 and is_call(op.result, *_SPECIAL_FUNCTIONS)]
@@ -218,9 +206,9 @@ def rotate(plan: Rotation, takes_turns: bool) -> Sequence[Value]:
         copies.update({x: previous[updated] for x, updated in pairs if x not in prompt})
 
     for release in plan.releases:
-        release.ring.least_slots = max(release.ring.least_slots, 2)
+        release.ring.require(2)
     for ring, held in _slots_held(plan.early).items():
-        ring.least_slots = max(ring.least_slots, held)
+        ring.require(held)
 
     with new_region() as rotated:
         copies = dict(zip(loop.body.arguments, (loop.start, *loop.initial), strict=True))

@@ -10,8 +10,8 @@ from ml_dtypes import float8_e4m3fn
 import tile
 from tests.lowering.support import product, staged, whole, zeros
 from tile.ir.builder import new_region
+from tile.ir.dead_code import remove_dead_code
 from tile.ir.printer import format_function
-from tile.ir.simplify import remove_dead_code
 from tile.ir.types import TileType
 from tile.ir.verifier import verify
 from tile.lowering.analysis.facts import Facts

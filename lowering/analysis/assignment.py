@@ -24,9 +24,10 @@ from tile.lowering.layouts.digits import Renaming, all_digits, invert
 from tile.lowering.layouts.registers import Layout, blocked
 from tile.lowering.layouts.shared import SharedLayout
 from tile.lowering.layouts.views import operand_digits, taken_digits
-from tile.lowering.passes.records import RecordAccess
+from tile.lowering.ops.products import Await, Product
+from tile.lowering.ops.records import RecordAccess
+from tile.lowering.ops.shared import FromShared, ToShared, shared_layout
 from tile.lowering.program import VECTOR_BYTES
-from tile.lowering.schedule.ops import Await, FromShared, Product, ToShared, shared_layout
 from tile.ops.control import Control, Loop
 from tile.ops.memory import Access, IndexedAccess, Load, Store
 from tile.ops.pointwise import Pointwise

@@ -1,0 +1,1 @@
+"""The ops that only the back end has. They have no meaning on the CPU."""
