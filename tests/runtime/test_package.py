@@ -18,19 +18,27 @@ def sources(folder):
             yield path
 
 
-def imported_parts(path):
-    """The first name after `tile.` of each import."""
+def imported_parts(path, package="tile"):
+    """The first name after `package` of each import."""
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import | ast.ImportFrom):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            names = [(prefix + alias.name).split(".") for alias in node.names]
-            yield from (name[1] for name in names if name[0] == "tile" and len(name) > 1)
+            names = ((prefix + alias.name).partition(f"{package}.") for alias in node.names)
+            yield from (rest.split(".")[0] for before, _, rest in names if rest and not before)
 
 
 @pytest.mark.parametrize("folder", ["tile", "lowering", "interop"])
 def test_only_the_runtime_imports_its_siblings(folder):
     forbidden = SIBLINGS - {folder}
     assert [path for path in sources(folder) if forbidden & set(imported_parts(path))] == []
+
+
+def test_the_back_end_imports_only_its_earlier_layers():
+    layers = ["target", "program", "layouts", "notes", "ops", "analysis", "passes", "schedule"]
+    layers += ["emit", "libdevice", "llvm", "workarounds", "compiler", "__init__"]
+    for path in sources("lowering"):
+        own = layers.index(path.relative_to(ROOT / "lowering").parts[0].removesuffix(".py"))
+        assert set(imported_parts(path, "tile.lowering")) <= set(layers[: own + 1]), path
 
 
 def test_every_package_is_installed():
