@@ -142,8 +142,8 @@ class Program:
     slots: tuple[Slot, ...]  # the entry's parameters in order, each at its natural alignment
     threads: int
     shared_bytes: int  # all of it dynamic
-    # A persistent program walks the user's grid itself. It takes a 1-D launch of any size; the
-    # best is the grid's total (below 2^31) or the blocks that the card holds at once, if fewer.
+    # A persistent program walks the user's grid itself. It takes a 1-D launch of at most the grid's
+    # total (below 2^31). The best is that, or the blocks that the card holds at once, if fewer.
     persistent: bool
     # It runs `griddepcontrol.wait` before it touches memory, so it may be launched with
     # programmatic stream serialisation, whatever the kernel before it.

@@ -4,11 +4,11 @@ Blocks are unordered, so this is always legal. A producer then loads the next bl
 the consumers finish the last one. It also works out which block is next, which takes divisions,
 and posts the answer to them:
 
-    producer                                      consumers
-    position = launched block's number
-    repeat:                                       repeat:
-        post(ids at position, is it past the end)     ids, is_past = receive()
-        unless past: work;  position = next           unless past: work
+    producer                                    consumers
+    position = the launched block's number      ids = receive()
+    repeat, until it is past the end:           repeat, until it is past the end:
+        post(the ids at position)                   work
+        work;  position = the next                  ids = receive()
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from collections.abc import Sequence
 
 from tile.dtypes import int32, uint32
 from tile.ir.builder import append, appending_to, emit, new_region
-from tile.ir.core import Function, Op, Region, Value
+from tile.ir.core import Function, Op, Region, Value, Values
 from tile.ir.dead_code import remove_dead_code
 from tile.ir.rewrite import rewrite
 from tile.ir.types import TileType
@@ -72,15 +72,20 @@ def _lead(function: Function, order: Order, mailbox: Ring | None) -> None:
 
 
 def _follow(function: Function, mailbox: Ring) -> None:
-    with new_region() as body:
+    """The loop ends with its test, or ptxas for sm_80 would no longer trust warps to converge."""
+
+    def collect() -> Values:
         *ids, flag = append(ReadPost(emit(Receive(mailbox)), len(GRID_AXES) + 1)).results
         append(Release(mailbox))
-        exists = apply("not_equal", flag, literal(0, int32))
-        append(If(exists, _block(function.body.ops, ids), Region()))
-        body.yields = (exists,)
-    function.body.ops = []
+        return apply("not_equal", flag, literal(0, int32)), *ids
+
+    work, function.body.ops = function.body.ops, []
     with appending_to(function.body.ops):
-        append(BlockLoop((), body))
+        _, *ids = collect()
+        with new_region(*(each.type for each in ids)) as body:
+            body.ops += _block(work, body.arguments).ops
+            body.yields = collect()
+        append(BlockLoop(tuple(ids), body))
     remove_dead_code(function)
 
 
