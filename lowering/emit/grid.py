@@ -40,7 +40,7 @@ def _draw_position(op: DrawPosition, context: Context) -> None:
         "atom.relaxed.gpu.global.inc.u32 $0, [$1], $2;",
         address,
         context.word(op.last),
-        updates=[threads.word(0).typed],
+        updates=[threads.word(0).typed],  # in the other lanes, which `uniform` then ignores
         when=writer.all_of(counter >= 0, threads.is_first),
     )
     if threads.warps > 1:

@@ -124,7 +124,5 @@ def special_register(writer: Writer, name: str) -> Word:
 
 
 def uniform(word: Word) -> Word:
-    """The same word, after a shuffle that shows ptxas that all lanes of a warp agree on it."""
-    return word.like(
-        word.writer.ptx("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", word, outputs=["i32"])[0]
-    )
+    """The bits set in any lane's word. If lanes agree, this only shows ptxas that they do."""
+    return word.like(word.writer.ptx("redux.sync.or.b32 $0, $1, -1;", word, outputs=["i32"])[0])
