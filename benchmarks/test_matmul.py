@@ -109,7 +109,9 @@ def test_bias_gelu(race, how):
 
 
 @pytest.mark.parametrize("tokens", [4096, 8192, 16384])
-def test_grouped(beside, tokens):
+@pytest.mark.parametrize("width", [2048, 4096], ids="width{}".format)
+def test_grouped(beside, width, tokens):
+    """Each expert's weights are square."""
     sizes = [share * tokens // 8192 for share in EXPERT_SHARES]
     edges = [0, *itertools.accumulate(sizes)]
     starts, rows = torch.tensor(edges, dtype=torch.int32, device="cuda"), edges[-1]
@@ -125,8 +127,8 @@ def test_grouped(beside, tokens):
             cublas(*operands)
 
     problem = Problem(
-        lambda: (normal(rows, N), normal(len(sizes), N, N), normal(rows, N)),
+        lambda: (normal(rows, width), normal(len(sizes), width, width), normal(rows, width)),
         lambda *arrays: torch.cat([exact(*operands) for operands in each_expert(*arrays)]),
-        amount=2 * rows * N * N,
+        amount=2 * rows * width * width,
     )
     beside(problem, one_launch, loop, 1.0, series="grouped")
