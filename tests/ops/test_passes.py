@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tile
+from tests.frontend.support import ops_of
 from tests.ops.harness import assert_same, small_numbers
 from tile.frontend import Placeholder, translate
 from tile.ir.printer import op_name
@@ -139,6 +140,32 @@ def test_sums_are_folded_into_products():
     assert "fma" not in tile_ops(
         after(optimise, lambda x, y, n: x + tile.mul(x, y, rounding_mode="RZ"))
     )
+
+
+def test_a_fast_product_is_not_trusted_with_a_longer_sum():
+    def promoted(x, y, n):
+        a = y.astype(tile.float8_e4m3fn)
+        return x + tile.mma(a, a, tile.zeros((8, 8), tile.float32), use_fast_acc=True)
+
+    assert tile_ops(after(optimise, promoted))["add"] == 1
+
+
+def test_a_loop_keeps_only_its_own_sum_in_float32():
+    def summed(x, y, n):
+        for _ in range(n):
+            x = x + y @ y + y.T @ y
+        return x
+
+    def previous(x, y, n):
+        total = tile.zeros((8, 8), tile.float32)
+        for _ in range(n):
+            total += x.astype(tile.float32)
+            x = (y * 11) @ (y * 7)
+        return (total % 8).astype(x.dtype)
+
+    for function, dtype in ((summed, tile.float32), (previous, tile.float16)):
+        (loop,) = ops_of(after(optimise, function, tile.float16), For)
+        assert loop.carried[-1].dtype is dtype
 
 
 def test_a_shared_divisor_is_inverted_once():

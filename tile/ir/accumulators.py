@@ -48,7 +48,7 @@ class _Folder:
         return value.op if isinstance(value.op, Mma) and self.uses[value] == 1 else None
 
     def add(self, op: Op) -> Sequence[Value] | None:
-        """c + mma(a, b, 0)  ->  mma(a, b, c)"""
+        """c + mma(a, b, 0)  ->  mma(a, b, c), unless the product accumulates with fewer bits."""
         if (
             not isinstance(op, Elementwise)
             or op.function.name != "add"
@@ -59,10 +59,10 @@ class _Folder:
             return None
         for term, addend in (op.inputs, op.inputs[::-1]):
             mma = self.product(term)
-            start = uniform_literal(mma.acc) if mma else None
-            if mma and start and start.number == 0 and self.homes.get(mma) is self.homes[op]:
-                addend = _converted(addend, mma.acc.dtype)
-                total = emit(Mma(mma.a, mma.b, addend, mma.fast_accumulation))
+            if not mma or mma.fast_accumulation or self.homes.get(mma) is not self.homes[op]:
+                continue
+            if (start := uniform_literal(mma.acc)) and start.number == 0:
+                total = emit(Mma(mma.a, mma.b, _converted(addend, mma.acc.dtype)))
                 return [_converted(total, op.result.dtype)]
         return None
 
@@ -102,8 +102,15 @@ class _Folder:
             slot: (casts[carried], last)
             for slot, (carried, updated) in enumerate(zip(loop.carried, loop.updated, strict=True))
             if carried in casts and self.uses[carried] == 1 and carried.dtype.itemsize == 2
-            if (last := self.product(updated))
+            if (last := self.product(updated)) and self.only_starts(casts[carried].result, last)
         }
+
+    def only_starts(self, value: Value, last: Mma) -> bool:
+        """Whether the one use of `value` is as the first term of the sum that ends in `last`."""
+        start = last.acc
+        while isinstance(start.op, Mma):
+            start = start.op.acc
+        return start is value and self.uses[value] == 1
 
 
 def _is_plain(cast: Cast) -> bool:
