@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 # Metadata for a field of one of our own dataclasses that is a constant on every path.
-STATIC = {"static": True}
+STATIC = {"tile.static": True}
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ def split(value: Any) -> Parts | None:
     """Take a group apart by one level. Anything else gives None."""
     cls = type(value)
     if isinstance(value, tuple):
-        return Parts((tuple, len(value)), value, getattr(cls, "_make", tuple))
+        form = cls if hasattr(cls, "_make") else tuple  # a named tuple keeps its class
+        return Parts((form, len(value)), value, getattr(cls, "_make", tuple))
     if isinstance(value, dict):
         keys = tuple(value)
         return Parts(keys, tuple(value.values()), lambda items: dict(zip(keys, items, strict=True)))

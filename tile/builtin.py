@@ -7,14 +7,15 @@ constants as they are and run-time values as proxies, checks them, and emits IR.
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
-from tile.errors import StaticException
+from tile.errors import StaticException, TileTypeError
 from tile.ir.builder import is_building
-from tile.ir.core import Value
+from tile.ir.core import Op, Value
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -32,6 +33,10 @@ class Proxy(Native):
 
 class Inlinable:
     """A function or context manager that was made inside a kernel."""
+
+    def depends_on(self, ops: list[Op]) -> bool:
+        """Whether it may hold values that `ops` compute, and so cannot leave their region."""
+        raise NotImplementedError
 
 
 class Compiler(Protocol):
@@ -57,15 +62,17 @@ def builtin(function: Callable[..., Any] | None = None, /, *, host: bool = False
     @functools.wraps(function)
     def operation(*args: Any, **kwargs: Any) -> Any:
         name = operation.__name__
-        if not host and not is_building():
-            raise RuntimeError(f"tile.{name}() can be called only inside a kernel")
+        if not is_building():
+            if not host:
+                raise RuntimeError(f"tile.{name}() can be called only inside a kernel")
+            return function(*args, **kwargs)
         permitted = _permitted.get()
         if permitted is None:
-            return function(*args, **kwargs)
+            return call_directly(function, args, kwargs)
         if not host and name not in permitted:
             raise StaticException(f"{name}() cannot be called at compile time")
         with permitting(None):
-            return function(*args, **kwargs)
+            return call_directly(function, args, kwargs)
 
     _operations.add(operation)
     return operation
@@ -88,3 +95,28 @@ def is_builtin(function: Callable[..., Any]) -> bool:
 def call(function: Any, *args: Any) -> Any:
     """Call anything that a kernel could call. Its ops go to the region being built."""
     return active_compiler.get().call(function, args, {})
+
+
+def call_directly(
+    callee: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], name: str = ""
+) -> Any:
+    """Let Python run `callee` on a kernel's arguments, which may not match its parameters."""
+    try:
+        return callee(*args, **kwargs)
+    except TypeError:
+        bind_arguments(name or callee.__name__, inspect.signature(callee), args, kwargs)
+        raise
+
+
+def bind_arguments(
+    name: str, signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> inspect.BoundArguments:
+    try:
+        return signature.bind(*args, **kwargs)
+    except TypeError as error:
+        shown = [
+            each.replace(annotation=each.empty, default=each.empty)
+            for each in signature.parameters.values()
+        ]
+        hint = f"Its parameters are {inspect.Signature(shown)}."
+        raise TileTypeError(f"{name}(): {error}", hint=hint) from None

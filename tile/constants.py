@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from tile.builtin import Native, Proxy
+from tile.builtin import Inlinable, Native, Proxy
 from tile.dtypes import DType
 from tile.errors import Location, TileTypeError, TileUnsupportedFeatureError
 from tile.ir.core import Value
@@ -48,9 +48,9 @@ def describe(x: object) -> str:
             return f"the string {x!r}"
         case DType():
             return f"the dtype {getattr(x, 'label', x)}"
-        case Native() if repr(x).startswith("<"):
+        case Native() | Inlinable() if repr(x).startswith("<"):
             return with_article(repr(x).strip("<>"))
-        case tuple():
+        case tuple() if type(x) is tuple:
             return f"a tuple of length {len(x)}"
         case type():
             return f"the class {x.__name__}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
+from tile.dtypes import DType
 from tile.errors import TileUnsupportedFeatureError
 
 
@@ -28,21 +29,23 @@ class Unsupported:
         return f"<unsupported tile.{self._name}>"
 
 
-class UnsupportedDType(Unsupported):
-    """Host code may keep it in a table of dtypes, and ask for its name and width."""
+class UnsupportedDType(DType):
+    """It has a name and a width and can be compared, but nothing can be made of it."""
 
-    def __init__(self, name: str, bitwidth: int) -> None:
-        super().__init__(name)
-        self.name, self.bitwidth = name, bitwidth
+    def _refuse(cls) -> NoReturn:
+        Unsupported(cls.name).refuse()
 
-    def __str__(self) -> str:
-        return self.name
+    kind = numpy = __numpy_dtype__ = property(_refuse)
+
+
+def _dtype(name: str, bitwidth: int) -> DType:
+    return UnsupportedDType(name, (), {"bitwidth": bitwidth})
 
 
 MulticastArray = Unsupported("MulticastArray")
-float4_e2m1fn = UnsupportedDType("float4_e2m1fn", 4)
-float8_e5m3fnu = UnsupportedDType("float8_e5m3fnu", 8)
-float8_e8m0fnu = UnsupportedDType("float8_e8m0fnu", 8)
+float4_e2m1fn = _dtype("float4_e2m1fn", 4)
+float8_e5m3fnu = _dtype("float8_e5m3fnu", 8)
+float8_e8m0fnu = _dtype("float8_e8m0fnu", 8)
 foreign_pointer_dtype = Unsupported("foreign_pointer_dtype")
 mma_scaled = Unsupported("mma_scaled")
 multicast_array_from_torch_symmetric_memory = Unsupported(

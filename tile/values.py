@@ -46,7 +46,6 @@ class Tile(Proxy):
 
     __array_ufunc__ = None  # so that a NumPy scalar leaves its operators to ours
     __iter__ = None
-    __hash__ = Proxy.__hash__
 
     def __init__(self, value: Value) -> None:
         self.value = value
@@ -79,6 +78,12 @@ class Tile(Proxy):
 
     def __bool__(self) -> bool:
         return bool(self._constant())
+
+    def __hash__(self) -> int:
+        return hash(self._constant())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._constant(), spec) if spec else repr(self)
 
     def __index__(self) -> int:
         return operator.index(self._constant())  # type: ignore[arg-type]

@@ -10,7 +10,7 @@ import enum
 import functools
 import math
 import operator
-from dataclasses import InitVar, dataclass
+from dataclasses import InitVar, dataclass, field
 
 import numpy as np
 import pytest
@@ -306,6 +306,22 @@ def test_static_eval_runs_any_python_on_constants_and_proxies():
     assert result_of(function, count=2) == [1, 72]
 
 
+def test_static_eval_takes_a_typed_constant_for_its_number():
+    def function(n):
+        size = tile.int32(4)
+        return tile.static_eval((size in {4, 8}, {4: 7}.get(size, 0), int(f"{size:b}")))
+
+    assert result_of(function, count=3) == [1, 7, 100]
+
+
+def test_the_metadata_of_a_field_is_the_user_s_own():
+    @dataclass(frozen=True)
+    class Box:
+        item: int = field(metadata={"static": True})
+
+    assert result_of(lambda n: ((Box(n) if n > 9 else Box(n + 1)).item,)) == [4]
+
+
 def test_a_constant_survives_a_merge_only_if_every_path_agrees():
     def function(n):
         if n > 0:
@@ -340,7 +356,7 @@ def test_a_name_may_change_its_type_where_the_old_value_is_never_read():
 
 def test_a_literal_has_a_dtype_and_keeps_its_digits():
     def function(n):
-        return (0.1).astype(tile.float64), (1).dtype == tile.int32, len((1.5).shape)
+        return (0.1).astype(dtype=tile.float64), (1).dtype == tile.int32, len((1.5).shape)
 
     assert result_of(function, count=3) == [0.1, 1, 0]
 

@@ -14,6 +14,8 @@ from tile.ir.types import ArrayType
 OUTSIDE = """
 frozen = dataclasses.dataclass(frozen=True)
 TABLE, LOOKUP, BIG, PARTIAL = [1], {"a": 1}, 2**64, functools.partial(max, 1)
+from collections import namedtuple
+XY, YX = namedtuple("XY", "x y"), namedtuple("YX", "y x")
 class Color(enum.Enum):
     RED, BLUE = 1, 2
 @frozen
@@ -219,6 +221,14 @@ REFUSALS = {
         LOOKUP
         PARTIAL(2)
         math.gcd(n, 4)
+        x4().sum(dim=0)
+        x4().cumsum(keepdims=True)
+        tile.load(records, 0, 4).reshape(size=4)
+        a.rebound(a)
+        (XY(1, 2) if n else YX(1, 2)).x
+        while True:\n    f = lambda y=n + 1: y\n    if n: break\nf()
+        while True:\n    f, = tuple(lambda: v for v in tile.static_iter([n]))\n    if n: break\nf()
+        while True:\n    x = manager()\n    if n: break\nwith x: pass
         with n: pass
         x = manager()\nwith x: pass\nwith x: pass
     """,
@@ -249,12 +259,16 @@ REFUSALS = {
         tile.static_eval(1 // 0)
         tile.static_eval(tile.ones(4, tile.int32))
         tile.static_eval(1 if n else 2)
+        tile.static_eval(n in {1, 2})
+        for each in tile.static_iter(arrays): pass
         if n: raise tile.static_exception(ValueError("no"))
     """,
     tile.TileRecursionError: "forever(n)",
     tile.TileUnsupportedFeatureError: r"""
         tile.mma_scaled(n, n, n, n, n)
         x4().astype(tile.float4_e2m1fn)
+        tile.zeros(4, tile.float8_e5m3fnu)
+        tile.float8_e8m0fnu(1.0)
         tile.multicast_store(a, 0, 1.0)
         a.foreign_pointer
         tile.Array.from_foreign(n, (1,), (1,))
@@ -327,6 +341,10 @@ def test_names_of_other_hardware_can_be_imported_but_not_used():
     for use in (export_kernel, tile.foreign_pointer_dtype, lambda: tile.MulticastArray.shape):
         with pytest.raises(tile.TileUnsupportedFeatureError, match="is not supported"):
             use()
+
+
+def test_a_kernel_can_ask_whether_it_has_a_dtype_of_other_hardware():
+    assert not ir_of("if a.dtype in (tile.float4_e2m1fn, tile.int8):\n    print(n)").body.ops
 
 
 def test_exceptions_have_cutile_names_and_pickle():

@@ -47,6 +47,17 @@ def test_slices_are_clamped_and_bound_later_accesses(device):
     assert_array_equal(a, start)
 
 
+def test_the_mask_of_a_constant_slice_ends_with_the_array(device):
+    @tile.kernel
+    def mask(a, records, out):
+        tile.store(out, (0, 0), tile.in_bounds(a.slice(0, 4, 12), 0, 8)[None])
+        tile.store(out, (1, 0), tile.in_bounds(records["v"], (0, 0), (1, 8)))
+
+    out = np.zeros((2, 8), bool)
+    mask[1](np.zeros(6), np.zeros(1, [("v", "f4", 3)]), out)
+    assert_array_equal(out, np.arange(8) < [[2], [3]])
+
+
 def test_tiled_views_overlap_and_leave_gaps(device):
     @tile.kernel
     def windows(a, maxima, gaps):

@@ -106,6 +106,7 @@ CONSTANTS = {
     "tile.float32(1e6).astype(tile.float8_e5m2)": math.inf,
     "tile.bfloat16(1.5).astype(tile.bfloat16, rounding_mode='RM')": 1.5,
     "-tile.uint8(1)": 255,
+    "tile.count_trailing_zeros(tile.int8(-128))": 7,
     "str((tile.int32(4), n))": "(4, <tile int32>)",
     "tile.bfloat16(1.5) + 2.25": 3.75,
     "tile.bfloat16(-3) < -1": True,

@@ -5,18 +5,17 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from enum import EnumType
 from types import FunctionType, MethodType
 from typing import Any, TypeVar, overload
 
-from tile.builtin import Native, Proxy, is_builtin, permitting
+from tile.builtin import Native, Proxy, bind_arguments, call_directly, is_builtin, permitting
 from tile.constants import describe, known
 from tile.dtypes import find_dtype
 from tile.errors import Location, TileTypeError, TileValueError, UnsupportedCallError
 from tile.frontend import records, static
-from tile.frontend.host import admit
+from tile.frontend.host import admit_defaults
 from tile.frontend.limits import Budget
 from tile.frontend.paths import RESULT, Exit, Path
 from tile.frontend.python import meaning_of
@@ -75,7 +74,7 @@ class Inliner:
             raise static.misplaced(callee)
         if isinstance(callee, MethodType):
             if isinstance(callee.__self__, Native) and _is_member(callee):
-                return _call_directly(callee, args, kwargs)
+                return call_directly(callee, args, kwargs)
             return self.call(callee.__func__, (callee.__self__, *args), kwargs)
         if isinstance(callee, Closure):
             return self._inline(callee, args, kwargs)
@@ -84,11 +83,11 @@ class Inliner:
         if not callable(callee):
             raise TileTypeError(f"{describe(callee)} cannot be called")
         if dtype := find_record_dtype(callee) or find_dtype(callee):
-            return _call_directly(dtype, args, kwargs)
+            return call_directly(dtype, args, kwargs)
         if meaning := meaning_of(callee):
-            return _call_directly(meaning, args, kwargs, callee.__name__)
+            return call_directly(meaning, args, kwargs, callee.__name__)
         if is_builtin(callee):
-            return _call_directly(form_for(callee, args, kwargs), args, kwargs, callee.__name__)
+            return call_directly(form_for(callee, args, kwargs), args, kwargs, callee.__name__)
         if isinstance(callee, FunctionType):
             return self._call_function(callee, args, kwargs)
         return _instantiate(callee, args, kwargs)
@@ -149,50 +148,19 @@ def _is_member(method: MethodType) -> bool:
 
 
 def _bind(function: Closure, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Variables:
-    bound = _match(function.__name__, function.signature, args, kwargs)
-    given = set(bound.arguments)
+    bound = bind_arguments(function.__name__, function.signature, args, kwargs)
+    if not function.enclosing:  # the defaults of a nested function are the kernel's own values
+        admit_defaults(bound)
     bound.apply_defaults()
-    variables = dict(bound.arguments)
-    for name, parameter in function.signature.parameters.items():
-        if (
-            name not in given
-            and parameter.default is not parameter.empty
-            and not function.enclosing
-        ):
-            variables[name] = admit(parameter.default, f"the default of `{name}`")
-    return variables
-
-
-def _match(
-    name: str, signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> inspect.BoundArguments:
-    try:
-        return signature.bind(*args, **kwargs)
-    except TypeError as error:
-        shown = [
-            each.replace(annotation=each.empty, default=each.empty)
-            for each in signature.parameters.values()
-        ]
-        hint = f"Its parameters are {inspect.Signature(shown)}."
-        raise TileTypeError(f"{name}(): {error}", hint=hint) from None
-
-
-def _call_directly(
-    callee: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], name: str = ""
-) -> Any:
-    try:
-        return callee(*args, **kwargs)
-    except TypeError:
-        _match(name or callee.__name__, inspect.signature(callee), args, kwargs)
-        raise
+    return dict(bound.arguments)
 
 
 def _instantiate(cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if isinstance(cls, EnumType):
-        return _call_directly(functools.partial(_enum_member, cls), args, kwargs, cls.__name__)
+        return call_directly(functools.partial(_enum_member, cls), args, kwargs, cls.__name__)
     if isinstance(cls, type):
         if cls is Slice or hasattr(cls, "_fields"):  # the latter is a named tuple
-            return _call_directly(cls, args, kwargs)
+            return call_directly(cls, args, kwargs)
         if dataclasses.is_dataclass(cls) and not issubclass(cls, Native):
             return records.construct(cls, *args, **kwargs)
     raise UnsupportedCallError(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from tile.builtin import Proxy, active_compiler
@@ -88,8 +87,9 @@ def evaluate(node: ast.expr, frame: Frame) -> Any:
                 return make_closure(node, frame)
             case ast.GeneratorExp():
                 names = frozenset(assigned_names(clause.target for clause in node.generators))
-                scope = replace(frame, local_names=names, enclosing=frame, variables={})
-                return tuple(_generate(node.elt, node.generators, scope, frame))
+                return tuple(
+                    _generate(node.elt, node.generators, frame.comprehension(names), frame)
+                )
             case ast.JoinedStr():
                 return concatenate([evaluate(part, frame) for part in node.values])
             case ast.FormattedValue():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from enum import Enum
 from types import (
     BuiltinFunctionType,
@@ -67,6 +68,13 @@ def admit(value: Any, subject: str) -> Any:
     raise TileTypeError(
         f"{subject} is {describe(value)}, which a kernel cannot use", hint=_way_out(value)
     )
+
+
+def admit_defaults(bound: inspect.BoundArguments) -> None:
+    """Fill in the arguments that a call leaves to the defaults of a host function."""
+    for name, parameter in bound.signature.parameters.items():
+        if name not in bound.arguments and parameter.default is not parameter.empty:
+            bound.arguments[name] = admit(parameter.default, f"the default of `{name}`")
 
 
 def check_record_class(cls: Any) -> None:

@@ -7,15 +7,15 @@ from functools import cached_property
 from typing import Any
 
 from tile.aggregates import leaves, split
-from tile.builtin import Proxy
+from tile.builtin import Inlinable, Proxy
 from tile.constants import describe, known
 from tile.dtypes import bool_, float64
 from tile.errors import TileTypeError
-from tile.frontend.scopes import Closure, Unusable, here
+from tile.frontend.scopes import Unusable, here
 from tile.ir.builder import append, appending_to, emit
 from tile.ir.core import Op, Region, Value
 from tile.ir.types import ArrayType, TileType, Type
-from tile.ops.arrays import EmptyArray
+from tile.ops.arrays import EmptyArray, rebound
 from tile.ops.control import If
 from tile.ops.creation import Literal, literal
 from tile.ops.pointwise import apply
@@ -52,10 +52,7 @@ def precise_value(leaf: Any) -> Value:
 
 def proxy_for(value: Value, *sources: Any) -> Proxy:
     """Wrap a value that may have come from any of `sources`."""
-    if isinstance(value.type, TileType):
-        return Tile(value)
-    proxy: Proxy = sources[0].rebound(value, *sources[1:])
-    return proxy
+    return Tile(value) if isinstance(value.type, TileType) else rebound(value, *sources)
 
 
 def is_constant(value: object) -> bool:
@@ -118,8 +115,8 @@ class Exports:
             items = [self.outside(item) for item in parts.items]
             unusable = [item for item in items if isinstance(item, Unusable)]
             return unusable[0] if unusable else parts.rebuild(items)
-        if isinstance(value, Closure) and value.depends_on(self.region.ops):
-            return Unusable("is a function that cannot leave the branch or loop that made it")
+        if isinstance(value, Inlinable) and value.depends_on(self.region.ops):
+            return Unusable(f"is {describe(value)} that cannot leave its branch or loop")
         if not isinstance(value, Proxy) or value.value not in self.local_values:
             return value
         if isinstance(value.value.op, Literal):

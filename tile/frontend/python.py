@@ -21,7 +21,7 @@ from tile.frontend.attributes import get_attribute
 from tile.frontend.expressions import make_slice
 from tile.frontend.host import admit
 from tile.ops import arithmetic, comparisons, mathematics, powers, record_operations
-from tile.ops.arrays import Array, ArrayList
+from tile.ops.arrays import Array, ArrayList, list_length
 from tile.ops.control import make_range
 from tile.ops.conversion import astype
 from tile.ops.promotion import dtype_of
@@ -94,7 +94,7 @@ def _len(value: Any, /) -> Any:
     if isinstance(value, tuple | dict | str):
         return len(value)
     if isinstance(value, ArrayList):
-        return value.length()
+        return list_length(value)
     if isinstance(value, Tile | RecordTile | Array) and value.ndim:
         return value.shape[0]
     if method := records.special_method(value, "__len__"):

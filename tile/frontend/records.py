@@ -8,10 +8,10 @@ from types import FunctionType
 from typing import Any
 
 from tile.aggregates import is_record, make_record
-from tile.builtin import Native, call
+from tile.builtin import Native, bind_arguments, call
 from tile.constants import describe
 from tile.errors import TileTypeError
-from tile.frontend.host import admit, check_record_class
+from tile.frontend.host import admit_defaults, check_record_class
 from tile.ops import record_operations
 from tile.ops.record_tiles import RecordTile
 from tile.record_types import classes_of
@@ -62,16 +62,9 @@ def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     fields = dataclasses.fields(cls)
     if any(field.default_factory is not dataclasses.MISSING for field in fields):
         raise TileTypeError(f"a kernel cannot make a {cls.__name__}: it has a `default_factory`")
-    try:
-        bound = inspect.signature(cls).bind(*args, **kwargs)
-    except TypeError as error:
-        raise TileTypeError(f"{cls.__name__}(): {error}") from None
-    given = set(bound.arguments)
-    bound.apply_defaults()
-    values = {
-        name: value if name in given else admit(value, f"the default of `{name}`")
-        for name, value in bound.arguments.items()
-    }
+    bound = bind_arguments(cls.__name__, inspect.signature(cls), args, kwargs)
+    admit_defaults(bound)
+    values = {name: bound.arguments[name] for name in bound.signature.parameters}
     record = make_record(cls, {field.name: values.pop(field.name) for field in fields})
     if post_init := special_method(record, "__post_init__"):
         call(post_init, record, *values.values())  # what is left are the `InitVar`s

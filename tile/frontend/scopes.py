@@ -5,14 +5,15 @@ from __future__ import annotations
 import ast
 import builtins
 import contextlib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from inspect import Parameter, Signature
 from types import FunctionType, ModuleType
 from typing import Any
 
-from tile.builtin import Inlinable, active_compiler
+from tile.aggregates import leaves
+from tile.builtin import Inlinable, Proxy, active_compiler
 from tile.errors import Location, TileSyntaxError, TileTypeError
 from tile.frontend.host import admit
 from tile.frontend.limits import Budget
@@ -64,12 +65,15 @@ class Closure(Inlinable):
         file: SourceFile,
         host: FunctionType,  # the outermost function around it, which Python has compiled
         enclosing: Frame | None,
-        defaults: Iterable[Any],
+        defaults: Sequence[Any],
         keyword_defaults: dict[str, Any],
     ) -> None:
         self.node, self.file, self.host, self.enclosing = node, file, host, enclosing
         self.__name__: str = getattr(node, "name", "<lambda>")
         self.signature = _signature(node.args, list(defaults), keyword_defaults)
+        self._homes = [frame.home for frame in enclosing.outwards()] if enclosing else []
+        if any(isinstance(leaf, Proxy) for leaf in leaves((tuple(defaults), keyword_defaults))):
+            self._homes.append(cursor().ops)
 
     @cached_property
     def body(self) -> list[ast.stmt]:
@@ -101,8 +105,10 @@ class Closure(Inlinable):
         return None
 
     def depends_on(self, ops: list[Op]) -> bool:
-        """Whether it sees the variables of a call that was inlined into `ops`."""
-        return self.enclosing is not None and any(f.home is ops for f in self.enclosing.outwards())
+        return any(home is ops for home in self._homes)
+
+    def __repr__(self) -> str:
+        return f"<function from line {self.node.lineno}>"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return active_compiler.get().call(self, args, kwargs)
@@ -116,9 +122,13 @@ class Frame:
     local_names: frozenset[str]
     enclosing: Frame | None
     variables: Variables  # on the path that is being compiled
-    home: list[Op]
+    home: list[Op]  # where its code starts
     caller: Location | None
     budget: Budget
+
+    def comprehension(self, names: frozenset[str]) -> Frame:
+        """The scope of a comprehension that starts at the cursor and binds `names`."""
+        return replace(self, local_names=names, enclosing=self, variables={}, home=cursor().ops)
 
     def outwards(self) -> Iterator[Frame]:
         frame: Frame | None = self

@@ -16,7 +16,8 @@ from tile.frontend.merging import choose
 from tile.frontend.paths import RESULT, Arrival, Exit, Path
 from tile.frontend.scopes import Frame, assigned_names
 from tile.frontend.strings import print, to_str
-from tile.ir.builder import appending_to
+from tile.ir.builder import appending_to, cursor
+from tile.ir.core import Op
 from tile.ops.control import Range
 from tile.ops.debug import all_true, assert_
 from tile.values import Tile
@@ -29,7 +30,14 @@ class ContextManager(Inlinable):
 
     def __init__(self, inline: Callable[[OnYield], None]) -> None:
         self._inline = inline
+        self._home = cursor().ops
         self._was_entered = False
+
+    def depends_on(self, ops: list[Op]) -> bool:
+        return ops is self._home
+
+    def __repr__(self) -> str:
+        return "<context manager>"
 
     def run(self, body: OnYield) -> None:
         if self._was_entered:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -194,16 +194,11 @@ class Geometry:
 
 
 class _Memory(Proxy):
+    __iter__ = None
+
     def __init__(self, value: Value, geometry: Geometry) -> None:
         self.value = value
         self.geometry = geometry
-
-    def rebound(self, value: Value, other: Self | None = None) -> Self:
-        """A proxy for `value`, which is this or `other`. Without one it may be any of its type."""
-        ours, theirs = self.geometry, other.geometry if other else Geometry()
-        extents = dict(ours.extents.items() & theirs.extents.items())
-        strides = dict(ours.strides.items() & theirs.strides.items())
-        return type(self)(value, Geometry(extents, strides, ours.long_axes | theirs.long_axes))
 
 
 class Array(_Memory):
@@ -264,8 +259,6 @@ class Array(_Memory):
         extents = self.geometry.extents | dict(enumerate(part.shape, self.ndim))
         return Array(_field_array(self, part), Geometry(extents, {}, self.geometry.long_axes))
 
-    __iter__ = None
-
     def tiled_view(
         self,
         tile_shape: int | tuple[int, ...],
@@ -303,17 +296,26 @@ class Array(_Memory):
 class ArrayList(_Memory):
     """A list of arrays. It has a run-time `len`, and takes a run-time index."""
 
-    def length(self) -> Tile:
-        return Tile(emit(ListLength(self.value)))
-
     def __getitem__(self, index: Tile | int) -> Array:
         position = signed_scalar(index, "an index into a list")
         if isinstance(number := known(position), int) and number < 0:
-            position = self.length() + position
+            position = list_length(self) + position
         return Array(emit(ListItem(self.value, convert(position, int64))), self.geometry)
 
     def __repr__(self) -> str:
         return f"<list of {self.value.dtype} arrays>"
+
+
+def rebound(value: Value, first: _Memory, second: _Memory | None = None) -> Proxy:
+    """A proxy for `value`, which is one of these two. With one alone it may be any of its type."""
+    ours, theirs = first.geometry, second.geometry if second else Geometry()
+    extents = dict(ours.extents.items() & theirs.extents.items())
+    strides = dict(ours.strides.items() & theirs.strides.items())
+    return type(first)(value, Geometry(extents, strides, ours.long_axes | theirs.long_axes))
+
+
+def list_length(arrays: ArrayList) -> Tile:
+    return Tile(emit(ListLength(arrays.value)))
 
 
 def extent(array: Array, axis: int) -> Value:

@@ -9,6 +9,7 @@ import numpy as np
 from tile.builtin import builtin
 from tile.dtypes import Kind
 from tile.errors import TileTypeError, TileValueError
+from tile.ops.arithmetic import wrapping_sub
 from tile.ops.elementwise import MOST_CONSTANT_BITS, compute, elementwise
 from tile.ops.pointwise import Llvm
 from tile.ops.promotion import Operand, as_tile, constant_of, operand, promote
@@ -129,4 +130,4 @@ def count_leading_zeros(x: Operand, /) -> Tile:
 def count_trailing_zeros(x: Operand, /) -> Tile:
     """The number of zero bits below the lowest one that is set. Zero gives the width."""
     x = as_tile(x)
-    return popcount(~(x | -x))
+    return popcount(~(x | wrapping_sub(0, x)))

@@ -42,7 +42,7 @@ def _cast_modes(source: DType, target: DType) -> tuple[RoundingMode, ...]:
 
 
 @builtin
-def astype(x: Operand, dtype: object, /, *, rounding_mode: Mode = None) -> Tile:
+def astype(x: Operand, /, dtype: object, *, rounding_mode: Mode = None) -> Tile:
     """Convert the values of `x`.
 
     Integers keep their low bits. Floats round to nearest, or by `rounding_mode`. On their way to

@@ -87,7 +87,7 @@ def full(shape: Any, fill_value: Any, dtype: Any) -> RecordTile:
     )
 
 
-def _astype(x: Any, dtype: Any, /) -> RecordTile:
+def _astype(x: Any, /, dtype: Any) -> RecordTile:
     if not isinstance(x, RecordTile):
         raise TileTypeError(
             f"{describe(x)} cannot be converted to records", hint="Call the struct."

@@ -55,11 +55,11 @@ class RecordTile(Native):
     def T(self) -> RecordTile:
         return rearrange(self, lambda x: x.T)
 
-    def reshape(self, *args: Any, **kwargs: Any) -> RecordTile:
-        return rearrange(self, lambda x: x.reshape(*args, **kwargs))
+    def reshape(self, *extents: int | Shape, shape: Shape | None = None) -> RecordTile:
+        return rearrange(self, lambda x: x.reshape(*extents, shape=shape))
 
-    def permute(self, *args: Any, **kwargs: Any) -> RecordTile:
-        return rearrange(self, lambda x: x.permute(*args, **kwargs))
+    def permute(self, *order: int | Shape, axes: Shape | None = None) -> RecordTile:
+        return rearrange(self, lambda x: x.permute(*order, axes=axes))
 
     def transpose(self, axis0: int | None = None, axis1: int | None = None) -> RecordTile:
         return rearrange(self, lambda x: x.transpose(axis0, axis1))

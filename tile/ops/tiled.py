@@ -15,7 +15,7 @@ from tile.ir.builder import append, emit
 from tile.ir.core import Value, Values
 from tile.ir.types import Shape
 from tile.ops import access_options as options
-from tile.ops.arrays import Array, check_array, extent, leaf_arrays
+from tile.ops.arrays import Array, Extent, check_array, extent, leaf_arrays
 from tile.ops.atomics import update_atomically
 from tile.ops.creation import literal
 from tile.ops.indexed import Lanes, run_along
@@ -290,7 +290,8 @@ def _inside(array: Array, window: _Window) -> Tile:
     for axis, start in enumerate(window.offsets):
         shape_along = tuple(n if each == axis else 1 for each, n in enumerate(window.extents))
         positions = Tile(run_along(start, axis, shape_along))
-        inside = (positions >= 0) & (positions < Tile(extent(array, axis)))
+        length = emit(Extent(array.value, axis))  # a clamped slice is shorter than its `shape`
+        inside = (positions >= 0) & (positions < Tile(length))
         tests.append(broadcast(inside.value, window.extents))
     if not tests:
         return Tile(literal(True, bool_))
