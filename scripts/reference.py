@@ -6,7 +6,7 @@ from enum import Enum
 from pathlib import Path
 
 import tile
-from tile.ops.raw_memory import RawArrayMemory
+from tile.library.memory.raw import RawArrayMemory
 
 PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
 
@@ -19,19 +19,19 @@ Every public name, from its docstring. [language.md](language.md) has the rules 
 
 # A name goes under the first heading that lists its module.
 SECTIONS = {
-    "The grid": "ops.control",
-    "Loads and stores": "ops.tiled",
-    "Gathers, scatters and atomics": "ops.indexed ops.atomics",
-    "Arrays": "ops.arrays ops.raw_memory",
-    "Making tiles": "values ops.constructors ops.random",
-    "Shapes and indexing": "ops.shapes ops.indexing",
-    "Conversions": "dtypes ops.conversion",
-    "Arithmetic": "ops.arithmetic ops.powers ops.bitwise ops.comparisons",
-    "Mathematical functions": "ops.mathematics",
-    "Matrix products": "ops.matmul",
-    "Reductions, scans and sorting": "ops.folds ops.sorting",
-    "Structs": "structs ops.record_operations",
-    "Printing and checks": "ops.debug frontend.strings",
+    "The grid": "library.grid",
+    "Loads and stores": "library.memory.tiled",
+    "Gathers, scatters and atomics": "library.memory.indexed library.memory.atomics",
+    "Arrays": "library.memory.arrays library.memory.raw",
+    "Making tiles": "library.values library.constructors library.random",
+    "Shapes and indexing": "library.shapes library.indexing",
+    "Conversions": "dtypes library.conversion",
+    "Arithmetic": "library.elementwise.(arithmetic|powers|bitwise|comparisons)",
+    "Mathematical functions": "library.elementwise.mathematics",
+    "Matrix products": "library.matmul",
+    "Reductions, scans and sorting": "library.folds library.sorting",
+    "Structs": "structs library.records",
+    "Printing and checks": "library.checks library.printing frontend.strings",
     "Compile time": "frontend",
     "Options and annotations": "enums annotations",
     "On the host": "runtime",

@@ -60,7 +60,10 @@ from tile.frontend.static import (
     static_iter,
 )
 from tile.frontend.strings import print
-from tile.ops.arithmetic import (
+from tile.library.checks import assert_, assume_divisible_by
+from tile.library.constructors import arange, astile, full, ones, zeros
+from tile.library.conversion import astype, bitcast, pack_to_bytes, unpack_from_bytes
+from tile.library.elementwise.arithmetic import (
     abs,
     add,
     cdiv,
@@ -80,18 +83,7 @@ from tile.ops.arithmetic import (
     wrapping_mul,
     wrapping_sub,
 )
-from tile.ops.arrays import Array
-from tile.ops.atomics import (
-    atomic_add,
-    atomic_and,
-    atomic_cas,
-    atomic_max,
-    atomic_min,
-    atomic_or,
-    atomic_xchg,
-    atomic_xor,
-)
-from tile.ops.bitwise import (
+from tile.library.elementwise.bitwise import (
     bitwise_and,
     bitwise_lshift,
     bitwise_not,
@@ -102,7 +94,7 @@ from tile.ops.bitwise import (
     count_trailing_zeros,
     popcount,
 )
-from tile.ops.comparisons import (
+from tile.library.elementwise.comparisons import (
     equal,
     greater,
     greater_equal,
@@ -116,39 +108,7 @@ from tile.ops.comparisons import (
     sign,
     where,
 )
-from tile.ops.constructors import arange, astile, full, ones, zeros
-from tile.ops.control import (
-    bid,
-    grid_dependency_control_launch_dependents,
-    grid_dependency_control_wait,
-    num_blocks,
-)
-from tile.ops.conversion import astype, bitcast, pack_to_bytes, unpack_from_bytes
-from tile.ops.debug import assert_, assume_divisible_by, printf
-from tile.ops.folds import (
-    all,
-    any,
-    argmax,
-    argmin,
-    cumprod,
-    cumsum,
-    max,
-    mean,
-    min,
-    prod,
-    reduce,
-    scan,
-    sum,
-)
-from tile.ops.indexed import (
-    Slice,
-    gather,
-    load_advanced_indexing,
-    scatter,
-    store_advanced_indexing,
-)
-from tile.ops.indexing import cat, extract, flip, insert, roll, take_along_axis
-from tile.ops.mathematics import (
+from tile.library.elementwise.mathematics import (
     acos,
     acosh,
     asin,
@@ -178,13 +138,55 @@ from tile.ops.mathematics import (
     tanh,
     trunc,
 )
-from tile.ops.matmul import matmul, mma
-from tile.ops.powers import pow
-from tile.ops.random import philox, random_normal, random_uniform
-from tile.ops.record_operations import replace
-from tile.ops.shapes import broadcast_to, expand_dims, permute, reshape, transpose
-from tile.ops.sorting import argsort, sort, topk
-from tile.ops.tiled import TiledView, in_bounds, load, num_tiles, store
+from tile.library.elementwise.powers import pow
+from tile.library.folds import (
+    all,
+    any,
+    argmax,
+    argmin,
+    cumprod,
+    cumsum,
+    max,
+    mean,
+    min,
+    prod,
+    reduce,
+    scan,
+    sum,
+)
+from tile.library.grid import (
+    bid,
+    grid_dependency_control_launch_dependents,
+    grid_dependency_control_wait,
+    num_blocks,
+)
+from tile.library.indexing import cat, extract, flip, insert, roll, take_along_axis
+from tile.library.matmul import matmul, mma
+from tile.library.memory.arrays import Array
+from tile.library.memory.atomics import (
+    atomic_add,
+    atomic_and,
+    atomic_cas,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_xchg,
+    atomic_xor,
+)
+from tile.library.memory.indexed import (
+    Slice,
+    gather,
+    load_advanced_indexing,
+    scatter,
+    store_advanced_indexing,
+)
+from tile.library.memory.tiled import TiledView, in_bounds, load, num_tiles, store
+from tile.library.printing import printf
+from tile.library.random import philox, random_normal, random_uniform
+from tile.library.records.operations import replace
+from tile.library.shapes import broadcast_to, expand_dims, permute, reshape, transpose
+from tile.library.sorting import argsort, sort, topk
+from tile.library.values import Tile
 from tile.runtime.gpu import synchronize
 from tile.runtime.kernel import kernel, launch
 from tile.runtime.settings import checked, compiler_timeout, current_device, device
@@ -205,7 +207,6 @@ from tile.unsupported import (
     multicast_atomic_store_xor,
     multicast_store,
 )
-from tile.values import Tile
 
 __version__ = "0.1.0"
 

@@ -27,12 +27,12 @@ class Parts:
     rebuild: Callable[[Sequence[Any]], Any]
 
 
-def is_record(value: object) -> bool:
+def is_dataclass_instance(value: object) -> bool:
     """Whether `value` is an instance of a dataclass."""
     return dataclasses.is_dataclass(value) and not isinstance(value, type)
 
 
-def make_record(cls: type[T], fields: dict[str, Any]) -> T:
+def make_instance(cls: type[T], fields: dict[str, Any]) -> T:
     """An instance of a frozen dataclass, made without running any of its code."""
     record = object.__new__(cls)
     for name, value in fields.items():
@@ -51,7 +51,7 @@ def split(value: Any) -> Parts | None:
         return Parts(keys, tuple(value.values()), lambda items: dict(zip(keys, items, strict=True)))
     if isinstance(value, MethodType):
         return Parts(value.__func__, [value.__self__], lambda it: MethodType(value.__func__, *it))
-    if not is_record(value):
+    if not is_dataclass_instance(value):
         return None
     fields = dataclasses.fields(value)
     fixed = {each.name: getattr(value, each.name) for each in fields if each.metadata == STATIC}
@@ -59,7 +59,7 @@ def split(value: Any) -> Parts | None:
     return Parts(
         (cls, fixed),
         [getattr(value, name) for name in names],
-        lambda items: make_record(cls, fixed | dict(zip(names, items, strict=True))),
+        lambda items: make_instance(cls, fixed | dict(zip(names, items, strict=True))),
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from tile.errors import TileTypeError
 
 if TYPE_CHECKING:
-    from tile.values import Tile
+    from tile.library.values import Tile
 
     class _Scalar(Tile):
         """To a type checker, what is annotated with a dtype or made by calling one is a tile."""
@@ -68,7 +68,7 @@ class DType(type):
 
     def __call__(cls, value: Tile | float | str = 0) -> Tile:
         """In a kernel, convert one scalar, or the text of a number, to this dtype."""
-        from tile.ops.conversion import construct
+        from tile.library.conversion import construct
 
         return construct(cls, value)
 

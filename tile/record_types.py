@@ -78,7 +78,7 @@ class RecordType(DType):
 
     def __call__(cls, /, *values: Any, **named: Any) -> Any:
         """In a kernel, make a tile of records from its fields."""
-        from tile.ops.record_tiles import make_records
+        from tile.library.records.tiles import make_records
 
         return make_records(cls, values, named)
 

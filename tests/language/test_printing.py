@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tile
-from tile.ops.printing import render
+from tile.ops.formatting import render
 
 
 @pytest.fixture

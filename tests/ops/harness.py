@@ -9,7 +9,7 @@ from tile.dtypes import Kind
 from tile.ir.builder import appending_to
 from tile.ir.core import Value
 from tile.ir.types import TileType
-from tile.ops.promotion import as_tile
+from tile.library.promotion import as_tile
 
 INTEGERS = [getattr(tile, f"{u}int{bits}") for u in ("", "u") for bits in (8, 16, 32, 64)]
 FLOATS = [tile.float16, tile.bfloat16, tile.float32, tile.float64]

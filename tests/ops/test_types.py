@@ -11,9 +11,9 @@ import pytest
 
 import tile
 from tests.ops.harness import typed
-from tile.constants import known
 from tile.dtypes import DTYPES, find_dtype
-from tile.ops.promotion import fit
+from tile.library.constants import known
+from tile.library.promotion import fit
 
 # The expressions below use a vector of 4 named after each dtype, as in `int8 + 1`, a float32
 # matrix `m` of shape (4, 8), and an int32 scalar `n`.

@@ -9,17 +9,17 @@ from enum import Enum
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from tile.aggregates import is_record
+from tile.aggregates import is_dataclass_instance
 from tile.builtin import Native, builtin, call
-from tile.constants import const_string, describe
 from tile.dtypes import DType
 from tile.errors import TileTypeError
+from tile.frontend.classes import struct_with
 from tile.frontend.host import admit
-from tile.frontend.records import struct_with
-from tile.ops.conversion import astype
-from tile.ops.printing import Text, concatenate
-from tile.ops.promotion import as_tile
-from tile.ops.record_tiles import RecordTile
+from tile.library.constants import const_string, describe
+from tile.library.conversion import astype
+from tile.library.printing import Text, concatenate
+from tile.library.promotion import as_tile
+from tile.library.records.tiles import RecordTile
 
 _DTYPE_ATTRIBUTES = ("name", "bitwidth", "itemsize")
 
@@ -64,12 +64,14 @@ def get_attribute(owner: Any, name: str) -> Any:
             return _of_class(struct, owner, name)
         _require(owner, name, [*owner.dtype.fields, *vars(owner), *vars(RecordTile)])
     cls = type(owner)
-    fields = [each.name for each in dataclasses.fields(owner)] if is_record(owner) else []
+    fields = (
+        [each.name for each in dataclasses.fields(owner)] if is_dataclass_instance(owner) else []
+    )
     fields += ("start", "stop", "step") if cls is slice else getattr(cls, "_fields", ())
     if isinstance(owner, Native):
         _require(owner, name, (each for each in (*fields, *dir(cls)) if not each.startswith("_")))
         return getattr(owner, name)
-    _require(owner, name, [*fields, *dir(cls)] if fields or is_record(owner) else [])
+    _require(owner, name, [*fields, *dir(cls)] if fields or is_dataclass_instance(owner) else [])
     if name in fields:
         return getattr(owner, name)
     return _of_class(cls, owner, name)

@@ -11,10 +11,9 @@ from types import FunctionType, MethodType
 from typing import Any, TypeVar, overload
 
 from tile.builtin import Native, Proxy, bind_arguments, call_directly, is_builtin, permitting
-from tile.constants import describe, known
 from tile.dtypes import find_dtype
 from tile.errors import Location, TileTypeError, TileValueError, UnsupportedCallError
-from tile.frontend import records, static
+from tile.frontend import classes, static
 from tile.frontend.host import admit_defaults
 from tile.frontend.limits import Budget
 from tile.frontend.paths import RESULT, Exit, Path
@@ -24,8 +23,9 @@ from tile.frontend.source import capture_source, find_source
 from tile.frontend.statements import ContextManager, OnYield, Statements
 from tile.frontend.syntax import check_syntax
 from tile.ir.builder import cursor, is_building
-from tile.ops.indexed import Slice
-from tile.ops.record_operations import form_for
+from tile.library.constants import describe, known
+from tile.library.memory.indexed import Slice
+from tile.library.records.operations import form_for
 from tile.record_types import find_record_dtype
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -78,7 +78,7 @@ class Inliner:
             return self.call(callee.__func__, (callee.__self__, *args), kwargs)
         if isinstance(callee, Closure):
             return self._inline(callee, args, kwargs)
-        if method := records.special_method(callee, "__call__"):
+        if method := classes.special_method(callee, "__call__"):
             return self.call(method, (callee, *args), kwargs)
         if not callable(callee):
             raise TileTypeError(f"{describe(callee)} cannot be called")
@@ -162,7 +162,7 @@ def _instantiate(cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> An
         if cls is Slice or hasattr(cls, "_fields"):  # the latter is a named tuple
             return call_directly(cls, args, kwargs)
         if dataclasses.is_dataclass(cls) and not issubclass(cls, Native):
-            return records.construct(cls, *args, **kwargs)
+            return classes.construct(cls, *args, **kwargs)
     raise UnsupportedCallError(
         f"{cls.__name__}() cannot be called in a kernel",
         hint=f"For tiles, use `tile.{cls.__name__}`."

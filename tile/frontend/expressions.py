@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tile.builtin import Proxy, active_compiler
-from tile.constants import describe, known
 from tile.dtypes import bool_
 from tile.errors import Location, TileError, TileInternalError, TileSyntaxError, TileTypeError
 from tile.frontend import operators, static
@@ -20,8 +19,9 @@ from tile.frontend.scopes import Closure, Frame, assigned_names, here
 from tile.frontend.strings import format_field
 from tile.frontend.syntax import format_spec
 from tile.ir.builder import cursor
-from tile.ops.printing import concatenate
-from tile.values import Tile
+from tile.library.constants import describe, known
+from tile.library.printing import concatenate
+from tile.library.values import Tile
 
 
 class At:

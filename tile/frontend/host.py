@@ -17,17 +17,17 @@ from typing import Any
 
 import numpy as np
 
-from tile.aggregates import is_record, split
+from tile.aggregates import is_dataclass_instance, split
 from tile.builtin import Inlinable, Native
-from tile.constants import describe
 from tile.dtypes import find_dtype
 from tile.errors import TileTypeError, TileValueError
+from tile.library.constants import describe
+from tile.library.records.tiles import constant_record
+from tile.library.values import Tile
 from tile.ops.creation import literal
-from tile.ops.record_tiles import constant_record
 from tile.record_types import find_record_dtype, is_record_layout
 from tile.structs import Struct
 from tile.unsupported import Unsupported
-from tile.values import Tile
 
 _AS_THEY_ARE = (
     *(NoneType, EllipsisType, NotImplementedType, bool, str, slice, Enum),
@@ -56,8 +56,8 @@ def admit(value: Any, subject: str) -> Any:
         return int(value)
     if isinstance(value, float):
         return float(value)
-    if is_record(value):
-        check_record_class(type(value))
+    if is_dataclass_instance(value):
+        check_dataclass(type(value))
     if not isinstance(value, dict) and (parts := split(value)):
         return parts.rebuild([admit(item, f"a part of {subject}") for item in parts.items])
     if hasattr(type(value), "replace_hints"):
@@ -77,7 +77,7 @@ def admit_defaults(bound: inspect.BoundArguments) -> None:
             bound.arguments[name] = admit(parameter.default, f"the default of `{name}`")
 
 
-def check_record_class(cls: Any) -> None:
+def check_dataclass(cls: Any) -> None:
     """Refuse a dataclass whose instances are more than an immutable group of their fields."""
     fields = dataclasses.fields(cls)
     if "__dataclass_fields__" not in vars(cls):

@@ -7,10 +7,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tile.constants import check_size
 from tile.errors import TileRecursionError, TileUnsupportedFeatureError
 from tile.ir.core import Region
 from tile.ir.types import TileType
+from tile.library.constants import check_size
 
 MAX_CALL_DEPTH = 1000
 MAX_NESTING = 100  # of run-time branches and loops, which every later pass walks by recursion

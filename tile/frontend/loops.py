@@ -24,13 +24,14 @@ from tile.frontend.merging import (
     value_of,
 )
 from tile.frontend.paths import RESULT, Arrival, Exit, Path
+from tile.frontend.ranges import Range
 from tile.frontend.scopes import Unusable, Variables, here
 from tile.ir.builder import appending_to
 from tile.ir.core import Region, Value
-from tile.ops.comparisons import where
-from tile.ops.control import For, Range, Repeat
-from tile.ops.promotion import WeakFloat
-from tile.values import Tile
+from tile.library.elementwise.comparisons import where
+from tile.library.promotion import WeakFloat
+from tile.library.values import Tile
+from tile.ops.control import For, Repeat
 
 _AGAIN = "<again>"
 _RETURNED = "<returned>"

@@ -8,19 +8,21 @@ from typing import Any
 
 from tile.aggregates import leaves, split
 from tile.builtin import Inlinable, Proxy
-from tile.constants import describe, known
 from tile.dtypes import bool_, float64
 from tile.errors import TileTypeError
 from tile.frontend.scopes import Unusable, here
 from tile.ir.builder import append, appending_to, emit
 from tile.ir.core import Op, Region, Value
 from tile.ir.types import ArrayType, TileType, Type
-from tile.ops.arrays import EmptyArray, rebound
+from tile.library.constants import describe, known
+from tile.library.memory.arrays import rebound
+from tile.library.promotion import WeakFloat, as_value, convert, dtype_of
+from tile.library.values import Tile
+from tile.ops.arrays import EmptyArray
 from tile.ops.control import If
 from tile.ops.creation import Literal, literal
 from tile.ops.pointwise import apply
-from tile.ops.promotion import WeakFloat, as_value, broadcast, convert, dtype_of
-from tile.values import Tile
+from tile.ops.views import broadcast
 
 ANYTHING: Any = object()  # the value of a variable on a path that never reads it
 

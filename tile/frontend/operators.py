@@ -12,18 +12,18 @@ from types import EllipsisType, FunctionType
 from typing import Any
 
 from tile.builtin import Inlinable, Native, call
-from tile.constants import const_int, const_string, describe, known
 from tile.dtypes import bool_
 from tile.errors import TileTypeError, TileUnsupportedFeatureError
+from tile.frontend.classes import compared_fields, is_generated, is_user_dataclass, special_method
 from tile.frontend.limits import MAX_EXPRESSIONS
-from tile.frontend.records import compared_fields, is_generated, is_user_record, special_method
-from tile.ops import arithmetic, bitwise, comparisons, powers
-from tile.ops.arrays import LOAD_FIRST, Array, ArrayList
-from tile.ops.matmul import matmul
-from tile.ops.printing import Text, concatenate
-from tile.ops.promotion import Operand, as_tile, convert, shape_of
-from tile.ops.record_tiles import RecordTile
-from tile.values import Tile
+from tile.library.constants import const_int, const_string, describe, known
+from tile.library.elementwise import arithmetic, bitwise, comparisons, powers
+from tile.library.matmul import matmul
+from tile.library.memory.arrays import LOAD_FIRST, Array, ArrayList
+from tile.library.printing import Text, concatenate
+from tile.library.promotion import Operand, as_tile, convert, shape_of
+from tile.library.records.tiles import RecordTile
+from tile.library.values import Tile
 
 
 @dataclass(frozen=True)
@@ -198,7 +198,7 @@ def _on_record(record: Any, name: str, other: Any) -> Any:
     if name == "ne":
         equal = _on_record(record, "eq", other)
         return equal if equal is NotImplemented else logical_not(equal)
-    is_alike = is_user_record(record) and type(record) is type(other)
+    is_alike = is_user_dataclass(record) and type(record) is type(other)
     if is_alike and is_generated(getattr(type(record), f"__{name}__", None)):
         op = next(op for op in BINARY.values() if op.name == name)
         return _compare_tuples(op, compared_fields(record), compared_fields(other))

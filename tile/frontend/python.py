@@ -13,20 +13,21 @@ from typing import Any
 
 from tile.aggregates import leaves, map_leaves
 from tile.builtin import Native, call
-from tile.constants import const_string, describe, known
 from tile.dtypes import Kind, float32, float64, int32, int64
 from tile.errors import TileTypeError, TileValueError
-from tile.frontend import operators, records, strings
+from tile.frontend import classes, operators, strings
 from tile.frontend.attributes import get_attribute
 from tile.frontend.expressions import make_slice
 from tile.frontend.host import admit
-from tile.ops import arithmetic, comparisons, mathematics, powers, record_operations
-from tile.ops.arrays import Array, ArrayList, list_length
-from tile.ops.control import make_range
-from tile.ops.conversion import astype
-from tile.ops.promotion import dtype_of
-from tile.ops.record_tiles import RecordTile
-from tile.values import Tile
+from tile.frontend.ranges import make_range
+from tile.library.constants import const_string, describe, known
+from tile.library.conversion import astype
+from tile.library.elementwise import arithmetic, comparisons, mathematics, powers
+from tile.library.memory.arrays import Array, ArrayList, list_length
+from tile.library.promotion import dtype_of
+from tile.library.records import operations as record_operations
+from tile.library.records.tiles import RecordTile
+from tile.library.values import Tile
 
 Meaning = Callable[..., Any]
 
@@ -97,7 +98,7 @@ def _len(value: Any, /) -> Any:
         return list_length(value)
     if isinstance(value, Tile | RecordTile | Array) and value.ndim:
         return value.shape[0]
-    if method := records.special_method(value, "__len__"):
+    if method := classes.special_method(value, "__len__"):
         return call(method, value)
     raise TileTypeError(f"{describe(value)} has no len()")
 
@@ -148,8 +149,8 @@ _MEANINGS: dict[Callable[..., Any], Meaning] = {
     abs: partial(operators.unary, operators.ABS),
     bool: lambda value=False, /: operators.truth(value),
     builtins.print: strings.print,
-    dataclasses.replace: records.replace,
-    record_operations.replace: records.replace,
+    dataclasses.replace: classes.replace,
+    record_operations.replace: classes.replace,
     divmod: partial(operators.binary, operators.DIVMOD),
     float: partial(_folding, float, _float),
     getattr: lambda owner, name, /: get_attribute(owner, const_string(name, "the name")),

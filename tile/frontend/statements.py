@@ -7,20 +7,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tile.builtin import Inlinable
-from tile.constants import describe
 from tile.errors import TileSyntaxError, TileTypeError
 from tile.frontend import operators, static
 from tile.frontend.expressions import At, assign, condition, evaluate, make_closure
 from tile.frontend.loops import compile_for, compile_while
 from tile.frontend.merging import choose
 from tile.frontend.paths import RESULT, Arrival, Exit, Path
+from tile.frontend.ranges import Range
 from tile.frontend.scopes import Frame, assigned_names
 from tile.frontend.strings import print, to_str
 from tile.ir.builder import appending_to, cursor
 from tile.ir.core import Op
-from tile.ops.control import Range
-from tile.ops.debug import all_true, assert_
-from tile.values import Tile
+from tile.library.checks import all_true, assert_
+from tile.library.constants import describe
+from tile.library.values import Tile
 
 OnYield = Callable[[Any], None]
 

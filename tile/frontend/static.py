@@ -10,7 +10,6 @@ from typing import Any, NoReturn, TypeVar
 
 from tile.aggregates import leaves
 from tile.builtin import Proxy, builtin, permitting
-from tile.constants import describe, known
 from tile.errors import (
     StaticException,
     TileError,
@@ -22,6 +21,7 @@ from tile.errors import (
 from tile.frontend.host import admit
 from tile.frontend.limits import MAX_STATIC_ITEMS
 from tile.frontend.scopes import Closure, Frame
+from tile.library.constants import describe, known
 
 T = TypeVar("T")
 

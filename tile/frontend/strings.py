@@ -8,14 +8,13 @@ from enum import Enum
 from typing import Any
 
 from tile.builtin import Proxy, builtin, call
-from tile.constants import describe, known
 from tile.errors import TileTypeError
-from tile.frontend.records import is_user_record, special_method
-from tile.ops.debug import write
-from tile.ops.printing import String, Text, concatenate, format_number
-from tile.ops.promotion import Operand
-from tile.ops.record_tiles import RecordTile
-from tile.values import Tile
+from tile.frontend.classes import is_user_dataclass, special_method
+from tile.library.constants import describe, known
+from tile.library.printing import String, Text, concatenate, format_number, write
+from tile.library.promotion import Operand
+from tile.library.records.tiles import RecordTile
+from tile.library.values import Tile
 
 
 @builtin
@@ -54,7 +53,7 @@ def to_repr(value: Any, /) -> String:
         )
     if isinstance(value, RecordTile):
         return _with_fields(value.dtype.label, {name: value[name] for name in value.dtype.fields})
-    if is_user_record(value):
+    if is_user_dataclass(value):
         names = [field.name for field in dataclasses.fields(value) if field.repr]
         return _with_fields(type(value).__qualname__, {n: getattr(value, n) for n in names})
     return repr(value)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from tile.errors import Location, TileSyntaxError
 from tile.frontend import static
 from tile.frontend.scopes import Closure
-from tile.ops.printing import parse_spec
+from tile.library.printing import parse_spec
 
 _USE_A_TUPLE = "Write a tuple, such as `(4, 4)`."
 _USE_A_COMPREHENSION = "Write `tuple(... for item in tile.static_iter(...))`."

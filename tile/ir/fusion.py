@@ -14,10 +14,10 @@ from tile.ir.identities import uniform_literal
 from tile.ir.rewrite import rewrite
 from tile.ir.uses import use_counts
 from tile.ops.control import Loop
+from tile.ops.creation import literal
 from tile.ops.matmul import Mma
 from tile.ops.pointwise import FUNCTIONS, Bitcast, Elementwise, apply
-from tile.ops.promotion import broadcast, convert
-from tile.ops.views import Broadcast
+from tile.ops.views import Broadcast, broadcast
 
 # How many elements must share a divisor for its reciprocal to be worth preparing.
 _LEAST_SHARING = 16
@@ -83,11 +83,11 @@ def _divide_by_reciprocal(op: Elementwise) -> Value | None:
 
     def of(name: str, *inputs: Value | float) -> Value:
         shape = next(each.shape for each in inputs if isinstance(each, Value))
-        values = (each if isinstance(each, Value) else convert(each, float32) for each in inputs)
+        values = (each if isinstance(each, Value) else literal(each, float32) for each in inputs)
         return apply(name, *(broadcast(value, shape) for value in values))
 
-    literal = uniform_literal(y)
-    fraction, exponent = np.frexp(literal.number if literal else 0.0)
+    divisor = uniform_literal(y)
+    fraction, exponent = np.frexp(divisor.number if divisor else 0.0)
     if abs(fraction) == 0.5 and abs(exponent) < 126:
         return of("mul", x, float(np.ldexp(1 / fraction, -exponent)))
 
@@ -96,7 +96,7 @@ def _divide_by_reciprocal(op: Elementwise) -> Value | None:
     size, largest = of("abs", y), float(np.finfo(np.float32).max)
     scale = of("where", of("greater", size, 2.0**40), 2.0**-40, 1.0)
     scale = of("where", of("less", size, 2.0**-40), 2.0**40, scale)
-    is_negative = apply("less", emit(Bitcast(y, int32)), broadcast(convert(0, int32), y.shape))
+    is_negative = apply("less", emit(Bitcast(y, int32)), broadcast(literal(0, int32), y.shape))
     scale = of("where", is_negative, of("negative", scale), scale)
     x, y = of("mul", x, scale), of("mul", y, scale)
     reciprocal = of("truediv", 1.0, y)

@@ -1,1 +1,1 @@
-"""The operations of the language. Each module holds IR ops and the functions that build them."""
+"""The ops of the IR, each with its type rule and its meaning in NumPy."""

@@ -1,34 +1,16 @@
-"""Arrays as values: their extents and strides, their slices, and lists of them."""
+"""The ops that measure arrays and make views of them. None touches an element."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tile.builtin import Proxy, builtin
-from tile.constants import const_axis, describe, known
 from tile.dtypes import DType, int32, int64
-from tile.enums import PaddingMode
-from tile.errors import TileTypeError, TileUnsupportedFeatureError
-from tile.ir.builder import emit
 from tile.ir.core import Execution, Op, Value, op
 from tile.ir.types import ArrayType, ListType, TileType, Type
-from tile.ops.creation import literal
-from tile.ops.pointwise import apply, cast
-from tile.ops.positions import signed_scalar
-from tile.ops.promotion import convert
-from tile.record_types import Field, RecordType, overlapping_fields
-from tile.values import Tile
-
-if TYPE_CHECKING:
-    from tile.ops.raw_memory import RawArrayMemory
-    from tile.ops.tiled import TiledView
-
-LOAD_FIRST = "An array is memory. Read a tile from it with `tile.load` or `tile.gather`."
 
 
 @op
@@ -128,22 +110,6 @@ def _restrided(array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> 
     return as_strided(array.view(f"V{array.itemsize}"), shape, strides).view(array.dtype)
 
 
-def leaf_arrays(array: Array, *, for_writing: bool = False) -> list[Value]:
-    """A view of each leaf of an array of records, or else the array itself."""
-    if not isinstance(array.dtype, RecordType):
-        return [array.value]
-    if for_writing and (names := overlapping_fields(array.dtype)):
-        raise TileTypeError(
-            f"cannot store whole records, since the fields `{names[0]}` and `{names[1]}` overlap",
-            hint=f'Store to one of them, through a view such as `array["{names[0]}"]`.',
-        )
-    return [_field_array(array, leaf) for leaf in array.dtype.leaves]
-
-
-def _field_array(array: Array, part: Field) -> Value:
-    return emit(FieldArray(array.value, part.dtype, part.offset, part.shape, part.strides))
-
-
 @op
 class EmptyArray(Op):
     """An array with no elements. It stands in on paths where a variable is not set."""
@@ -182,152 +148,3 @@ class ListItem(ArrayView):
     def reference(self, run: Execution) -> Sequence[Any]:
         items = run[self.array]
         return [items[min(max(int(run[self.index]), 0), len(items) - 1)]]
-
-
-@dataclass(frozen=True)
-class Geometry:
-    """What a kernel knows of an array's axes at compile time."""
-
-    extents: dict[int, int] = field(default_factory=dict)
-    strides: dict[int, int] = field(default_factory=dict)  # in elements
-    long_axes: frozenset[int] = frozenset()  # int32 cannot index all of one
-
-
-class _Memory(Proxy):
-    __iter__ = None
-
-    def __init__(self, value: Value, geometry: Geometry) -> None:
-        self.value = value
-        self.geometry = geometry
-
-
-class Array(_Memory):
-    """A view of global memory, as a kernel sees an array argument."""
-
-    @property
-    def dtype(self) -> DType:
-        return self.value.dtype
-
-    @property
-    def ndim(self) -> int:
-        return self.value.array_type.rank
-
-    @property
-    def shape(self) -> tuple[Tile, ...]:
-        """The extents, as scalars. They are constants only where annotated static."""
-        return tuple(Tile(extent(self, axis)) for axis in range(self.ndim))
-
-    @property
-    def strides(self) -> tuple[Tile, ...]:
-        """The strides in elements, as scalars. They are constants only where annotated static."""
-        return tuple(Tile(self._stride(axis)) for axis in range(self.ndim))
-
-    def _stride(self, axis: int) -> Value:
-        dtype = self.value.array_type.index_dtype
-        if axis in self.geometry.strides:
-            return literal(self.geometry.strides[axis], dtype)
-        itemsize = literal(self.dtype.itemsize, int64)
-        return cast(apply("floordiv", emit(Stride(self.value, axis)), itemsize), dtype)
-
-    def slice(self, axis: int, start: Tile | int, stop: Tile | int) -> Array:
-        """A view of elements `start` to `stop` of an axis. Run-time bounds are clamped to it."""
-        axis = const_axis(axis, self.ndim)
-        bounds = signed_scalar(start, "start"), signed_scalar(stop, "stop")
-        first, last = map(known, bounds)
-        if any(isinstance(bound, int) and bound < 0 for bound in (first, last)):
-            raise TileTypeError("the bounds of an array's slice cannot be negative")
-        extents = dict(self.geometry.extents)
-        whole = extents.pop(axis, None)
-        if isinstance(first, int) and isinstance(last, int):
-            if last < first:
-                raise TileTypeError(f"the slice stops at {last}, before its start at {first}")
-            index_dtype = self.value.array_type.index_dtype
-            extents[axis] = len(
-                range(index_dtype.integers[-1] if whole is None else whole)[first:last]
-            )
-        long_axes = self.geometry.long_axes
-        if bounds[1].dtype is not int64:
-            long_axes -= {axis}
-        view = SliceArray(self.value, convert(bounds[0], int64), convert(bounds[1], int64), axis)
-        return Array(emit(view), Geometry(extents, self.geometry.strides, long_axes))
-
-    def __getitem__(self, name: str) -> Array:
-        """A view of one field of an array of records. The field's own axes come last."""
-        if not isinstance(self.dtype, RecordType) or not isinstance(name, str):
-            raise TileTypeError(f"{describe(self)} cannot be indexed", hint=LOAD_FIRST)
-        part = self.dtype.field(name)
-        extents = self.geometry.extents | dict(enumerate(part.shape, self.ndim))
-        return Array(_field_array(self, part), Geometry(extents, {}, self.geometry.long_axes))
-
-    def tiled_view(
-        self,
-        tile_shape: int | tuple[int, ...],
-        *,
-        padding_mode: PaddingMode | str = PaddingMode.UNDETERMINED,
-        traversal_steps: int | tuple[int, ...] | None = None,
-    ) -> TiledView:
-        """The array as a grid of tiles, where tile `i` starts at element `i * step`.
-
-        The steps default to the tile's shape. Others make tiles that overlap or leave gaps.
-        """
-        from tile.ops.tiled import make_tiled_view
-
-        return make_tiled_view(self, tile_shape, padding_mode, traversal_steps)
-
-    def get_raw_memory(self) -> RawArrayMemory:
-        """The memory from the array's first element on, with no strides and no bounds checks."""
-        from tile.ops.raw_memory import RawArrayMemory
-
-        return RawArrayMemory(Array(emit(RawArray(self.value)), Geometry()))
-
-    @property
-    def foreign_pointer(self) -> Tile:
-        raise TileUnsupportedFeatureError("foreign pointers are not supported")
-
-    @staticmethod
-    @builtin
-    def from_foreign(pointer: Tile, shape: object, strides: object) -> Array:
-        raise TileUnsupportedFeatureError("foreign pointers are not supported")
-
-    def __repr__(self) -> str:
-        return f"<{self.ndim}-d {getattr(self.dtype, 'label', self.dtype)} array>"
-
-
-class ArrayList(_Memory):
-    """A list of arrays. It has a run-time `len`, and takes a run-time index."""
-
-    def __getitem__(self, index: Tile | int) -> Array:
-        position = signed_scalar(index, "an index into a list")
-        if isinstance(number := known(position), int) and number < 0:
-            position = list_length(self) + position
-        return Array(emit(ListItem(self.value, convert(position, int64))), self.geometry)
-
-    def __repr__(self) -> str:
-        return f"<list of {self.value.dtype} arrays>"
-
-
-def rebound(value: Value, first: _Memory, second: _Memory | None = None) -> Proxy:
-    """A proxy for `value`, which is one of these two. With one alone it may be any of its type."""
-    ours, theirs = first.geometry, second.geometry if second else Geometry()
-    extents = dict(ours.extents.items() & theirs.extents.items())
-    strides = dict(ours.strides.items() & theirs.strides.items())
-    return type(first)(value, Geometry(extents, strides, ours.long_axes | theirs.long_axes))
-
-
-def list_length(arrays: ArrayList) -> Tile:
-    return Tile(emit(ListLength(arrays.value)))
-
-
-def extent(array: Array, axis: int) -> Value:
-    if axis in array.geometry.extents:
-        return literal(array.geometry.extents[axis], array.value.array_type.index_dtype)
-    return emit(Extent(array.value, axis))
-
-
-def check_array(array: object) -> Array:
-    if not isinstance(array, Array):
-        hint = "To take a part of a tile, index it or use `tile.extract`." * isinstance(array, Tile)
-        raise TileTypeError(
-            f"the first argument must be an array, not {describe(array)}", hint=hint
-        )
-    return array

@@ -1,23 +1,15 @@
-"""The grid, branches and loops."""
+"""The ops for the grid, branches and loops."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tile.builtin import Native, builtin
-from tile.constants import const_int
-from tile.dtypes import int32, int64
-from tile.errors import TileTypeError
-from tile.ir.builder import emit
+from tile.dtypes import int32
 from tile.ir.core import Execution, Op, Region, Value, Values, op
 from tile.ir.types import TileType, Type
-from tile.ops.positions import signed_scalar
-from tile.ops.promotion import constant_of, convert
-from tile.values import Tile
 
 
 @op
@@ -40,35 +32,6 @@ class BlockCount(Op):
 
     def reference(self, run: Execution) -> Sequence[Any]:
         return [np.array(run.grid[self.axis], np.int32)]
-
-
-@builtin
-def bid(axis: int) -> Tile:
-    """This block's position along axis 0, 1 or 2 of the grid, as an int32 scalar."""
-    return Tile(emit(BlockId(_grid_axis(axis))))
-
-
-@builtin
-def num_blocks(axis: int) -> Tile:
-    """The extent of the grid along axis 0, 1 or 2, as an int32 scalar."""
-    return Tile(emit(BlockCount(_grid_axis(axis))))
-
-
-def _grid_axis(axis: int) -> int:
-    axis = const_int(axis, "the axis")
-    if axis not in range(3):
-        raise TileTypeError(f"the grid has axes 0, 1 and 2, but no axis {axis}")
-    return axis
-
-
-@builtin
-def grid_dependency_control_wait() -> None:
-    """Wait for the previous kernel. It does nothing: every kernel waits before it uses memory."""
-
-
-@builtin
-def grid_dependency_control_launch_dependents() -> None:
-    """Let the next kernel start. It does nothing: the compiler chooses that moment."""
 
 
 class Control(Op):
@@ -156,26 +119,6 @@ class For(Loop):
 
     def steering(self) -> Values:
         return self.start, self.stop, self.step
-
-
-@dataclass(frozen=True)
-class Range(Native):
-    """What `range` gives in a kernel: three scalars of one dtype."""
-
-    start: Tile
-    stop: Tile
-    step: Tile
-
-
-def make_range(first: Tile | int, /, *others: Tile | int) -> Range:
-    if len(others) > 2:
-        raise TileTypeError(f"range() takes 1 to 3 arguments, not {1 + len(others)}")
-    bounds = (first, *others, 1)[:3] if others else (0, first, 1)
-    scalars = [signed_scalar(bound, "a bound of a range") for bound in bounds]
-    if constant_of(scalars[2]) == 0:
-        raise TileTypeError("the step of a range cannot be 0")
-    dtype = int64 if any(scalar.dtype is int64 for scalar in scalars) else int32
-    return Range(*(Tile(convert(scalar, dtype)) for scalar in scalars))
 
 
 @op

@@ -1,4 +1,4 @@
-"""Tiles made from nothing."""
+"""The ops that make tiles from nothing."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The ops that touch global memory. Kernels reach them through `tiled`, `indexed` and `atomics`."""
+"""The ops that touch global memory."""
 
 from __future__ import annotations
 

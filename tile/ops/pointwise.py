@@ -17,7 +17,7 @@ from tile.ir.core import Execution, Op, Value, Values, op
 from tile.ir.types import TileType, Type
 from tile.ops import rounding
 from tile.ops.creation import Literal, literal
-from tile.ops.rounding import DIRECTED, Array, is_narrow
+from tile.ops.rounding import DIRECTED, NumpyArray, is_narrow
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ FUNCTIONS: dict[str, ScalarFunction] = {}
 class Pointwise(Op):
     """All operands have the result's shape: broadcasts are explicit."""
 
-    def evaluate(self, *inputs: Array) -> Array:
+    def evaluate(self, *inputs: NumpyArray) -> NumpyArray:
         """The result for these operands, which may have any shapes that broadcast together."""
         raise NotImplementedError
 
@@ -123,7 +123,7 @@ class Elementwise(Pointwise):
             raise TileTypeError(f"{self.function} cannot take {types}")
         return [TileType(bool_ if self.function.is_test else last.dtype, last.shape)]
 
-    def evaluate(self, *inputs: Array) -> Array:
+    def evaluate(self, *inputs: NumpyArray) -> NumpyArray:
         dtype, function = self.inputs[-1].dtype, self.function
         if dtype.kind not in Kind.ANY_FLOAT or Kind.ANY in function.gpu:
             return np.asarray(function.numpy(*inputs)).astype(self.result.dtype.numpy, copy=False)
@@ -133,7 +133,7 @@ class Elementwise(Pointwise):
             return np.asarray(function.numpy(*inputs))
         return self._flushed(inputs) if self.flush_to_zero else self._rounded(inputs)
 
-    def _flushed(self, inputs: Sequence[Array]) -> Array:
+    def _flushed(self, inputs: Sequence[NumpyArray]) -> NumpyArray:
         inputs = [rounding.flush(x) for x in inputs]
         result = rounding.flush(self._rounded(inputs))
         is_least = np.abs(result) == rounding.LEAST_NORMAL
@@ -144,7 +144,7 @@ class Elementwise(Pointwise):
             return np.where(is_least, rounding.flush(doubled.astype(np.float64) / 2), result)
         return result
 
-    def _rounded(self, inputs: Sequence[Array]) -> Array:
+    def _rounded(self, inputs: Sequence[NumpyArray]) -> NumpyArray:
         dtype, result = self.result.dtype, np.asarray(self.function.numpy(*inputs))
         mode = self.rounding if self.rounding in DIRECTED else None
         if mode:
@@ -152,7 +152,9 @@ class Elementwise(Pointwise):
         computed_in = float32 if result.dtype == np.float32 else float64
         return result if computed_in is dtype else rounding.cast(result, computed_in, dtype, mode)
 
-    def _redirected(self, nearest: Array, mode: RoundingMode, inputs: Sequence[Array]) -> Array:
+    def _redirected(
+        self, nearest: NumpyArray, mode: RoundingMode, inputs: Sequence[NumpyArray]
+    ) -> NumpyArray:
         function = self.function
         assert function.error is not None
         if mode is RoundingMode.RM and function.addends:
@@ -172,7 +174,7 @@ class Cast(Pointwise):
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.dtype, self.x.shape)]
 
-    def evaluate(self, *inputs: Array) -> Array:
+    def evaluate(self, *inputs: NumpyArray) -> NumpyArray:
         return rounding.cast(inputs[0], self.x.dtype, self.dtype, self.rounding)
 
 
@@ -192,11 +194,11 @@ class Bitcast(Pointwise):
             )
         return [TileType(target, self.x.shape)]
 
-    def evaluate(self, *inputs: Array) -> Array:
+    def evaluate(self, *inputs: NumpyArray) -> NumpyArray:
         return inputs[0].view(self.dtype.numpy)
 
 
-def folded(op: Pointwise) -> Array | None:
+def folded(op: Pointwise) -> NumpyArray | None:
     """The result of an op on literals."""
     literals = [value.op for value in op.operands if isinstance(value.op, Literal)]
     if len(literals) < len(op.operands):

@@ -10,7 +10,7 @@ import numpy as np
 from tile.errors import TileTypeError
 from tile.ir.core import Execution, Op, Region, Values, op
 from tile.ir.types import TileType, Type
-from tile.ops.rounding import Array
+from tile.ops.rounding import NumpyArray
 
 
 class Fold(Op):
@@ -34,13 +34,13 @@ class Fold(Op):
         if len({tile.shape for tile in self.tiles}) != 1:
             raise TileTypeError("tiles that are combined together must have one shape")
 
-    def _inputs(self, run: Execution) -> list[Array]:
+    def _inputs(self, run: Execution) -> list[NumpyArray]:
         """The tiles, with the axis first."""
         return [np.moveaxis(run[tile], self.axis, 0) for tile in self.tiles]
 
     def _combined(
-        self, run: Execution, tiles: list[Array], earlier: slice, later: slice
-    ) -> list[Array]:
+        self, run: Execution, tiles: list[NumpyArray], earlier: slice, later: slice
+    ) -> list[NumpyArray]:
         """Run `combine` on many pairs at once."""
         arguments = [tile[part] for part in (earlier, later) for tile in tiles]
         return [np.broadcast_to(x, arguments[0].shape) for x in run.call(self.combine, *arguments)]

@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from tile.dtypes import DType, Kind, float8_e4m3fn, float8_e5m2, float16, float32, float64
 from tile.enums import RoundingMode
 
-Array = NDArray[Any]
+NumpyArray = NDArray[Any]
 
 DIRECTED = (RoundingMode.RZ, RoundingMode.RM, RoundingMode.RP)
 LEAST_NORMAL = 2.0**-126  # of float32
 
 _EXPONENT_BITS: dict[DType, int] = {float16: 5, float8_e4m3fn: 4, float8_e5m2: 5}  # else 8
 _SATURATION: dict[DType, float] = {float8_e4m3fn: 448.0, float8_e5m2: 57344.0}
-_TO_INTEGER: dict[RoundingMode, Callable[[Array], Array]] = {
+_TO_INTEGER: dict[RoundingMode, Callable[[NumpyArray], NumpyArray]] = {
     RoundingMode.RN: np.rint,
     RoundingMode.RZ: np.trunc,
     RoundingMode.RM: np.floor,
@@ -34,7 +34,9 @@ def is_narrow(dtype: DType) -> bool:
     return dtype.kind in Kind.ANY_FLOAT and dtype.fraction_bits < float32.fraction_bits
 
 
-def cast(x: Array, source: DType, target: DType, mode: RoundingMode | None = None) -> Array:
+def cast(
+    x: NumpyArray, source: DType, target: DType, mode: RoundingMode | None = None
+) -> NumpyArray:
     """Convert values. Floats saturate on their way to integers and to 8-bit floats."""
     if is_narrow(source):
         x, source = x.astype(np.float32), float32
@@ -50,7 +52,7 @@ def cast(x: Array, source: DType, target: DType, mode: RoundingMode | None = Non
     return narrow(_to_float64(x), target, mode or RoundingMode.RN).astype(target.numpy)
 
 
-def narrow(x: Array, target: DType, mode: RoundingMode = RoundingMode.RN) -> Array:
+def narrow(x: NumpyArray, target: DType, mode: RoundingMode = RoundingMode.RN) -> NumpyArray:
     """Round float64 values, once, to the precision of a float dtype. They stay float64."""
     if target is float64:
         return x
@@ -66,19 +68,19 @@ def narrow(x: Array, target: DType, mode: RoundingMode = RoundingMode.RN) -> Arr
     return np.asarray(rounded)
 
 
-def flush(x: Array) -> Array:
+def flush(x: NumpyArray) -> NumpyArray:
     """As float32, with zeros of the same sign for what is below the least normal value."""
     return np.where(np.abs(x) < LEAST_NORMAL, x * 0, x).astype(np.float32)
 
 
-def _saturate(x: Array, target: DType) -> Array:
+def _saturate(x: NumpyArray, target: DType) -> NumpyArray:
     low, stop = target.integers.start, target.integers.stop
     too_high = x >= float(stop)
     inside = np.where(too_high | np.isnan(x), 0, np.maximum(x, float(low))).astype(target.numpy)
     return np.where(too_high, np.array(stop - 1, target.numpy), inside)
 
 
-def _to_float64(x: Array) -> Array:
+def _to_float64(x: NumpyArray) -> NumpyArray:
     """Widen so that a later rounding to fewer bits gives what rounding `x` itself would."""
     if x.dtype.kind in "iu" and x.itemsize == 8:
         low = x & 0xFFFFFFFF
@@ -86,14 +88,14 @@ def _to_float64(x: Array) -> Array:
     return x.astype(np.float64)
 
 
-def _two_sum(x: Array, y: Array) -> tuple[Array, Array]:
+def _two_sum(x: NumpyArray, y: NumpyArray) -> tuple[NumpyArray, NumpyArray]:
     """The rounded sum and its error."""
     total = x + y
     share = total - x
     return total, (x - (total - share)) + (y - share)
 
 
-def _sum_to_odd(x: Array, y: Array) -> Array:
+def _sum_to_odd(x: NumpyArray, y: NumpyArray) -> NumpyArray:
     """Add float64 values. An inexact sum gets an odd last bit, so it never looks like a tie."""
     total, error = _two_sum(x, y)
     moves = (np.abs(error) > 0) & (np.asarray(total).view(np.int64) & 1 == 0)
@@ -102,18 +104,18 @@ def _sum_to_odd(x: Array, y: Array) -> Array:
     return np.where(moves, np.nextafter(total, np.copysign(np.inf, error)), total)
 
 
-def _halves(x: Array) -> tuple[Array, Array]:
+def _halves(x: NumpyArray) -> tuple[NumpyArray, NumpyArray]:
     scaled = x * (2.0**27 + 1)
     high = scaled - (scaled - x)
     return high, x - high
 
 
-def fma(x: Array, y: Array, z: Array) -> Array:
+def fma(x: NumpyArray, y: NumpyArray, z: NumpyArray) -> NumpyArray:
     """`x * y + z` in float64, for a result that goes on to be rounded to a narrower dtype."""
     return _sum_to_odd(x.astype(np.float64) * y, z.astype(np.float64))
 
 
-def fma64(x: Array, y: Array, z: Array) -> Array:
+def fma64(x: NumpyArray, y: NumpyArray, z: NumpyArray) -> NumpyArray:
     """`x * y + z`, rounded once to float64 (Boldo and Melquiond, 2008)."""
     x, y, z = np.broadcast_arrays(x, y, z)
     product = x * y
@@ -136,8 +138,8 @@ def fma64(x: Array, y: Array, z: Array) -> Array:
 
 
 def redirect(
-    nearest: Array, mode: RoundingMode, error: Callable[..., Fraction], *inputs: Array
-) -> Array:
+    nearest: NumpyArray, mode: RoundingMode, error: Callable[..., Fraction], *inputs: NumpyArray
+) -> NumpyArray:
     """Turn results that were rounded to nearest into those of a directed mode.
 
     `error(result, *inputs)` has the sign of the true result minus the rounded one.

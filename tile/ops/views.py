@@ -1,4 +1,4 @@
-"""Operations that rearrange the elements of tiles."""
+"""The ops that rearrange the elements of tiles."""
 
 from __future__ import annotations
 
@@ -98,3 +98,28 @@ def reshaped(x: Value, shape: Shape) -> Value:
 
 def permuted(x: Value, axes: tuple[int, ...]) -> Value:
     return x if axes == tuple(range(len(x.shape))) else emit(Permute(x, axes))
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes), default=0)
+    padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
+    common = tuple(max(extents) for extents in zip(*padded, strict=True))
+    if any(n not in (1, m) for shape in padded for n, m in zip(shape, common, strict=True)):
+        listed = " and ".join(str(shape) for shape in shapes if shape)
+        raise TileTypeError(f"the shapes {listed} cannot be broadcast together")
+    return common
+
+
+def broadcast(value: Value, shape: Shape) -> Value:
+    """Stretch a value to `shape`, by NumPy's rule."""
+    padded = (1,) * (len(shape) - len(value.shape)) + value.shape
+    if len(padded) > len(shape) or any(n not in (1, m) for n, m in zip(padded, shape, strict=True)):
+        raise TileTypeError(f"the shape {value.shape} cannot be broadcast to {shape}")
+    if value.shape:
+        value = reshaped(value, padded)
+    return value if value.shape == shape else emit(Broadcast(value, shape))
+
+
+def broadcast_together(*values: Value) -> tuple[Value, ...]:
+    shape = broadcast_shapes(*(value.shape for value in values))
+    return tuple(broadcast(value, shape) for value in values)

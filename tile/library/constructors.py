@@ -5,16 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from tile.builtin import builtin
-from tile.constants import const_int, const_shape, describe
 from tile.dtypes import DType, as_dtype, bool_, float32, int32
 from tile.errors import TileTypeError
 from tile.ir.builder import emit
 from tile.ir.types import Shape
-from tile.ops.comparisons import where
+from tile.library.constants import const_int, const_shape, describe
+from tile.library.elementwise.comparisons import where
+from tile.library.promotion import Operand, constant_of, convert, shape_of
+from tile.library.values import Tile
 from tile.ops.creation import Iota
-from tile.ops.promotion import Operand, broadcast, constant_of, convert, shape_of
 from tile.ops.rounding import is_narrow
-from tile.values import Tile
+from tile.ops.views import broadcast
 
 
 def _scalar(x: Operand, dtype: DType, name: str) -> Tile:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
-from tile.constants import const_bool, const_enum, const_int, known
 from tile.dtypes import DType, Kind
 from tile.enums import MemoryOrder, MemoryScope, PaddingMode
 from tile.errors import TileTypeError, TileValueError
 from tile.ir.core import Value
-from tile.ops.promotion import convert, fit
-from tile.values import Tile
+from tile.library.constants import const_bool, const_enum, const_int, known
+from tile.library.promotion import convert, fit
+from tile.library.values import Tile
 
 LOAD_ORDERS = MemoryOrder.WEAK, MemoryOrder.RELAXED, MemoryOrder.ACQUIRE
 STORE_ORDERS = MemoryOrder.WEAK, MemoryOrder.RELAXED, MemoryOrder.RELEASE

@@ -8,15 +8,13 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from tile.builtin import builtin
-from tile.constants import const_bool, const_enum
 from tile.dtypes import DType, Kind, bool_, float32, float64
 from tile.enums import RoundingMode
 from tile.errors import TileTypeError, TileValueError
-from tile.ops.pointwise import FUNCTIONS, Code, Elementwise, ScalarFunction, apply, emit_folded
-from tile.ops.promotion import (
+from tile.library.constants import const_bool, const_enum
+from tile.library.promotion import (
     Number,
     WeakFloat,
-    broadcast_together,
     constant_of,
     convert,
     fit,
@@ -24,8 +22,10 @@ from tile.ops.promotion import (
     promote,
     stays_weak,
 )
+from tile.library.values import Tile
+from tile.ops.pointwise import FUNCTIONS, Code, Elementwise, ScalarFunction, apply, emit_folded
 from tile.ops.rounding import DIRECTED
-from tile.values import Tile
+from tile.ops.views import broadcast_together
 
 P = ParamSpec("P")
 R = TypeVar("R")

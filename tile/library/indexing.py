@@ -7,18 +7,18 @@ from collections.abc import Mapping
 from types import EllipsisType
 
 from tile.builtin import builtin
-from tile.constants import const_axis, const_int, const_ints, const_shape, describe
 from tile.dtypes import Kind, int32, int64
 from tile.errors import TileTypeError
 from tile.ir.builder import emit
 from tile.ir.types import Shape
-from tile.ops.arithmetic import clip
-from tile.ops.comparisons import where
-from tile.ops.constructors import arange, zeros
-from tile.ops.promotion import Operand, as_tile, constant_of, dtype_of, fit, operand, shape_of
-from tile.ops.shapes import broadcast_to
+from tile.library.constants import const_axis, const_int, const_ints, const_shape, describe
+from tile.library.constructors import arange, zeros
+from tile.library.elementwise.arithmetic import clip
+from tile.library.elementwise.comparisons import where
+from tile.library.promotion import Operand, as_tile, constant_of, dtype_of, fit, operand, shape_of
+from tile.library.shapes import broadcast_to
+from tile.library.values import Tile
 from tile.ops.views import Take
-from tile.values import Tile
 
 Key = int | Tile | slice | EllipsisType | None
 

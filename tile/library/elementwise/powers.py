@@ -7,15 +7,19 @@ from typing import Any
 import numpy as np
 
 from tile.dtypes import DType, Kind, float32
-from tile.ops.arithmetic import abs, wrapping_mul
-from tile.ops.comparisons import where
-from tile.ops.elementwise import MOST_CONSTANT_BITS, compute, elementwise, in_float64, require
-from tile.ops.pointwise import FUNCTIONS, libdevice
-from tile.ops.promotion import (
+from tile.library.elementwise.arithmetic import abs, wrapping_mul
+from tile.library.elementwise.comparisons import where
+from tile.library.elementwise.defining import (
+    MOST_CONSTANT_BITS,
+    compute,
+    elementwise,
+    in_float64,
+    require,
+)
+from tile.library.promotion import (
     Number,
     Operand,
     as_tile,
-    broadcast,
     constant_of,
     convert,
     dtype_of,
@@ -23,8 +27,10 @@ from tile.ops.promotion import (
     operand,
     promote,
 )
+from tile.library.values import Tile
+from tile.ops.pointwise import FUNCTIONS, libdevice
 from tile.ops.rounding import is_narrow
-from tile.values import Tile
+from tile.ops.views import broadcast
 
 # Up to here, multiplying floats out is as accurate as the library's `pow`.
 _MOST_FLOAT_FACTORS = 4

@@ -7,33 +7,25 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tile.builtin import builtin, call
-from tile.constants import const_axis, const_bool, describe
 from tile.dtypes import DType, Kind, bool_, float32, int32
 from tile.enums import RoundingMode
 from tile.errors import TileSyntaxError, TileTypeError
 from tile.ir.builder import append, emit, new_region
 from tile.ir.core import Region, Value, Values
 from tile.ir.types import TileType
-from tile.ops.arithmetic import extremum_name, positive
-from tile.ops.comparisons import where
-from tile.ops.constructors import zeros
-from tile.ops.elementwise import Mode, float_options, require
-from tile.ops.indexing import const_axes, positions
+from tile.library.constants import const_axis, const_bool, describe
+from tile.library.constructors import zeros
+from tile.library.elementwise.arithmetic import extremum_name, positive
+from tile.library.elementwise.comparisons import where
+from tile.library.elementwise.defining import Mode, float_options, require
+from tile.library.indexing import const_axes, positions
+from tile.library.promotion import Number, Operand, as_tile, as_value, convert, fit, shape_of
+from tile.library.values import Tile
 from tile.ops.memory import Access
 from tile.ops.pointwise import FUNCTIONS, Elementwise, Pointwise, cast
-from tile.ops.promotion import (
-    Number,
-    Operand,
-    as_tile,
-    as_value,
-    broadcast_together,
-    convert,
-    fit,
-    shape_of,
-)
 from tile.ops.reductions import Reduce, Scan
 from tile.ops.rounding import DIRECTED, is_narrow
-from tile.values import Tile
+from tile.ops.views import broadcast_together
 
 Axes = int | tuple[int, ...] | None
 

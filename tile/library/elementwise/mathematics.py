@@ -15,10 +15,10 @@ import numpy as np
 
 from tile.dtypes import Kind, float32, float64
 from tile.enums import RoundingMode
-from tile.ops.elementwise import IEEE_MODES, Mode, compute, elementwise, in_float64
+from tile.library.elementwise.defining import IEEE_MODES, Mode, compute, elementwise, in_float64
+from tile.library.promotion import Operand
+from tile.library.values import Tile
 from tile.ops.pointwise import Llvm, Ptx, libdevice
-from tile.ops.promotion import Operand
-from tile.values import Tile
 
 _FULL_OR_APPROX = (RoundingMode.FULL, RoundingMode.APPROX)
 

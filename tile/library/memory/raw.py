@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from tile.builtin import Native
 from tile.dtypes import DType
 from tile.enums import MemoryOrder, MemoryScope
-from tile.ops.arrays import Array
-from tile.ops.atomics import update_atomically
-from tile.ops.indexed import gather, scatter, select_lanes
+from tile.library.memory.arrays import Array
+from tile.library.memory.atomics import update_atomically
+from tile.library.memory.indexed import gather, scatter, select_lanes
+from tile.library.promotion import Operand
+from tile.library.values import Tile
 from tile.ops.memory import AtomicKind
-from tile.ops.promotion import Operand
-from tile.values import Tile
 
 
 def _atomic_method(name: str, kind: AtomicKind) -> Callable[..., Tile]:

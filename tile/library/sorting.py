@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tile.builtin import builtin
-from tile.constants import const_axis, const_bool, const_int
 from tile.dtypes import DType, Kind, bool_, int8, integer_dtype
 from tile.errors import TileTypeError
-from tile.ops.arithmetic import maximum, minimum
-from tile.ops.comparisons import where
-from tile.ops.conversion import bitcast
-from tile.ops.elementwise import require
-from tile.ops.indexing import positions, take
+from tile.library.constants import const_axis, const_bool, const_int
+from tile.library.conversion import bitcast
+from tile.library.elementwise.arithmetic import maximum, minimum
+from tile.library.elementwise.comparisons import where
+from tile.library.elementwise.defining import require
+from tile.library.indexing import positions, take
+from tile.library.promotion import as_tile
+from tile.library.shapes import broadcast_to
+from tile.library.values import Tile
 from tile.ops.pointwise import FUNCTIONS
-from tile.ops.promotion import as_tile
-from tile.ops.shapes import broadcast_to
-from tile.values import Tile
 
 
 def _exchanges(x: Tile, axis: int) -> Iterator[tuple[dict[int, Tile], Tile]]:

@@ -1,4 +1,4 @@
-"""How operands find a common dtype and shape, and how Python numbers become tiles.
+"""How operands find a common dtype, and how Python numbers become tiles.
 
 A Python number is *loose*: it has no dtype until it meets a tile. A *typed constant* is a scalar
 tile whose value is a literal.
@@ -11,17 +11,15 @@ from functools import reduce
 
 import numpy as np
 
-from tile.constants import describe, known
 from tile.dtypes import DType, Kind, bool_, find_dtype, float32, float64, int32, int64, uint64
 from tile.errors import TileTypeError, TileValueError
-from tile.ir.builder import emit
 from tile.ir.core import Value
 from tile.ir.types import Shape
+from tile.library.constants import describe, known
+from tile.library.values import Tile
 from tile.ops import rounding
 from tile.ops.creation import literal
 from tile.ops.pointwise import cast
-from tile.ops.views import Broadcast, reshaped
-from tile.values import Tile
 
 Number = bool | int | float
 Operand = Tile | Number
@@ -141,7 +139,7 @@ def _literal(number: Number, dtype: DType) -> Value:
         return literal(float(rounding.narrow(_as_float64(number, dtype), dtype)), dtype)
 
 
-def _as_float64(number: Number, target: DType) -> rounding.Array:
+def _as_float64(number: Number, target: DType) -> rounding.NumpyArray:
     """A number as a float64 that rounds to `target` as the number itself does."""
     if isinstance(number, int) and target is not float64:
         spare = max(number.bit_length() - 52, 0)
@@ -185,28 +183,3 @@ def fit(x: object, dtype: DType, what: str = "the value") -> Value:
             hint=f"Convert it with `.astype(tile.{dtype})`.",
         )
     return convert(x, dtype)
-
-
-def broadcast_shapes(*shapes: Shape) -> Shape:
-    rank = max(map(len, shapes), default=0)
-    padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
-    common = tuple(max(extents) for extents in zip(*padded, strict=True))
-    if any(n not in (1, m) for shape in padded for n, m in zip(shape, common, strict=True)):
-        listed = " and ".join(str(shape) for shape in shapes if shape)
-        raise TileTypeError(f"the shapes {listed} cannot be broadcast together")
-    return common
-
-
-def broadcast(value: Value, shape: Shape) -> Value:
-    """Stretch a value to `shape`, by NumPy's rule."""
-    padded = (1,) * (len(shape) - len(value.shape)) + value.shape
-    if len(padded) > len(shape) or any(n not in (1, m) for n, m in zip(padded, shape, strict=True)):
-        raise TileTypeError(f"the shape {value.shape} cannot be broadcast to {shape}")
-    if value.shape:
-        value = reshaped(value, padded)
-    return value if value.shape == shape else emit(Broadcast(value, shape))
-
-
-def broadcast_together(*values: Value) -> tuple[Value, ...]:
-    shape = broadcast_shapes(*(value.shape for value in values))
-    return tuple(broadcast(value, shape) for value in values)

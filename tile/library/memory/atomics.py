@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from tile.builtin import builtin
-from tile.constants import describe
 from tile.dtypes import DType, bfloat16, float16, float32, float64, int32, int64, uint32, uint64
 from tile.enums import MemoryOrder, MemoryScope
 from tile.errors import TileTypeError
 from tile.ir.builder import emit
-from tile.ops import access_options as options
-from tile.ops.arrays import Array
-from tile.ops.indexed import Lanes, select_lanes
+from tile.library.constants import describe
+from tile.library.memory import options
+from tile.library.memory.arrays import Array
+from tile.library.memory.indexed import Lanes, select_lanes
+from tile.library.memory.positions import Index
+from tile.library.promotion import Operand, dtype_of
+from tile.library.values import Tile
 from tile.ops.memory import Atomic, AtomicKind
-from tile.ops.positions import Index
-from tile.ops.promotion import Operand, dtype_of
-from tile.values import Tile
 
 _INTEGERS = int32, int64, uint32, uint64
 _WORDS = *_INTEGERS, float32, float64

@@ -12,19 +12,11 @@ import numpy as np
 from tile.builtin import builtin
 from tile.dtypes import Kind, bool_, float64
 from tile.errors import TileTypeError
-from tile.ops.elementwise import compute, elementwise
+from tile.library.elementwise.defining import compute, elementwise
+from tile.library.promotion import Operand, WeakFloat, convert, dtype_of, fit, promote, stays_weak
+from tile.library.values import Tile
 from tile.ops.pointwise import Llvm, apply
-from tile.ops.promotion import (
-    Operand,
-    WeakFloat,
-    broadcast_together,
-    convert,
-    dtype_of,
-    fit,
-    promote,
-    stays_weak,
-)
-from tile.values import Tile
+from tile.ops.views import broadcast_together
 
 
 def _comparison(compare: Callable[[Any, Any], Any], integer: str, real: str) -> dict[str, Any]:

@@ -8,15 +8,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tile.builtin import Native, builtin, call
-from tile.constants import const_axis, const_shape, describe
 from tile.dtypes import DType
 from tile.errors import TileTypeError
 from tile.ir.builder import appending_to
 from tile.ir.core import Op, Value
 from tile.ir.types import Shape, TileType
-from tile.ops import comparisons, constructors, conversion, folds, indexing, shapes
-from tile.ops.promotion import as_value, broadcast_shapes, convert, dtype_of, shape_of
-from tile.ops.record_tiles import (
+from tile.library import constructors, conversion, folds, indexing, shapes
+from tile.library.constants import const_axis, const_shape, describe
+from tile.library.elementwise import comparisons
+from tile.library.promotion import as_value, convert, dtype_of, shape_of
+from tile.library.records.scalarisation import Scalariser
+from tile.library.records.tiles import (
     RecordTile,
     across_field,
     broadcast_leaves,
@@ -27,10 +29,10 @@ from tile.ops.record_tiles import (
     to_leaves,
     to_leaves_or_fill,
 )
-from tile.ops.scalarisation import Scalariser
+from tile.library.values import Tile
+from tile.ops.views import broadcast_shapes
 from tile.record_types import find_record_dtype, leaves_of
 from tile.structs import Struct
-from tile.values import Tile
 
 T = TypeVar("T")
 Operation = Callable[..., Any]

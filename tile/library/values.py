@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 import tile  # its operations are built on `Tile`, so they are looked up when they are called
 from tile.builtin import Proxy
-from tile.constants import describe, known
 from tile.dtypes import DType
 from tile.errors import TileTypeError
 from tile.ir.core import Value
 from tile.ir.types import Shape
+from tile.library.constants import describe, known
 
 if TYPE_CHECKING:
-    from tile.ops.elementwise import Mode
-    from tile.ops.folds import Axes
-    from tile.ops.promotion import Operand
+    from tile.library.elementwise.defining import Mode
+    from tile.library.folds import Axes
+    from tile.library.promotion import Operand
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[[Tile, object], Tile]:
     def method(self: Tile, other: object) -> Any:
-        if not tile.ops.promotion.is_operand(other):
+        if not tile.library.promotion.is_operand(other):
             return NotImplemented
         return getattr(tile, name)(*((other, self) if reflected else (self, other)))
 
@@ -132,7 +132,7 @@ class Tile(Proxy):
         def __getattr__(self, name: str) -> Any: ...
 
     def __getitem__(self, key: Any) -> Tile:
-        return tile.ops.indexing.subscript(self, key)
+        return tile.library.indexing.subscript(self, key)
 
     def item(self) -> Tile:
         """The one element of this tile, as a scalar."""

@@ -9,12 +9,12 @@ import numpy as np
 from tile.builtin import builtin
 from tile.dtypes import Kind
 from tile.errors import TileTypeError, TileValueError
-from tile.ops.arithmetic import wrapping_sub
-from tile.ops.elementwise import MOST_CONSTANT_BITS, compute, elementwise
+from tile.library.elementwise.arithmetic import wrapping_sub
+from tile.library.elementwise.defining import MOST_CONSTANT_BITS, compute, elementwise
+from tile.library.promotion import Operand, as_tile, constant_of, operand, promote
+from tile.library.values import Tile
 from tile.ops.pointwise import Llvm
-from tile.ops.promotion import Operand, as_tile, constant_of, operand, promote
-from tile.ops.rounding import Array
-from tile.values import Tile
+from tile.ops.rounding import NumpyArray
 
 _BITS = Kind.INTEGER | Kind.BOOL
 
@@ -101,12 +101,12 @@ def bitwise_rshift(x: Operand, y: Operand, /) -> Tile:
     return _shift("bitwise_rshift", x, y)
 
 
-def _count_ones(x: Array) -> Array:
+def _count_ones(x: NumpyArray) -> NumpyArray:
     bytes_ = np.ascontiguousarray(x).reshape(*x.shape, 1).view(np.uint8)
     return np.asarray(np.unpackbits(bytes_, axis=-1).sum(axis=-1))
 
 
-def _count_leading_zeros(x: Array) -> Array:
+def _count_leading_zeros(x: NumpyArray) -> NumpyArray:
     for step in (1, 2, 4, 8, 16, 32):
         x = x | x >> step
     return _count_ones(np.asarray(~x))

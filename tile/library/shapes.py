@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 from tile.builtin import builtin
-from tile.constants import const_axis, const_ints, const_shape
 from tile.errors import TileTypeError
 from tile.ir.types import Shape
-from tile.ops.promotion import Operand, as_value, broadcast, shape_of
-from tile.ops.views import permuted, reshaped
-from tile.values import Tile
+from tile.library.constants import const_axis, const_ints, const_shape
+from tile.library.promotion import Operand, as_value, shape_of
+from tile.library.values import Tile
+from tile.ops.views import broadcast, permuted, reshaped
 
 
 @builtin

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from tile.builtin import builtin
-from tile.constants import const_enum, describe
 from tile.dtypes import (
     DType,
     Kind,
@@ -20,11 +19,20 @@ from tile.dtypes import (
 from tile.enums import RoundingMode
 from tile.errors import TileTypeError, TileValueError
 from tile.ir.builder import is_building
-from tile.ops.constructors import arange
-from tile.ops.elementwise import IEEE_MODES, Mode
+from tile.library.constants import const_enum, describe
+from tile.library.constructors import arange
+from tile.library.elementwise.defining import IEEE_MODES, Mode
+from tile.library.promotion import (
+    Operand,
+    as_tile,
+    as_value,
+    constant_of,
+    convert,
+    dtype_of,
+    shape_of,
+)
+from tile.library.values import Tile
 from tile.ops.pointwise import Bitcast, cast, emit_folded
-from tile.ops.promotion import Operand, as_tile, as_value, constant_of, convert, dtype_of, shape_of
-from tile.values import Tile
 
 _ALL_MODES = (*IEEE_MODES, RoundingMode.RA)
 

@@ -6,30 +6,18 @@ from dataclasses import dataclass, field
 
 from tile.aggregates import STATIC
 from tile.builtin import Native, builtin
-from tile.constants import const_bool, const_int, const_shape, describe
 from tile.dtypes import Kind, bool_, int32, int64
 from tile.enums import PaddingMode
 from tile.errors import TileTypeError
 from tile.ir.builder import append, emit
 from tile.ir.core import Value, Values
 from tile.ir.types import Shape
-from tile.ops import access_options as options
-from tile.ops.arrays import Array, check_array, leaf_arrays
-from tile.ops.creation import Iota, literal
-from tile.ops.memory import Gather, Scatter
-from tile.ops.pointwise import apply, cast
-from tile.ops.positions import Index, integer_tile, one_per_axis, signed_scalar
-from tile.ops.promotion import (
-    Operand,
-    as_value,
-    broadcast,
-    broadcast_shapes,
-    constant_of,
-    convert,
-    dtype_of,
-    shape_of,
-)
-from tile.ops.record_tiles import (
+from tile.library.constants import const_bool, const_int, const_shape, describe
+from tile.library.memory import options
+from tile.library.memory.arrays import Array, check_array, leaf_arrays
+from tile.library.memory.positions import Index, integer_tile, one_per_axis, signed_scalar
+from tile.library.promotion import Operand, as_value, constant_of, convert, dtype_of, shape_of
+from tile.library.records.tiles import (
     Conversion,
     across_field,
     broadcast_leaves,
@@ -38,9 +26,12 @@ from tile.ops.record_tiles import (
     to_leaves,
     to_leaves_or_fill,
 )
-from tile.ops.views import reshaped
+from tile.library.values import Tile
+from tile.ops.creation import Iota, literal
+from tile.ops.memory import Gather, Scatter
+from tile.ops.pointwise import apply, cast
+from tile.ops.views import broadcast, broadcast_shapes, reshaped
 from tile.record_types import leaves_of
-from tile.values import Tile
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Frozen dataclasses in kernels."""
+"""The user's classes in a kernel: frozen dataclasses, and the methods of structs."""
 
 from __future__ import annotations
 
@@ -7,19 +7,19 @@ import inspect
 from types import FunctionType
 from typing import Any
 
-from tile.aggregates import is_record, make_record
+from tile.aggregates import is_dataclass_instance, make_instance
 from tile.builtin import Native, bind_arguments, call
-from tile.constants import describe
 from tile.errors import TileTypeError
-from tile.frontend.host import admit_defaults, check_record_class
-from tile.ops import record_operations
-from tile.ops.record_tiles import RecordTile
+from tile.frontend.host import admit_defaults, check_dataclass
+from tile.library.constants import describe
+from tile.library.records import operations as record_operations
+from tile.library.records.tiles import RecordTile
 from tile.record_types import classes_of
 from tile.structs import Struct
 
 
-def is_user_record(value: object) -> bool:
-    return is_record(value) and not isinstance(value, Native)
+def is_user_dataclass(value: object) -> bool:
+    return is_dataclass_instance(value) and not isinstance(value, Native)
 
 
 def is_generated(method: object) -> bool:
@@ -50,13 +50,13 @@ def special_method(value: object, name: str) -> FunctionType | None:
     if isinstance(value, RecordTile):
         owner = struct_with(value, name)
     else:
-        owner = type(value) if is_user_record(value) else None
+        owner = type(value) if is_user_dataclass(value) else None
     method = getattr(owner, name, None) if owner else None
     return method if isinstance(method, FunctionType) and not is_generated(method) else None
 
 
 def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-    check_record_class(cls)
+    check_dataclass(cls)
     if not is_generated(cls.__init__):
         raise TileTypeError(f"a kernel cannot make a {cls.__name__}: it has its own `__init__`")
     fields = dataclasses.fields(cls)
@@ -65,7 +65,7 @@ def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     bound = bind_arguments(cls.__name__, inspect.signature(cls), args, kwargs)
     admit_defaults(bound)
     values = {name: bound.arguments[name] for name in bound.signature.parameters}
-    record = make_record(cls, {field.name: values.pop(field.name) for field in fields})
+    record = make_instance(cls, {field.name: values.pop(field.name) for field in fields})
     if post_init := special_method(record, "__post_init__"):
         call(post_init, record, *values.values())  # what is left are the `InitVar`s
     return record
@@ -74,7 +74,7 @@ def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
 def replace(record: Any, /, **changes: Any) -> Any:
     if isinstance(record, RecordTile):
         return record_operations.replace(record, **changes)
-    if not is_user_record(record):
+    if not is_user_dataclass(record):
         raise TileTypeError(f"replace() needs records or a dataclass, not {describe(record)}")
     current = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
     return construct(type(record), **current | changes)

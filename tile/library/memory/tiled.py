@@ -7,27 +7,41 @@ from functools import partial, reduce
 
 from tile.aggregates import STATIC
 from tile.builtin import Native, builtin
-from tile.constants import const_axis, const_bool, const_enum, const_ints, const_shape, describe
 from tile.dtypes import DType, bool_, int32, int64
 from tile.enums import MemoryOrder, MemoryScope, PaddingMode
 from tile.errors import TileTypeError
 from tile.ir.builder import append, emit
 from tile.ir.core import Value, Values
 from tile.ir.types import Shape
-from tile.ops import access_options as options
-from tile.ops.arrays import Array, Extent, check_array, extent, leaf_arrays
-from tile.ops.atomics import update_atomically
+from tile.library.constants import (
+    const_axis,
+    const_bool,
+    const_enum,
+    const_ints,
+    const_shape,
+    describe,
+)
+from tile.library.memory import options
+from tile.library.memory.arrays import Array, check_array, extent, leaf_arrays
+from tile.library.memory.atomics import update_atomically
+from tile.library.memory.indexed import Lanes, run_along
+from tile.library.memory.positions import Index, one_per_axis, signed_scalar
+from tile.library.promotion import Operand, convert
+from tile.library.records.operations import where
+from tile.library.records.tiles import (
+    RecordTile,
+    broadcast_leaves,
+    extents_of,
+    from_leaves,
+    to_leaves,
+)
+from tile.library.values import Tile
+from tile.ops.arrays import Extent
 from tile.ops.creation import literal
-from tile.ops.indexed import Lanes, run_along
 from tile.ops.memory import AtomicKind, Load, Store
 from tile.ops.pointwise import apply, cast
-from tile.ops.positions import Index, one_per_axis, signed_scalar
-from tile.ops.promotion import Operand, broadcast, convert
-from tile.ops.record_operations import where
-from tile.ops.record_tiles import RecordTile, broadcast_leaves, extents_of, from_leaves, to_leaves
-from tile.ops.views import permuted, reshaped
+from tile.ops.views import broadcast, permuted, reshaped
 from tile.record_types import leaves_of
-from tile.values import Tile
 
 Order = str | tuple[int, ...]
 

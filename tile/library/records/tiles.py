@@ -13,16 +13,26 @@ from typing import Any, cast
 
 from tile.aggregates import STATIC
 from tile.builtin import Native
-from tile.constants import describe
 from tile.dtypes import DType
 from tile.errors import TileTypeError
 from tile.ir.builder import emit
 from tile.ir.core import Value, Values
 from tile.ir.types import Shape
-from tile.ops.constructors import arange, astile
-from tile.ops.indexing import cat, insert
-from tile.ops.promotion import as_tile, broadcast, broadcast_shapes, convert, fit, shape_of
-from tile.ops.views import Broadcast, Permute, Reshape, Take, permuted, reshaped
+from tile.library.constants import describe
+from tile.library.constructors import arange, astile
+from tile.library.indexing import cat, insert
+from tile.library.promotion import as_tile, convert, fit, shape_of
+from tile.library.values import Tile
+from tile.ops.views import (
+    Broadcast,
+    Permute,
+    Reshape,
+    Take,
+    broadcast,
+    broadcast_shapes,
+    permuted,
+    reshaped,
+)
 from tile.record_types import (
     Field,
     RecordType,
@@ -32,7 +42,6 @@ from tile.record_types import (
     record_dtype,
 )
 from tile.structs import Struct, bind_fields
-from tile.values import Tile
 
 Conversion = Callable[[Any, DType, str], Value]
 

@@ -9,24 +9,18 @@ from typing import Any
 import numpy as np
 
 from tile.builtin import builtin
-from tile.constants import const_bool, describe
 from tile.dtypes import Kind, bfloat16, bool_, float16, int32
 from tile.enums import RoundingMode
 from tile.errors import TileTypeError
 from tile.ir.builder import is_building
+from tile.library.constants import const_bool, describe
+from tile.library.elementwise.defining import IEEE_MODES, Mode, compute, elementwise
+from tile.library.promotion import Number, Operand, convert, operand, promote
+from tile.library.values import Tile
 from tile.ops import rounding
-from tile.ops.elementwise import IEEE_MODES, Mode, compute, elementwise
 from tile.ops.pointwise import FUNCTIONS, Llvm, Ptx, ScalarFunction, apply
-from tile.ops.promotion import (
-    Number,
-    Operand,
-    broadcast_together,
-    convert,
-    operand,
-    promote,
-)
-from tile.ops.rounding import Array
-from tile.values import Tile
+from tile.ops.rounding import NumpyArray
+from tile.ops.views import broadcast_together
 
 
 @elementwise(
@@ -275,7 +269,7 @@ def _extremum(side: str, *, keeps_nan: bool) -> dict[str, Any]:
     """The definition of a "min" or a "max"."""
     beats = operator.lt if side == "min" else operator.gt
 
-    def numpy(x: Array, y: Array) -> Array:
+    def numpy(x: NumpyArray, y: NumpyArray) -> NumpyArray:
         if x.dtype.kind != "f":
             return np.where(beats(x, y), x, y)
         wins = beats(x, y) | ((x == y) & beats(np.signbit(y), np.signbit(x)))

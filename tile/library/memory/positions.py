@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from tile.constants import describe
 from tile.dtypes import Kind
 from tile.errors import TileTypeError
-from tile.ops.promotion import as_tile, is_operand
-from tile.values import Tile
+from tile.library.constants import describe
+from tile.library.promotion import as_tile, is_operand
+from tile.library.values import Tile
 
 Index = Tile | int | tuple[Tile | int, ...]
 

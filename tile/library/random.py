@@ -10,15 +10,15 @@ import math
 from collections.abc import Sequence
 
 from tile.builtin import builtin
-from tile.constants import describe
 from tile.dtypes import Kind, as_dtype, float32, float64, int32, uint32, uint64
 from tile.enums import RoundingMode
 from tile.errors import TileTypeError
-from tile.ops.arithmetic import fma, truediv, wrapping_add
-from tile.ops.conversion import astype, bitcast
-from tile.ops.mathematics import sqrt
-from tile.ops.promotion import Operand, dtype_of
-from tile.values import Tile
+from tile.library.constants import describe
+from tile.library.conversion import astype, bitcast
+from tile.library.elementwise.arithmetic import fma, truediv, wrapping_add
+from tile.library.elementwise.mathematics import sqrt
+from tile.library.promotion import Operand, dtype_of
+from tile.library.values import Tile
 
 _ROUNDS = 10
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)

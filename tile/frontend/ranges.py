@@ -1,0 +1,32 @@
+"""`range` in a kernel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tile.builtin import Native
+from tile.dtypes import int32, int64
+from tile.errors import TileTypeError
+from tile.library.memory.positions import signed_scalar
+from tile.library.promotion import constant_of, convert
+from tile.library.values import Tile
+
+
+@dataclass(frozen=True)
+class Range(Native):
+    """What `range` gives in a kernel: three scalars of one dtype."""
+
+    start: Tile
+    stop: Tile
+    step: Tile
+
+
+def make_range(first: Tile | int, /, *others: Tile | int) -> Range:
+    if len(others) > 2:
+        raise TileTypeError(f"range() takes 1 to 3 arguments, not {1 + len(others)}")
+    bounds = (first, *others, 1)[:3] if others else (0, first, 1)
+    scalars = [signed_scalar(bound, "a bound of a range") for bound in bounds]
+    if constant_of(scalars[2]) == 0:
+        raise TileTypeError("the step of a range cannot be 0")
+    dtype = int64 if any(scalar.dtype is int64 for scalar in scalars) else int32
+    return Range(*(Tile(convert(scalar, dtype)) for scalar in scalars))

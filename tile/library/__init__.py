@@ -1,0 +1,1 @@
+"""The functions and classes that kernels call. Each checks its arguments and emits `tile.ops`."""

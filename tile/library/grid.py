@@ -1,0 +1,39 @@
+"""A block's place in the grid, and the order of kernels."""
+
+from __future__ import annotations
+
+from tile.builtin import builtin
+from tile.errors import TileTypeError
+from tile.ir.builder import emit
+from tile.library.constants import const_int
+from tile.library.values import Tile
+from tile.ops.control import BlockCount, BlockId
+
+
+@builtin
+def bid(axis: int) -> Tile:
+    """This block's position along axis 0, 1 or 2 of the grid, as an int32 scalar."""
+    return Tile(emit(BlockId(_grid_axis(axis))))
+
+
+@builtin
+def num_blocks(axis: int) -> Tile:
+    """The extent of the grid along axis 0, 1 or 2, as an int32 scalar."""
+    return Tile(emit(BlockCount(_grid_axis(axis))))
+
+
+def _grid_axis(axis: int) -> int:
+    axis = const_int(axis, "the axis")
+    if axis not in range(3):
+        raise TileTypeError(f"the grid has axes 0, 1 and 2, but no axis {axis}")
+    return axis
+
+
+@builtin
+def grid_dependency_control_wait() -> None:
+    """Wait for the previous kernel. It does nothing: every kernel waits before it uses memory."""
+
+
+@builtin
+def grid_dependency_control_launch_dependents() -> None:
+    """Let the next kernel start. It does nothing: the compiler chooses that moment."""

@@ -1,0 +1,56 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from tile.builtin import builtin
+from tile.dtypes import (
+    float8_e4m3fn,
+    float8_e5m2,
+)
+from tile.errors import TileTypeError
+from tile.ir.builder import emit
+from tile.library.constants import const_bool
+from tile.library.promotion import as_tile, convert, promote
+from tile.library.values import Tile
+from tile.ops.matmul import Mma, accumulator_dtypes, product_shape
+from tile.ops.pointwise import cast
+from tile.ops.views import broadcast, reshaped
+
+
+@builtin
+def mma(x: Tile, y: Tile, /, acc: Tile, *, use_fast_acc: bool = False) -> Tile:
+    """`x @ y + acc`, in the dtype of `acc`. Leading axes are batches, which broadcast.
+
+    float32 operands are multiplied exactly; convert them to tfloat32 to use tensor cores.
+    `use_fast_acc` lets float8 products be summed with less precision.
+    """
+    a, b, total = (as_tile(each).value for each in (x, y, acc))
+    shape, accumulators = product_shape(a, b), accumulator_dtypes(a.dtype, b.dtype)
+    if total.dtype not in accumulators:
+        allowed = " or ".join(map(str, accumulators))
+        raise TileTypeError(f"the accumulator for {a.dtype} must be {allowed}, not {total.dtype}")
+    if total.shape != shape:
+        raise TileTypeError(
+            f"the product of {a.type} and {b.type} has shape {shape}, "
+            f"but the accumulator has shape {total.shape}"
+        )
+    is_fast = const_bool(use_fast_acc, "use_fast_acc")
+    if is_fast and a.dtype not in (float8_e4m3fn, float8_e5m2):
+        raise TileTypeError(f"use_fast_acc is only for float8 operands, not {a.dtype}")
+    a, b = (reshaped(each, (1,) * (len(shape) - len(each.shape)) + each.shape) for each in (a, b))
+    return Tile(cast(emit(Mma(a, b, cast(total, accumulators[0]), is_fast)), total.dtype))
+
+
+@builtin
+def matmul(x: Tile, y: Tile, /) -> Tile:
+    """`x @ y` by NumPy's rules, in the promoted dtype. Use `mma` for a wider result."""
+    x, y = as_tile(x), as_tile(y)
+    if not (x.ndim and y.ndim):
+        raise TileTypeError(f"cannot multiply {x.value.type} by {y.value.type}: one is a scalar")
+    dtype = promote(x, y)
+    a = (x[None, :] if x.ndim == 1 else x).astype(dtype)
+    b = (y[:, None] if y.ndim == 1 else y).astype(dtype)
+    *batch, m, n = shape = product_shape(a.value, b.value)
+    zero = broadcast(convert(0, accumulator_dtypes(dtype, dtype)[0]), shape)
+    product = mma(a, b, Tile(zero)).astype(dtype)
+    return product.reshape((*batch, *[m] * (x.ndim > 1), *[n] * (y.ndim > 1)))

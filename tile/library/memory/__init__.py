@@ -1,0 +1,1 @@
+"""Arrays, and the ways to read and write them."""
