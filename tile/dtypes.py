@@ -25,6 +25,7 @@ else:
 class Kind(Flag):
     """The families of dtypes. A restricted float can be moved, cast and multiplied by `mma`."""
 
+    NONE = 0
     BOOL = auto()
     SIGNED = auto()
     UNSIGNED = auto()

@@ -19,6 +19,15 @@ def test_every_public_name_is_exported():
     assert all(hasattr(tile, name) for name in tile.__all__)
 
 
+def test_the_private_names_that_tilegym_imports():
+    from tile._datatype import float4_e2m1fn, float8_e4m3fn
+    from tile._numeric_semantics import RoundingMode
+    from tile._stub import pack_to_bytes
+
+    for each in (float4_e2m1fn, float8_e4m3fn, RoundingMode, pack_to_bytes):
+        assert each is getattr(tile, each.__name__)
+
+
 def test_the_version_is_the_distribution_s():
     assert (
         tile.__version__

@@ -87,9 +87,8 @@ def evaluate(node: ast.expr, frame: Frame) -> Any:
                 return make_closure(node, frame)
             case ast.GeneratorExp():
                 names = frozenset(assigned_names(clause.target for clause in node.generators))
-                return tuple(
-                    _generate(node.elt, node.generators, frame.comprehension(names), frame)
-                )
+                scope = frame.comprehension(names)
+                return tuple(_generate(node.elt, node.generators, scope, frame))
             case ast.JoinedStr():
                 return concatenate([evaluate(part, frame) for part in node.values])
             case ast.FormattedValue():

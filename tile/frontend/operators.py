@@ -16,12 +16,12 @@ from tile.dtypes import bool_
 from tile.errors import TileTypeError, TileUnsupportedFeatureError
 from tile.frontend.classes import compared_fields, is_generated, is_user_dataclass, special_method
 from tile.frontend.limits import MAX_EXPRESSIONS
-from tile.library.constants import const_int, const_string, describe, known
+from tile.library.constants import const_int, const_slice, const_string, describe, known
 from tile.library.elementwise import arithmetic, bitwise, comparisons, powers
 from tile.library.matmul import matmul
 from tile.library.memory.arrays import LOAD_FIRST, Array, ArrayList
 from tile.library.printing import Text, concatenate
-from tile.library.promotion import Operand, as_tile, convert, shape_of
+from tile.library.promotion import Operand, as_tile, convert
 from tile.library.records.tiles import RecordTile
 from tile.library.values import Tile
 
@@ -181,11 +181,7 @@ def set_item(container: Any, key: Any, value: Any) -> None:
 
 def _position(key: Any, length: int) -> int | slice:
     if isinstance(key, slice):
-        bounds = (key.start, key.stop, key.step)
-        start, stop, step = (b if b is None else const_int(b, "a slice of a tuple") for b in bounds)
-        if step == 0:
-            raise TileTypeError("the step of a slice cannot be 0")
-        return slice(start, stop, step)
+        return const_slice(key)
     index = int(key) if isinstance(key, bool) else const_int(key, "an index into a tuple")
     if not -length <= index < length:
         raise TileTypeError(f"index {index} is out of range for length {length}")
@@ -249,7 +245,7 @@ def _scalar_test(op: Operator, left: Any, right: Any) -> bool | Tile:
     if op in (_EQUAL, _UNEQUAL) and isinstance(left, tuple) != isinstance(right, tuple):
         return op is _UNEQUAL
     result = binary(op, left, right)
-    if isinstance(result, Tile) and shape_of(result):
+    if isinstance(result, Tile) and result.shape:
         raise TileTypeError(f"only scalars can be compared here, not tiles of shape {result.shape}")
     return truth(result)
 

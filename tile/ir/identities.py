@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
 
 import numpy as np
 
 from tile.dtypes import DType, Kind
 from tile.ir.core import Op, Value
+from tile.ir.rewrite import applied_to
 from tile.ir.types import Shape
 from tile.ops.creation import Iota, Literal
 from tile.ops.pointwise import Bitcast, Cast, Elementwise, Pointwise, folded
@@ -18,16 +18,6 @@ from tile.ops.views import Broadcast, Permute, Reshape, Take, View
 Add = Callable[[Op], Value]
 
 _ALL_ONES = -1
-
-# The right operand that leaves the left one as it is, and the one that is itself the result.
-_INTEGER_NEUTRAL = {
-    **dict.fromkeys(("add", "sub", "bitwise_or", "bitwise_xor"), 0),
-    **dict.fromkeys(("bitwise_lshift", "bitwise_rshift"), 0),
-    **dict.fromkeys(("mul", "floordiv", "cdiv"), 1),
-    "bitwise_and": _ALL_ONES,
-}
-_INTEGER_ABSORBING = {"mul": 0, "bitwise_and": 0, "bitwise_or": _ALL_ONES}
-_FLOAT_NEUTRAL = {"add": -0.0, "sub": 0.0, "mul": 1.0, "truediv": 1.0}
 
 
 def uniform_literal(value: Value) -> Literal | None:
@@ -125,8 +115,7 @@ def _by_algebra(op: Pointwise, add: Add) -> Value | None:
                 return yes
             return no if _holds(condition, False) else None
         case Elementwise(inputs=(Value(op=Elementwise(function=inner, inputs=(source,))),)):
-            undoes = op.function is inner and inner.name in ("negative", "bitwise_not")
-            return source if undoes else None
+            return source if op.function is inner and inner.undoes_itself else None
         case Elementwise(inputs=(x, y), rounding=None, flush_to_zero=False):
             swapped = _by_constant(op, y, x) if op.function.commutes else None
             return _by_constant(op, x, y) or swapped
@@ -134,12 +123,10 @@ def _by_algebra(op: Pointwise, add: Add) -> Value | None:
 
 
 def _by_constant(op: Elementwise, x: Value, constant: Value) -> Value | None:
-    name = op.function.name
-    if x.dtype.kind in Kind.ANY_FLOAT:
-        return x if _holds(constant, _FLOAT_NEUTRAL.get(name)) else None
-    if _holds(constant, _INTEGER_NEUTRAL.get(name)):
+    if _holds(constant, op.function.neutral):
         return x
-    return constant if _holds(constant, _INTEGER_ABSORBING.get(name)) else None
+    is_absorbed = x.dtype.kind not in Kind.ANY_FLOAT and _holds(constant, op.function.absorbing)
+    return constant if is_absorbed else None
 
 
 def _before_broadcast(op: Pointwise, add: Add) -> Value | None:
@@ -150,7 +137,5 @@ def _before_broadcast(op: Pointwise, add: Add) -> Value | None:
     shape = np.broadcast_shapes(*(source.shape for source in sources.values()))
     if shape == op.result.shape:
         return None
-    smaller = copy.copy(op)
-    smaller.map_operands(lambda x: add(Broadcast(sources[x], shape)))
-    smaller.__post_init__()
+    smaller = applied_to(op, [add(Broadcast(sources[x], shape)) for x in op.operands])
     return add(Broadcast(add(smaller), op.result.shape))

@@ -47,6 +47,14 @@ def clone(op: OpT, copies: dict[Value, Value]) -> OpT:
     return twin
 
 
+def applied_to(op: OpT, operands: Sequence[Value]) -> OpT:
+    """An op like this one, which has no regions, on operands that may have other types."""
+    twin, remaining = copy.copy(op), iter(operands)
+    twin.map_operands(lambda _: next(remaining))
+    twin.results = tuple(Value(type, twin) for type in twin.result_types())
+    return twin
+
+
 def clone_region(region: Region, copies: dict[Value, Value]) -> Region:
     arguments = tuple(Value(each.type, name=each.name) for each in region.arguments)
     copies.update(zip(region.arguments, arguments, strict=True))

@@ -129,6 +129,24 @@ def const_axis(x: object, rank: int, name: str = "axis") -> int:
     return axis % rank
 
 
+def const_axes(axis: int | tuple[int, ...] | None, rank: int) -> list[int]:
+    """The distinct axes that an argument names, in its order. None names them all."""
+    if axis is None:
+        return list(range(rank))
+    axes = [const_axis(each, rank) for each in const_ints(axis, "axis")]
+    if len(set(axes)) < len(axes):
+        raise TileTypeError(f"an axis is repeated in {tuple(axes)}")
+    return axes
+
+
+def const_slice(key: slice) -> slice:
+    parts = key.start, key.stop, key.step
+    start, stop, step = (None if n is None else const_int(n, "a slice bound") for n in parts)
+    if step == 0:
+        raise TileTypeError("the step of a slice cannot be zero")
+    return slice(start, stop, step)
+
+
 def const_enum(x: object, enum: type[E], name: str) -> E:
     """A member of `enum`, which may be given by its name."""
     if isinstance(x, enum):

@@ -13,12 +13,12 @@ from tile.errors import TileSyntaxError, TileTypeError
 from tile.ir.builder import append, emit, new_region
 from tile.ir.core import Region, Value, Values
 from tile.ir.types import TileType
-from tile.library.constants import const_axis, const_bool, describe
+from tile.library.constants import const_axes, const_axis, const_bool, describe
 from tile.library.constructors import zeros
 from tile.library.elementwise.arithmetic import extremum_name, positive
 from tile.library.elementwise.comparisons import where
 from tile.library.elementwise.defining import Mode, float_options, require
-from tile.library.indexing import const_axes, positions
+from tile.library.indexing import positions
 from tile.library.promotion import Number, Operand, as_tile, as_value, convert, fit, shape_of
 from tile.library.values import Tile
 from tile.ops.memory import Access

@@ -11,7 +11,13 @@ from tile.dtypes import Kind, int32, int64
 from tile.errors import TileTypeError
 from tile.ir.builder import emit
 from tile.ir.types import Shape
-from tile.library.constants import const_axis, const_int, const_ints, const_shape, describe
+from tile.library.constants import (
+    const_axes,
+    const_axis,
+    const_shape,
+    const_slice,
+    describe,
+)
 from tile.library.constructors import arange, zeros
 from tile.library.elementwise.arithmetic import clip
 from tile.library.elementwise.comparisons import where
@@ -69,11 +75,7 @@ def _from_start(index: Operand, extent: int) -> Operand:
 
 
 def _sliced(key: slice, extent: int) -> range:
-    parts = (key.start, key.stop, key.step)
-    start, stop, step = (None if n is None else const_int(n, "a slice bound") for n in parts)
-    if step == 0:
-        raise TileTypeError("the step of a slice cannot be zero")
-    chosen = range(extent)[start:stop:step]
+    chosen = range(extent)[const_slice(key)]
     if not chosen:
         raise TileTypeError(f"the slice selects nothing from an axis of extent {extent}")
     return chosen
@@ -185,16 +187,6 @@ def cat(tiles: tuple[Tile, ...], /, axis: int) -> Tile:
     return result
 
 
-def const_axes(axis: int | tuple[int, ...] | None, rank: int) -> list[int]:
-    """The distinct axes that an argument names, in its order. None names them all."""
-    if axis is None:
-        return list(range(rank))
-    axes = [const_axis(each, rank) for each in const_ints(axis, "axis")]
-    if len(set(axes)) < len(axes):
-        raise TileTypeError(f"an axis is repeated in {tuple(axes)}")
-    return axes
-
-
 @builtin
 def flip(x: Tile, /, axis: int | tuple[int, ...] | None = None) -> Tile:
     """Reverse the order of the elements along some axes, by default all."""
@@ -216,9 +208,8 @@ def roll(x: Tile, /, shift: Operand, axis: int | None = None) -> Tile:
     extent, dtype = x.shape[axis], dtype_of(shift)
     if shape_of(shift) or dtype.kind not in Kind.INTEGER:
         raise TileTypeError(f"shift must be an integer scalar, not {describe(shift)}")
-    distance = (as_tile(shift).astype(int32 if dtype.bitwidth < 32 else dtype) % extent).astype(
-        int32
-    )
+    wide = as_tile(shift).astype(int32 if dtype.bitwidth < 32 else dtype)
+    distance = (wide % extent).astype(int32)
     return take(x, {axis: (positions(extent, axis, x.ndim) + (extent - distance)) % extent})
 
 

@@ -14,7 +14,7 @@ from tile.library.promotion import as_tile, convert, promote
 from tile.library.values import Tile
 from tile.ops.matmul import Mma, accumulator_dtypes, product_shape
 from tile.ops.pointwise import cast
-from tile.ops.views import broadcast, reshaped
+from tile.ops.views import broadcast, with_rank
 
 
 @builtin
@@ -37,7 +37,7 @@ def mma(x: Tile, y: Tile, /, acc: Tile, *, use_fast_acc: bool = False) -> Tile:
     is_fast = const_bool(use_fast_acc, "use_fast_acc")
     if is_fast and a.dtype not in (float8_e4m3fn, float8_e5m2):
         raise TileTypeError(f"use_fast_acc is only for float8 operands, not {a.dtype}")
-    a, b = (reshaped(each, (1,) * (len(shape) - len(each.shape)) + each.shape) for each in (a, b))
+    a, b = with_rank(a, len(shape)), with_rank(b, len(shape))
     return Tile(cast(emit(Mma(a, b, cast(total, accumulators[0]), is_fast)), total.dtype))
 
 

@@ -47,8 +47,6 @@ def permute(x: Operand, /, axes: tuple[int, ...]) -> Tile:
     """Reorder the axes: axis `k` of the result is axis `axes[k]` of `x`."""
     value = as_value(x)
     order = tuple(const_axis(axis, len(value.shape)) for axis in const_ints(axes, "axes"))
-    if sorted(order) != list(range(len(value.shape))):
-        raise TileTypeError(f"axes {order} must name each axis of {value.type} once")
     return Tile(permuted(value, order))
 
 

@@ -69,8 +69,15 @@ class ScalarFunction:
     addends: tuple[int, ...] = ()
     # The meaning for loose constants, if it is not that of `numpy` on float64.
     python: Callable[..., Any] | None = None
+    # The kinds for which it is an error if the result for typed constants overflows.
+    checks_overflow: Kind = Kind.NONE
     is_test: bool = False
+    # For the simplifier: the right operand that leaves the left one as it is, and the one that is
+    # itself the result for integers. -1 stands for all ones.
+    neutral: float | None = None
+    absorbing: int | None = None
     commutes: bool = False
+    undoes_itself: bool = False
 
     def code(self, dtype: DType) -> tuple[Code, DType] | None:
         """The GPU code for operands of `dtype`, and the dtype that it computes in."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -61,10 +62,7 @@ class Broadcast(View):
     shape: Shape
 
     def result_types(self) -> Sequence[Type]:
-        source = self.x.shape or (1,) * len(self.shape)
-        if len(source) != len(self.shape) or any(
-            old not in (1, new) for old, new in zip(source, self.shape, strict=True)
-        ):
+        if len(self.x.shape) not in (0, len(self.shape)) or not stretches(self.x.shape, self.shape):
             raise TileTypeError(f"the shape {self.x.shape} cannot be broadcast to {self.shape}")
         return [TileType(self.x.dtype, self.shape)]
 
@@ -100,11 +98,21 @@ def permuted(x: Value, axes: tuple[int, ...]) -> Value:
     return x if axes == tuple(range(len(x.shape))) else emit(Permute(x, axes))
 
 
+def stretches(shape: Shape, target: Shape) -> bool:
+    """Whether `shape` broadcasts to `target`."""
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(old in (1, new) for old, new in pairs)
+
+
+def with_rank(x: Value, rank: int) -> Value:
+    """Put axes of extent 1 in front, as broadcasting does."""
+    return reshaped(x, (1,) * (rank - len(x.shape)) + x.shape)
+
+
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    rank = max(map(len, shapes), default=0)
-    padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
-    common = tuple(max(extents) for extents in zip(*padded, strict=True))
-    if any(n not in (1, m) for shape in padded for n, m in zip(shape, common, strict=True)):
+    from_the_end = zip_longest(*map(reversed, shapes), fillvalue=1)
+    common = tuple(max(extents) for extents in from_the_end)[::-1]
+    if not all(stretches(shape, common) for shape in shapes):
         listed = " and ".join(str(shape) for shape in shapes if shape)
         raise TileTypeError(f"the shapes {listed} cannot be broadcast together")
     return common
@@ -112,11 +120,10 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 def broadcast(value: Value, shape: Shape) -> Value:
     """Stretch a value to `shape`, by NumPy's rule."""
-    padded = (1,) * (len(shape) - len(value.shape)) + value.shape
-    if len(padded) > len(shape) or any(n not in (1, m) for n, m in zip(padded, shape, strict=True)):
+    if not stretches(value.shape, shape):
         raise TileTypeError(f"the shape {value.shape} cannot be broadcast to {shape}")
     if value.shape:
-        value = reshaped(value, padded)
+        value = with_rank(value, len(shape))
     return value if value.shape == shape else emit(Broadcast(value, shape))
 
 

@@ -31,6 +31,8 @@ from tile.ops.views import broadcast_together
     error=lambda result, x, y: x + y - result,
     addends=(0, 1),
     python=operator.add,
+    checks_overflow=Kind.INTEGER,
+    neutral=-0.0,
     commutes=True,
 )
 def add(
@@ -48,6 +50,8 @@ def add(
     error=lambda result, x, y: x - y - result,
     addends=(0, 1),
     python=operator.sub,
+    checks_overflow=Kind.INTEGER,
+    neutral=0.0,
 )
 def sub(
     x: Operand, y: Operand, /, *, rounding_mode: Mode = None, flush_to_zero: bool = False
@@ -63,6 +67,9 @@ def sub(
     modes=IEEE_MODES,
     error=lambda result, x, y: x * y - result,
     python=operator.mul,
+    checks_overflow=Kind.INTEGER,
+    neutral=1.0,
+    absorbing=0,
     commutes=True,
 )
 def mul(
@@ -105,6 +112,7 @@ def fma(
     modes=(*IEEE_MODES, RoundingMode.FULL, RoundingMode.APPROX),
     error=lambda result, x, y: x / y - result,
     python=operator.truediv,
+    neutral=1.0,
 )
 def truediv(
     x: Operand, y: Operand, /, *, rounding_mode: Mode = None, flush_to_zero: bool = False
@@ -149,7 +157,13 @@ def _from_quotient(text: str) -> dict[Any, Llvm]:
     }
 
 
-@elementwise(np.floor_divide, _from_quotient("$result = add $T $q, 0"), python=operator.floordiv)
+@elementwise(
+    np.floor_divide,
+    _from_quotient("$result = add $T $q, 0"),
+    python=operator.floordiv,
+    checks_overflow=Kind.SIGNED,
+    neutral=1,
+)
 def floordiv(x: Operand, y: Operand, /) -> Tile:
     """`x // y`, rounded toward minus infinity. For floats it is `floor(x / y)`."""
     if _has_tile(x, y) and promote(x, y).kind is Kind.FLOAT:
@@ -191,6 +205,8 @@ def divmod(x: Operand, y: Operand, /) -> tuple[Tile, Tile]:
         $result = add $T $q, $carry
     """),
     python=lambda x, y: -(-operator.index(x) // operator.index(y)),
+    checks_overflow=Kind.SIGNED,
+    neutral=1,
     host=True,
 )
 def cdiv(x: Any, y: Any, /) -> Any:
@@ -244,6 +260,8 @@ def positive(x: Operand, /) -> Tile:
     np.negative,
     {Kind.INTEGER: Llvm("sub $T 0, $x"), Kind.FLOAT: Llvm("fneg $T $x")},
     python=operator.neg,
+    checks_overflow=Kind.SIGNED,  # the negative of an unsigned constant is an idiom
+    undoes_itself=True,
 )
 def negative(x: Operand, /) -> Tile:
     """`-x`. A bool becomes int32."""
@@ -257,6 +275,7 @@ def negative(x: Operand, /) -> Tile:
         Kind.FLOAT: Llvm("call $T @llvm.fabs.$suffix($T $x)"),
     },
     python=builtins.abs,
+    checks_overflow=Kind.SIGNED,
 )
 def abs(x: Operand, /) -> Tile:
     """The magnitude, in the same dtype."""

@@ -28,19 +28,35 @@ def _logical(name: str, x: Operand, y: Operand) -> Tile:
     return compute(name, x, y)
 
 
-@elementwise(np.bitwise_and, {_BITS: Llvm("and $T $x, $y")}, python=operator.and_, commutes=True)
+@elementwise(
+    np.bitwise_and,
+    {_BITS: Llvm("and $T $x, $y")},
+    python=operator.and_,
+    neutral=-1,
+    absorbing=0,
+    commutes=True,
+)
 def bitwise_and(x: Operand, y: Operand, /) -> Tile:
     """`x & y`, for integers or bools of one dtype."""
     return _logical("bitwise_and", x, y)
 
 
-@elementwise(np.bitwise_or, {_BITS: Llvm("or $T $x, $y")}, python=operator.or_, commutes=True)
+@elementwise(
+    np.bitwise_or,
+    {_BITS: Llvm("or $T $x, $y")},
+    python=operator.or_,
+    neutral=0,
+    absorbing=-1,
+    commutes=True,
+)
 def bitwise_or(x: Operand, y: Operand, /) -> Tile:
     """`x | y`, for integers or bools of one dtype."""
     return _logical("bitwise_or", x, y)
 
 
-@elementwise(np.bitwise_xor, {_BITS: Llvm("xor $T $x, $y")}, python=operator.xor, commutes=True)
+@elementwise(
+    np.bitwise_xor, {_BITS: Llvm("xor $T $x, $y")}, python=operator.xor, neutral=0, commutes=True
+)
 def bitwise_xor(x: Operand, y: Operand, /) -> Tile:
     """`x ^ y`, for integers or bools of one dtype."""
     return _logical("bitwise_xor", x, y)
@@ -50,6 +66,7 @@ def bitwise_xor(x: Operand, y: Operand, /) -> Tile:
     np.invert,
     {Kind.INTEGER: Llvm("xor $T $x, -1"), Kind.BOOL: Llvm("xor $T $x, true")},
     python=lambda x: not x if isinstance(x, bool) else ~x,
+    undoes_itself=True,
 )
 def bitwise_not(x: Operand, /) -> Tile:
     """`~x`: the complement of an integer, the opposite of a bool."""
@@ -77,7 +94,9 @@ def _shift(name: str, x: Operand, y: Operand) -> Tile:
     return compute(name, x, y)
 
 
-@elementwise(np.left_shift, {Kind.INTEGER: _shift_in_zeros("shl")}, python=operator.lshift)
+@elementwise(
+    np.left_shift, {Kind.INTEGER: _shift_in_zeros("shl")}, python=operator.lshift, neutral=0
+)
 def bitwise_lshift(x: Operand, y: Operand, /) -> Tile:
     """`x << y`. A count that is negative or past the width shifts every bit out."""
     return _shift("bitwise_lshift", x, y)
@@ -95,6 +114,7 @@ def bitwise_lshift(x: Operand, y: Operand, /) -> Tile:
         """),
     },
     python=operator.rshift,
+    neutral=0,
 )
 def bitwise_rshift(x: Operand, y: Operand, /) -> Tile:
     """`x >> y`, keeping the sign. A count that is negative or past the width shifts all out."""

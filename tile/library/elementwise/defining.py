@@ -35,12 +35,6 @@ Mode = RoundingMode | str | None
 IEEE_MODES = (RoundingMode.RN, *DIRECTED)
 MOST_CONSTANT_BITS = 512
 
-# Between constants. The negative of an unsigned one is an idiom, and so is a shift into the sign.
-_OVERFLOW_IS_AN_ERROR = {
-    Kind.SIGNED: ("add", "sub", "mul", "floordiv", "cdiv", "negative", "abs"),
-    Kind.UNSIGNED: ("add", "sub", "mul"),
-}
-
 
 def elementwise(
     numpy: Callable[..., Any],
@@ -96,7 +90,7 @@ def compute(
         exact = _fold(function, constants)
         if is_loose and mode not in DIRECTED and not flush:
             return _as_result(exact)
-        if name in _OVERFLOW_IS_AN_ERROR.get(dtype.kind, ()) and exact not in dtype.integers:
+        if dtype.kind in function.checks_overflow and exact not in dtype.integers:
             raise TileValueError(f"{_call_text(function, constants)} overflows {dtype}")
     result = emit_folded(Elementwise(function, inputs, mode, flush))
     if stays_weak(*operands) and not (function.is_test or mode or flush):

@@ -30,7 +30,7 @@ from tile.library.values import Tile
 from tile.ops.creation import Iota, literal
 from tile.ops.memory import Gather, Scatter
 from tile.ops.pointwise import apply, cast
-from tile.ops.views import broadcast, broadcast_shapes, reshaped
+from tile.ops.views import broadcast, broadcast_shapes, reshaped, stretches
 from tile.record_types import leaves_of
 
 
@@ -205,8 +205,7 @@ def _index(array: Array, axis: int, entry: object) -> Value:
 
 
 def _check_broadcast(given: Shape, shape: Shape, what: str) -> None:
-    pairs = zip(reversed(given), reversed(shape), strict=False)
-    if len(given) > len(shape) or any(n not in (1, m) for n, m in pairs):
+    if not stretches(given, shape):
         raise TileTypeError(
             f"{what} has shape {given}, which does not broadcast to the indices' {shape}"
         )

@@ -11,7 +11,7 @@ import numpy as np
 from tile.dtypes import int32
 from tile.ir.builder import append, emit
 from tile.ir.core import Op, Region, Value
-from tile.ir.rewrite import clone
+from tile.ir.rewrite import applied_to
 from tile.ops.creation import Iota, Literal, literal
 from tile.ops.matmul import Mma
 from tile.ops.pointwise import Pointwise, apply, cast, emit_folded
@@ -42,7 +42,7 @@ class Scalariser:
             match op:
                 case Pointwise():
                     operands = zip(*(self[each].flat for each in op.operands), strict=True)
-                    self.define(op.result, [_on_scalars(op, each) for each in operands])
+                    self.define(op.result, [emit_folded(applied_to(op, each)) for each in operands])
                 case View():
                     execution: Any = self
                     (self.scalars[op.result],) = op.reference(execution)
@@ -89,13 +89,6 @@ class Scalariser:
             self.define(parameter, [argument])
         self.run(region.ops)
         return tuple(self[value].item() for value in region.yields)
-
-
-def _on_scalars(op: Pointwise, operands: Sequence[Value]) -> Value:
-    twin = clone(op, dict(zip(op.operands, operands, strict=True)))
-    twin.__post_init__()  # for a result of the operands' shape
-    twin.loc = op.loc
-    return emit_folded(twin)
 
 
 def _pick(source: list[Value], index: Value) -> Value:

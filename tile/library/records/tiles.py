@@ -32,6 +32,7 @@ from tile.ops.views import (
     broadcast_shapes,
     permuted,
     reshaped,
+    stretches,
 )
 from tile.record_types import (
     Field,
@@ -217,7 +218,7 @@ def _field_value(x: object, member: Field) -> tuple[Shape, Values]:
         raise TileTypeError(f"{what} has shape {member.shape}, so it cannot be {describe(x)}")
     full, values = to_leaves_or_fill(x, member.dtype, what)
     shape, own = full[: max(len(full) - rank, 0)], full[max(len(full) - rank, 0) :]
-    if any(n not in (1, m) for n, m in zip(reversed(own), reversed(member.shape), strict=False)):
+    if not stretches(own, member.shape):
         raise TileTypeError(
             f"{what} has shape {member.shape} in each record, but its value has shape {full}",
             hint="The field's own axes come last. Add one with `x[..., None]` to broadcast.",
