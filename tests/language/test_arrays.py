@@ -145,3 +145,13 @@ def test_scalar_arguments_keep_their_values(device):
         assert (integers[0], *doubles, halves[0]) == (n, 0.1, 0.1, 1.5)
     with pytest.raises(OverflowError):
         keep[1](integers, doubles, halves, 2**70, 0.1, np.float16(1.5))
+
+
+def test_powers_and_quotients_of_a_float_argument_keep_its_digits(device):
+    @tile.kernel
+    def keep(out, n, x):
+        tile.store(out, 0, tile.astile((2**x, n**x, x**n, 1e9 // x), dtype=tile.float64))
+
+    out = np.zeros(4)
+    keep[1](out, 3, 0.7)
+    np.testing.assert_array_max_ulp(out, [2**0.7, 3**0.7, 0.7**3, 1e9 // 0.7], 4)

@@ -93,7 +93,11 @@ def compute(
         if dtype.kind in function.checks_overflow and exact not in dtype.integers:
             raise TileValueError(f"{_call_text(function, constants)} overflows {dtype}")
     result = emit_folded(Elementwise(function, inputs, mode, flush))
-    if stays_weak(*operands) and not (function.is_test or mode or flush):
+    if (
+        stays_weak(*operands)
+        and mode in (None, RoundingMode.RN)
+        and not (function.is_test or flush)
+    ):
         return WeakFloat(result, apply(name, *(convert(x, float64) for x in operands)))
     return Tile(result)
 

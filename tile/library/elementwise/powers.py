@@ -71,8 +71,10 @@ def pow(x: Operand, y: Operand, /) -> Tile:
         is_odd = (as_tile(y) & 1) == 1
         result = compute("pow", where(is_odd, base, abs(base)), y)
         result = where(is_odd & (base < 0), -abs(result), result)
+    elif is_narrow(dtype):
+        result = compute("pow", base, _as_dtype(y, dtype))
     else:
-        result = compute("pow", base, _as_dtype(y, dtype) if is_narrow(dtype) else y)
+        result = compute("pow", x, y)
     return result.astype(dtype) if is_narrow(dtype) else result
 
 
