@@ -86,9 +86,8 @@ _GROUP = "Pass a tuple or a frozen dataclass."
 
 def _with_proxies(argument: Any, name: str, body: Region) -> Any:
     if isinstance(argument, Placeholder):
-        if isinstance(argument.type, TileType) and isinstance(
-            record := argument.type.dtype, RecordType
-        ):
+        record = argument.type.dtype
+        if isinstance(argument.type, TileType) and isinstance(record, RecordType):
             scalars = [
                 Placeholder(TileType(leaf.dtype))
                 for leaf in record.leaves

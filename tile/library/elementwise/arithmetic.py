@@ -279,6 +279,7 @@ def negative(x: Operand, /) -> Tile:
 )
 def abs(x: Operand, /) -> Tile:
     """The magnitude, in the same dtype."""
+    x = operand(x)
     if isinstance(x, Tile) and x.dtype.kind in Kind.BOOL | Kind.UNSIGNED:
         return x
     return compute("abs", x)

@@ -86,18 +86,15 @@ def compute(
     require(function, dtype)
     mode, flush = float_options(function, dtype, rounding_mode, flush_to_zero)
     inputs = broadcast_together(*(fit(x, dtype) for x in operands))
-    if len(constants) == len(operands):
+    if len(constants) == len(operands) and (function.python or dtype.kind is Kind.FLOAT):
         exact = _fold(function, constants)
         if is_loose and mode not in DIRECTED and not flush:
             return _as_result(exact)
         if dtype.kind in function.checks_overflow and exact not in dtype.integers:
             raise TileValueError(f"{_call_text(function, constants)} overflows {dtype}")
     result = emit_folded(Elementwise(function, inputs, mode, flush))
-    if (
-        stays_weak(*operands)
-        and mode in (None, RoundingMode.RN)
-        and not (function.is_test or flush)
-    ):
+    is_plain = mode in (None, RoundingMode.RN) and not flush
+    if stays_weak(*operands) and is_plain and not function.is_test:
         return WeakFloat(result, apply(name, *(convert(x, float64) for x in operands)))
     return Tile(result)
 

@@ -45,7 +45,8 @@ def _python_power(x: Number, y: Number) -> Any:
     return result
 
 
-@elementwise(in_float64(np.power), {Kind.FLOAT: libdevice("pow", 2)}, python=_python_power)
+# `np.power` takes a square root for the exponent 0.5, which differs at -0.0 and -inf.
+@elementwise(in_float64(np.float_power), {Kind.FLOAT: libdevice("pow", 2)}, python=_python_power)
 def pow(x: Operand, y: Operand, /) -> Tile:
     """`x ** y`. Integer powers wrap, and those with a negative exponent round toward zero."""
     x, y = operand(x), operand(y)
