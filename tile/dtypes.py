@@ -12,7 +12,7 @@ import numpy as np
 from tile.errors import TileTypeError
 
 if TYPE_CHECKING:
-    from tile.values import Tile
+    from tile.library.values import Tile
 
     class _Scalar(Tile):
         """To a type checker, what is annotated with a dtype or made by calling one is a tile."""
@@ -25,6 +25,7 @@ else:
 class Kind(Flag):
     """The families of dtypes. A restricted float can be moved, cast and multiplied by `mma`."""
 
+    NONE = 0
     BOOL = auto()
     SIGNED = auto()
     UNSIGNED = auto()
@@ -68,7 +69,7 @@ class DType(type):
 
     def __call__(cls, value: Tile | float | str = 0) -> Tile:
         """In a kernel, convert one scalar, or the text of a number, to this dtype."""
-        from tile.ops.conversion import construct
+        from tile.library.conversion import construct
 
         return construct(cls, value)
 

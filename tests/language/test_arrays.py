@@ -47,6 +47,17 @@ def test_slices_are_clamped_and_bound_later_accesses(device):
     assert_array_equal(a, start)
 
 
+def test_the_mask_of_a_constant_slice_ends_with_the_array(device):
+    @tile.kernel
+    def mask(a, records, out):
+        tile.store(out, (0, 0), tile.in_bounds(a.slice(0, 4, 12), 0, 8)[None])
+        tile.store(out, (1, 0), tile.in_bounds(records["v"], (0, 0), (1, 8)))
+
+    out = np.zeros((2, 8), bool)
+    mask[1](np.zeros(6), np.zeros(1, [("v", "f4", 3)]), out)
+    assert_array_equal(out, np.arange(8) < [[2], [3]])
+
+
 def test_tiled_views_overlap_and_leave_gaps(device):
     @tile.kernel
     def windows(a, maxima, gaps):
@@ -134,3 +145,13 @@ def test_scalar_arguments_keep_their_values(device):
         assert (integers[0], *doubles, halves[0]) == (n, 0.1, 0.1, 1.5)
     with pytest.raises(OverflowError):
         keep[1](integers, doubles, halves, 2**70, 0.1, np.float16(1.5))
+
+
+def test_powers_and_quotients_of_a_float_argument_keep_its_digits(device):
+    @tile.kernel
+    def keep(out, n, x):
+        tile.store(out, 0, tile.astile((2**x, n**x, x**n, 1e9 // x), dtype=tile.float64))
+
+    out = np.zeros(4)
+    keep[1](out, 3, 0.7)
+    np.testing.assert_array_max_ulp(out, [2**0.7, 3**0.7, 0.7**3, 1e9 // 0.7], 4)

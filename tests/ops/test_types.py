@@ -11,9 +11,9 @@ import pytest
 
 import tile
 from tests.ops.harness import typed
-from tile.constants import known
 from tile.dtypes import DTYPES, find_dtype
-from tile.ops.promotion import fit
+from tile.library.constants import known
+from tile.library.promotion import fit
 
 # The expressions below use a vector of 4 named after each dtype, as in `int8 + 1`, a float32
 # matrix `m` of shape (4, 8), and an int32 scalar `n`.
@@ -106,6 +106,12 @@ CONSTANTS = {
     "tile.float32(1e6).astype(tile.float8_e5m2)": math.inf,
     "tile.bfloat16(1.5).astype(tile.bfloat16, rounding_mode='RM')": 1.5,
     "-tile.uint8(1)": 255,
+    "tile.abs(np.uint8(200))": 200,
+    "tile.count_leading_zeros(256)": 23,
+    "tile.popcount(tile.int8(-1))": 8,
+    "tile.float32(-0.0) ** 0.5": 0.0,
+    "tile.float32(-math.inf) ** 0.5": math.inf,
+    "tile.count_trailing_zeros(tile.int8(-128))": 7,
     "str((tile.int32(4), n))": "(4, <tile int32>)",
     "tile.bfloat16(1.5) + 2.25": 3.75,
     "tile.bfloat16(-3) < -1": True,

@@ -5,11 +5,9 @@ from __future__ import annotations
 import ast
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from tile.builtin import Proxy, active_compiler
-from tile.constants import describe, known
 from tile.dtypes import bool_
 from tile.errors import Location, TileError, TileInternalError, TileSyntaxError, TileTypeError
 from tile.frontend import operators, static
@@ -21,8 +19,9 @@ from tile.frontend.scopes import Closure, Frame, assigned_names, here
 from tile.frontend.strings import format_field
 from tile.frontend.syntax import format_spec
 from tile.ir.builder import cursor
-from tile.ops.printing import concatenate
-from tile.values import Tile
+from tile.library.constants import describe, known
+from tile.library.printing import concatenate
+from tile.library.values import Tile
 
 
 class At:
@@ -88,7 +87,7 @@ def evaluate(node: ast.expr, frame: Frame) -> Any:
                 return make_closure(node, frame)
             case ast.GeneratorExp():
                 names = frozenset(assigned_names(clause.target for clause in node.generators))
-                scope = replace(frame, local_names=names, enclosing=frame, variables={})
+                scope = frame.comprehension(names)
                 return tuple(_generate(node.elt, node.generators, scope, frame))
             case ast.JoinedStr():
                 return concatenate([evaluate(part, frame) for part in node.values])

@@ -7,20 +7,22 @@ from functools import cached_property
 from typing import Any
 
 from tile.aggregates import leaves, split
-from tile.builtin import Proxy
-from tile.constants import describe, known
+from tile.builtin import Inlinable, Proxy
 from tile.dtypes import bool_, float64
 from tile.errors import TileTypeError
-from tile.frontend.scopes import Closure, Unusable, here
+from tile.frontend.scopes import Unusable, here
 from tile.ir.builder import append, appending_to, emit
 from tile.ir.core import Op, Region, Value
 from tile.ir.types import ArrayType, TileType, Type
+from tile.library.constants import describe, known
+from tile.library.memory.arrays import rebound
+from tile.library.promotion import WeakFloat, as_value, convert, dtype_of
+from tile.library.values import Tile
 from tile.ops.arrays import EmptyArray
 from tile.ops.control import If
 from tile.ops.creation import Literal, literal
 from tile.ops.pointwise import apply
-from tile.ops.promotion import WeakFloat, as_value, broadcast, convert, dtype_of
-from tile.values import Tile
+from tile.ops.views import broadcast
 
 ANYTHING: Any = object()  # the value of a variable on a path that never reads it
 
@@ -52,10 +54,7 @@ def precise_value(leaf: Any) -> Value:
 
 def proxy_for(value: Value, *sources: Any) -> Proxy:
     """Wrap a value that may have come from any of `sources`."""
-    if isinstance(value.type, TileType):
-        return Tile(value)
-    proxy: Proxy = sources[0].rebound(value, *sources[1:])
-    return proxy
+    return Tile(value) if isinstance(value.type, TileType) else rebound(value, *sources)
 
 
 def is_constant(value: object) -> bool:
@@ -118,8 +117,8 @@ class Exports:
             items = [self.outside(item) for item in parts.items]
             unusable = [item for item in items if isinstance(item, Unusable)]
             return unusable[0] if unusable else parts.rebuild(items)
-        if isinstance(value, Closure) and value.depends_on(self.region.ops):
-            return Unusable("is a function that cannot leave the branch or loop that made it")
+        if isinstance(value, Inlinable) and value.depends_on(self.region.ops):
+            return Unusable(f"is {describe(value)} that cannot leave its branch or loop")
         if not isinstance(value, Proxy) or value.value not in self.local_values:
             return value
         if isinstance(value.value.op, Literal):

@@ -19,12 +19,12 @@ from tile.ir.builder import appending_to
 from tile.ir.core import Function, Region, Value
 from tile.ir.dead_code import remove_dead_code
 from tile.ir.types import ArrayType, TileType, Type
-from tile.ops.arrays import Array, ArrayList, Geometry
-from tile.ops.promotion import weak_float
-from tile.ops.record_tiles import from_elements
+from tile.library.memory.arrays import Array, ArrayList, Geometry
+from tile.library.promotion import weak_float
+from tile.library.records.tiles import from_elements
+from tile.library.values import Tile
 from tile.record_types import RecordType
 from tile.structs import Struct
-from tile.values import Tile
 
 
 @dataclass(frozen=True)
@@ -86,9 +86,8 @@ _GROUP = "Pass a tuple or a frozen dataclass."
 
 def _with_proxies(argument: Any, name: str, body: Region) -> Any:
     if isinstance(argument, Placeholder):
-        if isinstance(argument.type, TileType) and isinstance(
-            record := argument.type.dtype, RecordType
-        ):
+        record = argument.type.dtype
+        if isinstance(argument.type, TileType) and isinstance(record, RecordType):
             scalars = [
                 Placeholder(TileType(leaf.dtype))
                 for leaf in record.leaves
