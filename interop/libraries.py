@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, cached_property
 from operator import methodcaller
 from typing import Any, ClassVar
 
@@ -21,13 +21,25 @@ from tile.interop.view import ArrayView, element_named
 class Library(ABC):
     """A library whose arrays are used on its current stream."""
 
-    # Python expressions on an array `{0}`, for generated launchers. Two arrays with equal
-    # layouts and ordinals differ in nothing but their addresses.
+    # Python expressions on an array `{0}`, for generated launchers. Two arrays that agree in every
+    # one of `layout_codes` differ in nothing but their addresses.
     address_code: ClassVar[str]
-    layout_code: ClassVar[str]
+    size_code: ClassVar[str]  # any number that is quick to read, and tells most layouts apart
+    layout_codes: ClassVar[tuple[str, ...]]
     ordinal_code: ClassVar[str]
 
     current_stream: Callable[[int], int]  # from a GPU's ordinal
+
+    def other_producers(self, ordinal: int) -> set[int]:
+        """The streams, besides the one that a view names, on which work on it may be pending."""
+        return set()
+
+    def matcher(self, arrays: Sequence[Any]) -> Callable[..., bool] | None:
+        """A test that other arrays have these layouts, if there is one quicker than the codes.
+
+        The arrays are distinct objects. The test may refuse any that are not.
+        """
+        return None
 
     def guard(self, stream: int, ordinal: int) -> Callable[[Any], None] | None:
         """A function that keeps the library from reusing an array that `stream` still needs."""
@@ -35,7 +47,6 @@ class Library(ABC):
 
 
 class ForeignLibrary(Library):
-    name: ClassVar[str]
     array_type: type
 
     @abstractmethod
@@ -56,9 +67,16 @@ class ForeignLibrary(Library):
 
 
 class Torch(ForeignLibrary):
-    name = "torch"
     address_code = "{0}.data_ptr()"
-    layout_code = "{0}.dtype, {0}.shape, {0}.stride()"
+    size_code = "{0}.nbytes"
+    layout_codes = (
+        "{0}.dtype",
+        "{0}.shape",
+        "{0}.stride()",
+        "{0}.get_device()",
+        "{0}.is_neg()",
+        "{0}.is_conj()",
+    )
     ordinal_code = "{0}.get_device()"
 
     def __init__(self, module: Any) -> None:
@@ -69,6 +87,28 @@ class Torch(ForeignLibrary):
 
     def _public_stream(self, ordinal: int) -> int:
         return int(self.torch.cuda.current_stream(ordinal).cuda_stream)
+
+    def matcher(self, arrays: Sequence[Any]) -> Callable[..., bool] | None:
+        # A subclass may answer for its attributes itself.
+        are_plain = {*map(type, arrays)} <= {self.array_type, self.torch.nn.Parameter}
+        return self._guards(*arrays) if are_plain and self._has_guards else None
+
+    def _guards(self, *tensors: Any) -> Any:
+        """The test with which `torch.compile` recognises its inputs, all in one call."""
+        guards = self.torch._C._dynamo.guards.TensorGuards
+        return guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+    @cached_property
+    def _has_guards(self) -> bool:
+        """They are not public, so they are trusted only if they notice each kind of change."""
+        try:
+            x = self.torch.empty((2, 2), dtype=self.torch.complex64, device="cpu")
+            elsewhere = self.torch.empty_like(x, device="meta")
+            others = x[:1], x.T, x.view(self.torch.int64), x.conj(), x._neg_view(), elsewhere
+            matches = self._guards(x)
+            return matches(self.torch.empty_like(x)) is True and not any(map(matches, others))
+        except Exception:
+            return False
 
     def view(self, array: Any) -> ArrayView:
         on_host = not array.is_cuda
@@ -111,9 +151,9 @@ def _torch_dtype(dtype: Any) -> np.dtype[Any] | DType:
 
 
 class CuPy(ForeignLibrary):
-    name = "cupy"
     address_code = "{0}.data.ptr"
-    layout_code = "{0}.dtype, id({0}.dtype), {0}.shape, {0}.strides"  # the id tells structs apart
+    size_code = "{0}.size"
+    layout_codes = "{0}.dtype", "{0}.shape", "{0}.strides", "{0}.data.device_id"
     ordinal_code = "{0}.data.device_id"
 
     def __init__(self, module: Any) -> None:
@@ -155,29 +195,37 @@ class _Stream:
         return 0, self.handle
 
 
-_KINDS: tuple[type[ForeignLibrary], ...] = (Torch, CuPy)
+_KINDS: dict[str, type[ForeignLibrary]] = {"torch": Torch, "cupy": CuPy}
 _loaded: dict[str, ForeignLibrary] = {}
+_on_gpu: dict[str, ForeignLibrary] = {}
 _own_stream: ContextVar[int] = ContextVar("stream", default=DEFAULT)
 
 
-def loaded_libraries() -> list[ForeignLibrary]:
-    """Those that the program has imported."""
-    for kind in _KINDS if len(_loaded) < len(_KINDS) else ():
-        if kind.name not in _loaded and hasattr(sys.modules.get(kind.name), "__version__"):
-            _loaded[kind.name] = kind(sys.modules[kind.name])
-    return list(_loaded.values())
+def _load(name: str) -> ForeignLibrary | None:
+    """That library, if the program has imported it."""
+    if name not in _loaded and hasattr(sys.modules.get(name), "__version__"):
+        _loaded.setdefault(name, _KINDS[name](sys.modules[name]))
+    return _loaded.get(name)
+
+
+def _load_on_gpu(name: str) -> ForeignLibrary | None:
+    """That library, if the program has begun to use the GPU with it."""
+    library = _load(name)
+    return _on_gpu.setdefault(name, library) if library and library.uses_gpu() else None
 
 
 def library_of(array: Any) -> ForeignLibrary | None:
-    return next((each for each in loaded_libraries() if isinstance(array, each.array_type)), None)
+    libraries = filter(None, map(_load, _KINDS))
+    return next((each for each in libraries if isinstance(array, each.array_type)), None)
 
 
 def ambient_stream(ordinal: int) -> int:
     """The stream for arrays that name none: one that any library has made current, if any has."""
     if stream := _own_stream.get():
         return stream
-    for library in loaded_libraries():
-        if library.uses_gpu() and (stream := library.current_stream(ordinal)) > LEGACY:
+    for name in _KINDS:  # every launch on our own arrays pays for this loop
+        library = _on_gpu.get(name) or (name in sys.modules and _load_on_gpu(name))
+        if library and (stream := library.current_stream(ordinal)) > LEGACY:
             return stream
     return DEFAULT
 
@@ -187,7 +235,6 @@ def all_on_stream(stream: int, ordinal: int) -> Iterator[None]:
     """Make `stream` current in every library."""
     with ExitStack() as stack:
         stack.callback(_own_stream.reset, _own_stream.set(stream))
-        for library in loaded_libraries() if stream else ():
-            if library.uses_gpu():
-                stack.enter_context(library.on_stream(stream, ordinal))
+        for library in filter(None, map(_load_on_gpu, _KINDS)) if stream else ():
+            stack.enter_context(library.on_stream(stream, ordinal))
         yield

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeAlias
 
 from tile.annotations import ByTarget
@@ -59,17 +59,18 @@ class kernel:
         capture_source(function)
         self._pyfunc, self._hints, self._rules = function, hints, rules
         self._translations: Memo[Hashable, Translation] = Memo()
-        self._entry = Launchers(function, tuple(rules), self._launch).entry
+        self._launchers = Launchers(function, self._launch, takes_stream=False)
         self.__doc__ = function.__doc__
 
     @cached_property
-    def _cutile_entry(self) -> Callable[..., None]:
-        general = partial(self._launch, as_cutile=True)
-        return Launchers(self._pyfunc, tuple(self._rules), general).entry
+    def _cutile_launchers(self) -> Launchers:
+        return Launchers(self._pyfunc, partial(self._launch, as_cutile=True), takes_stream=True)
 
     def __getitem__(self, grid: GridLike) -> Callable[..., None]:
         """`grid` is an integer, a tuple of them, or a function of the dict of bound arguments."""
-        return partial(self._entry, grid, None)
+        if grid is None:
+            checked_grid(grid)
+        return MethodType(self._launchers.entry, grid)  # a `partial` that is quicker to make
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         name = self._pyfunc.__name__
@@ -161,7 +162,7 @@ def launch(
     and unlike in `kernel[grid](...)`, a NumPy float64 counts as a Python float.
     """
     try:
-        entry = kernel._cutile_entry
+        entry = kernel._cutile_launchers.entry
     except AttributeError:
         raise TypeError(f"{kernel!r} is not a kernel; decorate it with @tile.kernel") from None
     if not isinstance(kernel_args, tuple):

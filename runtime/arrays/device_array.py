@@ -36,17 +36,27 @@ class _OwnLibrary(Library):
     """Our arrays belong to the default stream: work elsewhere is ordered against it both ways."""
 
     address_code = "{0}._view.address"
-    layout_code = "{0}._layout"
+    size_code = "{0}._nbytes"
+    layout_codes = ("{0}._layout",)
     ordinal_code = "{0}._view.ordinal"
 
-    def __init__(self, owns_memory: bool) -> None:
-        self.current_stream, self.owns_memory = ambient_stream, owns_memory
-
-    def guard(self, stream: int, ordinal: int) -> Callable[[Any], None] | None:
-        return (lambda array: None) if self.owns_memory else None
+    def __init__(self) -> None:
+        self.current_stream = ambient_stream
 
 
-_OWNED, _BORROWED = _OwnLibrary(owns_memory=True), _OwnLibrary(owns_memory=False)
+class _Owned(_OwnLibrary):
+    def guard(self, stream: int, ordinal: int) -> Callable[[Any], None]:
+        return lambda array: None  # it is freed on the default stream, which waits for `stream`
+
+
+class _Borrowed(_OwnLibrary):
+    """The memory is another library's, which works on it on its current stream."""
+
+    def other_producers(self, ordinal: int) -> set[int]:
+        return {ambient_stream(ordinal)}
+
+
+_OWNED, _BORROWED = _Owned(), _Borrowed()
 
 
 class _Allocation:
@@ -73,7 +83,7 @@ class DeviceArray(OwnArray):
 
     def __init__(self, view: ArrayView, gpu: Gpu | None) -> None:
         super().__init__(view)
-        self._gpu = gpu
+        self._gpu, self._nbytes = gpu, view.size * view.itemsize
         item = view.dtype, id(view.dtype)  # the id tells structs apart
         self._layout = *item, view.shape, view.strides, view.read_only, view.library, gpu
 
@@ -100,7 +110,7 @@ class DeviceArray(OwnArray):
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
+        return self._nbytes
 
     @property
     def device(self) -> str:
@@ -195,10 +205,10 @@ class DeviceArray(OwnArray):
                 raise BufferError(f"this array is on {self.device}, not DLPack device {dl_device}")
             return export_dlpack(view_of_numpy(self.to_numpy()), max_version, is_copy=True)
         array = _copy_on(self._gpu, self._view) if copy else self
-        if self._gpu and stream not in (None, -1) and (consumer := stream_handle(stream)):
-            with self._gpu.active():
-                if not self._gpu.driver.is_capturing(consumer):
-                    self._gpu.driver.order(array._view.stream or DEFAULT, consumer)
+        if (gpu := self._gpu) and stream != -1:
+            consumer = DEFAULT if stream is None else stream_handle(stream)
+            with gpu.active():
+                Ordering(gpu, consumer, [array._view]).wait()
         return export_dlpack(array._view, max_version, is_copy=bool(copy))
 
 

@@ -22,12 +22,19 @@ def choose_stream(gpu: Gpu, views: Sequence[ArrayView]) -> int:
     return ambient_stream(gpu.ordinal)
 
 
+def producers(gpu: Gpu, views: Sequence[ArrayView]) -> set[int]:
+    """The streams on which work on these arrays may be pending."""
+    streams = {view.stream for view in views if view.stream is not None}
+    libraries = {view.library for view in views if view.library}
+    return streams.union(*(library.other_producers(gpu.ordinal) for library in libraries))
+
+
 class Ordering:
     """What must happen around a launch on `stream` that uses some device arrays."""
 
     def __init__(self, gpu: Gpu, stream: int, views: Sequence[ArrayView]) -> None:
         self.gpu, self.stream = gpu, stream
-        self.others = {view.stream for view in views if view.stream is not None} - {stream}
+        self.others = producers(gpu, views) - {stream}
         self.guarded: list[tuple[int, Callable[[Any], None]]] = []
         self.held: list[int] = []
         for position, view in enumerate(views):
@@ -54,16 +61,21 @@ class Ordering:
             guard(owners[position])
         return result
 
-    def _between_events(self, start: Callable[[], T], owners: Sequence[Any]) -> T:
-        driver, stream = self.gpu.driver, self.stream
-        is_capturing = driver.is_capturing(stream)
-        # A graph cannot wait for work outside it, and its maker keeps its buffers alive.
+    def wait(self) -> list[int]:
+        """Make the stream wait for the producers', and return those. The GPU must be active."""
+        driver = self.gpu.driver
+        is_capturing = driver.is_capturing(self.stream)  # a graph cannot wait for work outside it
         others = [each for each in self.others if driver.is_capturing(each) == is_capturing]
         for other in others:
-            driver.order(other, stream)
+            driver.order(other, self.stream)
+        return others
+
+    def _between_events(self, start: Callable[[], T], owners: Sequence[Any]) -> T:
+        driver, stream = self.gpu.driver, self.stream
+        others = self.wait()
         result = start()
         for other in others:
             driver.order(stream, other)
-        if self.held and not is_capturing:
+        if self.held and not driver.is_capturing(stream):  # a graph's maker keeps its buffers
             self.gpu.hold([owners[position] for position in self.held], stream)
         return result

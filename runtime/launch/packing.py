@@ -25,7 +25,7 @@ from tile.runtime.binding.grid import Grid
 from tile.runtime.driver import Bytes, Driver, Launch, TensorMap
 from tile.runtime.gpu import Gpu
 
-TENSOR_MAP_ALIGNMENT = 64
+TENSOR_MAP_BYTES, TENSOR_MAP_ALIGNMENT = 128, 64
 
 
 def list_table(views: Sequence[ArrayView]) -> Bytes:

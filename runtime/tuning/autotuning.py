@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from tile.errors import TileError
@@ -88,7 +89,9 @@ class TunedKernel:
         given = self._signature.bind_partial(*args, **kwargs).arguments
         self.kernel._launch(grid, stream, self._values(self._choose(grid, stream, given), given))
 
-    _cutile_entry = _entry  # cuTile source has no tuned kernels
+    @property
+    def _cutile_launchers(self) -> SimpleNamespace:
+        return SimpleNamespace(entry=self._entry)  # cuTile source has no tuned kernels
 
     def _values(self, position: int, given: Config) -> list[Any]:
         """What the caller gives pins a constant."""

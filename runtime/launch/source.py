@@ -1,0 +1,63 @@
+"""Functions made from generated source."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from inspect import Parameter
+from types import CodeType, FunctionType
+from typing import Any
+
+
+@lru_cache(maxsize=1024)
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<tile launcher>", "exec")
+
+
+def define(signature: str, body: Sequence[str], names: Mapping[str, Any]) -> FunctionType:
+    """A function whose globals are `names`."""
+    scope = dict(names)
+    exec(_compiled("\n    ".join([f"def function({signature}):", *body])), scope)
+    function: FunctionType = scope.pop("function")
+    return function
+
+
+class Signature:
+    """That of a kernel, after some `leading` parameters.
+
+    Generated source calls the kernel's parameters v0, v1 and so on, so that no name of the user's
+    can hide one of ours or a built-in. Callers see the real names.
+    """
+
+    def __init__(self, pyfunc: FunctionType, leading: Sequence[str]) -> None:
+        self._pyfunc, self._leading = pyfunc, leading
+        parameters = inspect.signature(pyfunc, follow_wrapped=False).parameters.values()
+        self._parameters = {f"v{index}": each for index, each in enumerate(parameters)}
+        self.names = {variable: each.name for variable, each in self._parameters.items()}
+
+    def forwarded(self) -> str:
+        """The arguments with which one function of this signature calls another."""
+        marks: dict[Any, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
+        arguments = [
+            (f"{each.name}=" if each.kind is each.KEYWORD_ONLY else marks.get(each.kind, "")) + name
+            for name, each in self._parameters.items()
+        ]
+        return ", ".join([*self._leading, *arguments])
+
+    def define(self, body: Sequence[str], names: Mapping[str, Any]) -> FunctionType:
+        pyfunc = self._pyfunc
+        leading = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in self._leading]
+        own = [Parameter(name, each.kind) for name, each in self._parameters.items()]
+        if not pyfunc.__code__.co_flags & inspect.CO_VARARGS:
+            # Python's own message would count the leading parameters.
+            count = pyfunc.__code__.co_argcount
+            own.insert(count, Parameter("more", Parameter.VAR_POSITIONAL))
+            message = f"{pyfunc.__name__}() takes {count} positional arguments, but was given more"
+            body = [f"if more: raise TypeError({message!r})", *body]
+        function = define(str(inspect.Signature(leading + own))[1:-1], body, names)
+        renamed = (self.names.get(name, f"<{name}>") for name in function.__code__.co_varnames)
+        function.__code__ = function.__code__.replace(co_varnames=tuple(renamed))
+        function.__defaults__, function.__kwdefaults__ = pyfunc.__defaults__, pyfunc.__kwdefaults__
+        function.__qualname__ = pyfunc.__name__
+        return function
