@@ -1,7 +1,7 @@
 """A plan repeats one launch on other addresses and scalars, by patching its packed parameters.
 
-Every other slot keeps its bytes. It may therefore depend on anything that the launcher's key or
-the plan's own tests hold fixed: layouts, constants, the grid, the stream and the thread.
+A slot that `_patches` leaves out keeps its bytes. It may depend on anything that the launcher's key
+or the plan's own tests hold fixed: layouts, constants, the grid, the stream and the thread.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import numpy as np
 
 from tile.interop.libraries import Library
 from tile.interop.view import ArrayView
-from tile.lowering.program import AddressSlot, ScalarSlot, TensorMapSlot
+from tile.lowering.program import NO_COUNTER, AddressSlot, CounterSlot, ScalarSlot, TensorMapSlot
 from tile.runtime.gpu import Gpu
 from tile.runtime.launch.general import Launched
 from tile.runtime.launch.packing import TENSOR_MAP_BYTES, tensor_map
@@ -78,10 +78,11 @@ def _overlap_tests(views: Views, launched: Launched, names: dict[str, Any]) -> I
 
 
 def _patches(views: Views, launched: Launched, names: dict[str, Any]) -> Iterator[str]:
+    gpu = launched.ordering.gpu
     names["memory"] = memory = memoryview(launched.launch.parameters)
     for slot, offset in zip(launched.program.slots, launched.launch.offsets, strict=True):
         if isinstance(slot, TensorMapSlot):
-            names[f"maps{offset}"] = _TensorMaps(launched.ordering.gpu, slot, views[slot.parameter])
+            names[f"maps{offset}"] = _TensorMaps(gpu, slot, views[slot.parameter])
             yield f"memory[{offset}:{offset + TENSOR_MAP_BYTES}] = maps{offset}[x{slot.parameter}]"
         elif isinstance(slot, AddressSlot | ScalarSlot):
             dtype = slot.dtype.numpy if isinstance(slot, ScalarSlot) else np.dtype(np.uint64)
@@ -89,6 +90,12 @@ def _patches(views: Views, launched: Launched, names: dict[str, Any]) -> Iterato
             # A memoryview is the quicker to assign to, but knows no narrow floats.
             names[f"slot{offset}"] = field.data if dtype.char in "?iIlLd" else field
             yield f"slot{offset}[0] = x{slot.parameter}"
+        elif isinstance(slot, CounterSlot):
+            names["counter"] = np.frombuffer(memory, np.int32, 1, offset).data
+            if names["counter"][0] != NO_COUNTER:  # the stream may start or stop capturing
+                names["active"] = gpu.active
+                names["choose"] = gpu.load(launched.program).counters.choose
+                yield f"with active(): counter[0] = choose({launched.launch.stream})"
 
 
 class _TensorMaps(dict[int, bytes]):
