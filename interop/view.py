@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from operator import itemgetter
@@ -99,6 +99,28 @@ class ArrayView:
             yield self
         for name in self.dtype.names or ():
             yield from self.derive(itemgetter(name)).leaves()
+
+
+@dataclass(slots=True)
+class Run:
+    """Views whose byte ranges meet, and the range that they cover together."""
+
+    low: int
+    high: int
+    views: list[ArrayView]
+
+
+def overlapping_runs(views: Iterable[ArrayView]) -> list[Run]:
+    """In the order of their addresses. Empty views are in none."""
+    runs: list[Run] = []
+    for (low, high), view in sorted(((v.byte_range(), v) for v in views), key=itemgetter(0)):
+        if low == high:
+            continue
+        if not runs or low >= runs[-1].high:
+            runs.append(Run(low, high, []))
+        runs[-1].views.append(view)
+        runs[-1].high = max(runs[-1].high, high)
+    return runs
 
 
 def view_of_numpy(array: NDArray[Any]) -> ArrayView:

@@ -17,6 +17,7 @@ from tile.lowering.target import Target, find_target
 from tile.runtime.counters import Counters
 from tile.runtime.driver import Driver, DriverError, current_driver
 from tile.runtime.memo import Memo
+from tile.runtime.settings import current_device
 
 
 class Loaded(NamedTuple):
@@ -109,6 +110,11 @@ def find_gpu(ordinal: int | None = None) -> Gpu:
     ordinal = driver.current_ordinal() if ordinal is None else ordinal
     gpus = _gpus_of(driver)
     return gpus.get(ordinal) or gpus.setdefault(ordinal, Gpu(driver, ordinal))
+
+
+def current_gpu() -> Gpu | None:
+    """Where kernels on host arrays run, and new arrays are made. None stands for the CPU."""
+    return find_gpu() if current_device() == "cuda" else None
 
 
 def synchronize() -> None:

@@ -20,13 +20,11 @@ from tile.interop.arrays import OwnArray, is_array, view_of
 from tile.interop.dlpack import dlpack_device, export_dlpack
 from tile.interop.libraries import Library, ambient_stream, library_of
 from tile.interop.streams import DEFAULT, stream_handle
-from tile.interop.view import ArrayView, assign, row_major_strides, view_of_numpy
+from tile.interop.view import ArrayView, assign, overlapping_runs, row_major_strides, view_of_numpy
 from tile.runtime.arrays import strided_copy
-from tile.runtime.binding.facts import overlapping_runs
-from tile.runtime.gpu import Gpu, find_gpu
+from tile.runtime.gpu import Gpu, current_gpu, find_gpu
 from tile.runtime.launch.ordering import Ordering, choose_stream
 from tile.runtime.launch.staging import download, host_bytes
-from tile.runtime.settings import current_device
 
 T = TypeVar("T")
 ShapeLike = SupportsIndex | Sequence[SupportsIndex]
@@ -285,18 +283,14 @@ def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
     return found.numpy if found else np.dtype(dtype)
 
 
-def _current_gpu() -> Gpu | None:
-    return find_gpu() if current_device() == "cuda" else None
-
-
 def empty(shape: ShapeLike, dtype: Any) -> DeviceArray:
     """A new row-major array on the current device, with arbitrary contents."""
-    return _empty_on(_current_gpu(), _checked_shape(shape), _numpy_dtype(dtype))
+    return _empty_on(current_gpu(), _checked_shape(shape), _numpy_dtype(dtype))
 
 
 def to_device(x: Any) -> DeviceArray:
     """A row-major copy of any array on the current device, or on its own GPU if it is on one."""
-    source, gpu = _source_view(x), _current_gpu()
+    source, gpu = _source_view(x), current_gpu()
     return _copy_on(_gpu_of(source) if gpu and not source.on_host else gpu, source)
 
 

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import struct
 from enum import Enum
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from tile.record_types import RecordType, classes_of, elements_of, is_record_lay
 from tile.structs import Struct
 
 
-class _Identity:
+class Identity:
     """Compares by identity, and keeps its object alive so that the identity is not reused."""
 
     def __init__(self, value: object) -> None:
@@ -28,7 +28,7 @@ class _Identity:
         return id(self.value)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.value is self.value
+        return isinstance(other, Identity) and other.value is self.value
 
 
 def is_record(value: object) -> bool:
@@ -62,22 +62,23 @@ def constant_key(value: Any, enclosing: tuple[int, ...] = ()) -> Any:
         return kind, value
     if id(value) in enclosing:
         return enclosing.index(id(value))
-    parts = _parts(value)
+    parts = parts_of(value)
     if parts is None:
-        return _Identity(value)
+        return Identity(value)
     within = (*enclosing, id(value))
     keys = tuple(constant_key(part, within) for part in parts)
     if isinstance(value, FunctionType):
-        return value.__code__, _Identity(value.__globals__), keys
+        return value.__code__, Identity(value.__globals__), keys
     return kind, keys
 
 
-def _parts(value: Any) -> list[Any] | None:
+def parts_of(value: Any) -> list[Any] | None:
     """What a compound value is made of."""
     if isinstance(value, FunctionType):
         cells = map(_contents, value.__closure__ or ())
-        return None if is_builtin(value) else [value.__defaults__, value.__kwdefaults__, *cells]
-    if isinstance(value, tuple | list):
+        parts = [value.__defaults__, value.__kwdefaults__, vars(value) or None, *cells]
+        return None if is_builtin(value) else parts
+    if isinstance(value, tuple | list | set | frozenset):
         return list(value)
     if isinstance(value, dict):
         return list(value.items())
@@ -91,9 +92,16 @@ def _parts(value: Any) -> list[Any] | None:
         raise TypeError("a constant cannot be or capture an array; pass the array as an argument")
     if dataclasses.is_dataclass(value):
         return [getattr(value, field.name) for field in dataclasses.fields(value)]
-    if type(value).__module__ != "builtins" and getattr(value, "__dict__", None):
-        return [vars(value)]
+    if type(value).__module__ != "builtins" and (attributes := _attributes(value)):
+        return [attributes]
     return None
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    """Those in its `__dict__`, and those in its slots."""
+    classes = (vars(each) for each in type(value).__mro__ if "__slots__" in vars(each))
+    slots = (n for each in classes for n, x in each.items() if isinstance(x, MemberDescriptorType))
+    return {name: getattr(value, name, None) for name in slots} | getattr(value, "__dict__", {})
 
 
 def _contents(cell: CellType) -> Any:

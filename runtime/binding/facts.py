@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tile.interop.view import ArrayView
+from tile.interop.view import ArrayView, overlapping_runs
 from tile.lowering.program import VECTOR_BYTES, ArrayFacts, ScalarFacts, Specialisation
 from tile.runtime.binding.arguments import Argument
 from tile.runtime.binding.grid import Grid
@@ -77,27 +77,15 @@ def _array_facts(views: tuple[_Layout, ...], alias_group: int) -> ArrayFacts:
     )
 
 
-def overlapping_runs(views: Sequence[ArrayView]) -> list[list[int]]:
-    """The positions of the views that are not empty, grouped where their byte ranges meet."""
-    runs: list[list[int]] = []
-    end = 0
-    for (low, high), position in sorted((view.byte_range(), i) for i, view in enumerate(views)):
-        if low == high:
-            continue
-        if low >= end:
-            runs.append([])
-        runs[-1].append(position)
-        end = max(end, high)
-    return runs
-
-
 def alias_groups(arguments: Sequence[Argument]) -> list[int]:
     """For each argument, the position of the first that is joined to it by overlaps."""
-    views = [view for argument in arguments for view in argument.views]
-    holders = [position for position, each in enumerate(arguments) for _ in each.views]
+    holders: dict[ArrayView, set[int]] = {}  # two arguments may be the very same view
+    for position, argument in enumerate(arguments):
+        for view in argument.views:
+            holders.setdefault(view, set()).add(position)
     groups = list(range(len(arguments)))
-    for run in overlapping_runs(views):
-        joined = {groups[holders[index]] for index in run}
+    for run in overlapping_runs(holders):
+        joined = {groups[position] for view in run.views for position in holders[view]}
         if len(joined) > 1:
             groups = [min(joined) if group in joined else group for group in groups]
     return groups

@@ -51,7 +51,7 @@ def _digest(value: Any) -> str:
 
 
 def entry_name(kind: str, *parts: str) -> str:
-    return f"{_digest([compiler_version(), *parts])}.{kind}.json"
+    return f"{_digest(parts)}.{kind}.json"
 
 
 def read(name: str, touch: bool = True) -> Any:

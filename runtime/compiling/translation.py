@@ -42,7 +42,8 @@ class Translation:
 
         # Notes, assertions and line information name source lines, which the text leaves out.
         places = ";".join(_place(op.loc) for op in self.function.body.walk())
-        name = disk_cache.entry_name("program", self.text, places, repr((specialisation, target)))
+        inputs = self.text, places, repr((specialisation, target))
+        name = disk_cache.entry_name("program", disk_cache.compiler_version(), *inputs)
         if content := disk_cache.read(name):
             return _decode(content)  # type: ignore[no-any-return]
         program = _lower_in_time(self.function, specialisation, target)

@@ -11,14 +11,13 @@ import numpy as np
 
 from tile.enums import MemoryOrder, MemoryScope
 from tile.errors import TileBoundsError, TileRaceError
-from tile.interop.view import ArrayView
+from tile.interop.view import ArrayView, overlapping_runs
 from tile.ir.core import Function, Op
 from tile.ir.origins import array_origins, written_parameters
 from tile.ops.arrays import FieldArray, RawArray
 from tile.ops.debug import AssumeDivisible
 from tile.ops.memory import Access, Atomic, IndexedAccess, Load, Store
 from tile.runtime.binding.arguments import Argument
-from tile.runtime.binding.facts import overlapping_runs
 from tile.runtime.cpu.executor import Block, Triple
 from tile.runtime.cpu.races import Event, History, Indices, Race, Shadow, Use
 
@@ -40,10 +39,8 @@ class Checker:
         written = {view for k in written_parameters(function) for view in arguments[k].views}
         self.stretches: list[tuple[int, Shadow | None]] = []
         for run in overlapping_runs(views):
-            lows, highs = zip(*(views[k].byte_range() for k in run), strict=True)
-            is_written = any(views[k] in written for k in run)
-            shadow = Shadow((max(highs) - min(lows)) // self.cell_bytes) if is_written else None
-            self.stretches.append((min(lows), shadow))
+            cells = (run.high - run.low) // self.cell_bytes
+            self.stretches.append((run.low, Shadow(cells) if written & {*run.views} else None))
 
     def start(self, block: Triple, grid: Triple) -> Block:
         self.history.begin_block()

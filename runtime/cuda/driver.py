@@ -209,6 +209,12 @@ class CudaDriver(Driver):
             self._pinned.upload(*span, partial(self._transfer, copy, stream))
         else:
             self._call(copy, *span, stream)
+            if self._is_pinned(source.ctypes.data):  # only pageable memory has been read by now
+                self._call(self.cu.cuStreamSynchronize, stream)
+
+    def _is_pinned(self, address: int) -> bool:
+        key = self.cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+        return not self.cu.cuPointerGetAttribute(key, address)[0]  # it knows no other host memory
 
     def download(self, target: Bytes, address: int, stream: int) -> None:
         copy, span = self.cu.cuMemcpyDtoHAsync, (target.ctypes.data, address, target.size)

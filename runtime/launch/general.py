@@ -15,11 +15,11 @@ from tile.runtime.binding.facts import specialise
 from tile.runtime.binding.grid import Grid
 from tile.runtime.compiling.translation import Translation
 from tile.runtime.driver import Bytes, DriverError, Launch, current_driver
-from tile.runtime.gpu import Gpu, find_gpu
+from tile.runtime.gpu import Gpu, current_gpu, find_gpu
 from tile.runtime.launch.ordering import Ordering, choose_stream
 from tile.runtime.launch.packing import list_table, pack
 from tile.runtime.launch.staging import Staging, copied_to_host
-from tile.runtime.settings import current_device, settings
+from tile.runtime.settings import settings
 
 # A graph reads the tables of its lists from the host again at each replay.
 _captured_tables: list[Bytes] = []
@@ -38,12 +38,7 @@ class Launched(NamedTuple):
 def run(
     translation: Translation, arguments: Sequence[Argument], grid: Grid, stream: int | None
 ) -> Launched | None:
-    for position in translation.written:
-        if any(view.read_only for view in arguments[position].views):
-            raise ValueError(
-                f"argument '{arguments[position].name}' is read-only, but "
-                f"{translation.function.name} writes to it"
-            )
+    _check_memory(translation, arguments)
     gpu = gpu_for(arguments)
     if 0 in grid:
         return None
@@ -54,11 +49,23 @@ def run(
         return _run_on_gpu(gpu, translation, arguments, grid, stream)
 
 
+def _check_memory(translation: Translation, arguments: Sequence[Argument]) -> None:
+    for position, argument in enumerate(arguments):
+        for view in argument.views:
+            if not view.address and view.size:
+                raise ValueError(f"argument '{argument.name}' has elements, but no memory for them")
+            if view.read_only and position in translation.written:
+                raise ValueError(
+                    f"argument '{argument.name}' is read-only, but "
+                    f"{translation.function.name} writes to it"
+                )
+
+
 def gpu_for(arguments: Sequence[Argument]) -> Gpu | None:
     """The GPU that a launch runs on, or None for the CPU executor."""
     if settings.get().checked:
         return None
-    return _holder(arguments) or (find_gpu(None) if current_device() == "cuda" else None)
+    return _holder(arguments) or current_gpu()
 
 
 def _holder(arguments: Sequence[Argument]) -> Gpu | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from tile.interop.view import ArrayView, assign
+from tile.interop.streams import DEFAULT
+from tile.interop.view import ArrayView, assign, overlapping_runs
 from tile.lowering.program import VECTOR_BYTES
 from tile.runtime.binding.arguments import Argument
-from tile.runtime.binding.facts import overlapping_runs
 from tile.runtime.driver import Bytes, Driver
 
 
@@ -31,6 +31,12 @@ def download(driver: Driver, source: ArrayView, stream: int) -> ArrayView:
     return ArrayView(address, source.shape, source.strides, source.element, memory, on_host=True)
 
 
+def _with_copies(
+    arguments: Sequence[Argument], copies: Mapping[ArrayView, ArrayView]
+) -> list[Argument]:
+    return [replace(each, views=[copies.get(v, v) for v in each.views]) for each in arguments]
+
+
 @contextmanager
 def copied_to_host(
     driver: Driver, arguments: Sequence[Argument], written: Iterable[int]
@@ -40,16 +46,15 @@ def copied_to_host(
     copies = {view: replace(view, address=0, on_host=True) for view in views}
     driver.synchronize()
     for run in overlapping_runs(views):
-        lows, highs = zip(*(views[index].byte_range() for index in run), strict=True)
-        memory = np.empty(max(highs) - min(lows), np.uint8)
-        driver.download(memory, min(lows), 0)
-        for view in (views[index] for index in run):
-            copies[view].address = memory.ctypes.data + view.address - min(lows)
+        memory = np.empty(run.high - run.low, np.uint8)
+        driver.download(memory, run.low, DEFAULT)
+        for view in run.views:
+            copies[view].address = memory.ctypes.data + view.address - run.low
             copies[view].owner = memory
-    yield [replace(each, views=[copies.get(v, v) for v in each.views]) for each in arguments]
+    yield _with_copies(arguments, copies)
     for view in (view for position in written for view in arguments[position].views):
         if view in copies and view.size:
-            driver.upload(view.byte_range()[0], host_bytes(*copies[view].byte_range()), 0)
+            driver.upload(view.byte_range()[0], host_bytes(*copies[view].byte_range()), DEFAULT)
     driver.synchronize()
 
 
@@ -88,12 +93,7 @@ class Staging:
             fill()
 
     def staged(self, arguments: Sequence[Argument]) -> list[Argument]:
-        if not self.copies:
-            return list(arguments)
-        return [
-            replace(each, views=[self.copies.get(view, view) for view in each.views])
-            for each in arguments
-        ]
+        return _with_copies(arguments, self.copies) if self.copies else list(arguments)
 
     def upload(self, views: Sequence[ArrayView]) -> None:
         """Copy views, all of the host or all of the GPU. A kernel may write only part of an
@@ -101,11 +101,9 @@ class Staging:
         """
         self.copies |= {view: replace(view, address=0, on_host=False) for view in views}
         for run in overlapping_runs(views):
-            lows, highs = zip(*(views[index].byte_range() for index in run), strict=True)
-            low = min(lows)
-            shift = self.duplicate(low, max(highs), views[run[0]].on_host) - low
-            for index in run:
-                self.copies[views[index]].address = views[index].address + shift
+            shift = self.duplicate(run.low, run.high, run.views[0].on_host) - run.low
+            for view in run.views:
+                self.copies[view].address = view.address + shift
 
     def write_back(self, view: ArrayView) -> None:
         """Only the view's own bytes change: what lies between them may be in use."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import contextvars
 import inspect
 import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -13,29 +14,28 @@ from typing import Any
 
 from tile.errors import TileError
 from tile.interop.arrays import is_array, view_of
-from tile.interop.streams import stream_handle
+from tile.interop.view import overlapping_runs
 from tile.runtime.binding.arguments import Binding
 from tile.runtime.binding.constant_keys import constant_key
-from tile.runtime.binding.facts import overlapping_runs, specialise
+from tile.runtime.binding.facts import specialise
 from tile.runtime.binding.grid import Grid
 from tile.runtime.binding.hints import ALLOWED, check_hints
-from tile.runtime.compiling import disk_cache
 from tile.runtime.compiling.compiled import CompiledKernel
 from tile.runtime.compiling.translation import Translation
 from tile.runtime.driver import DriverError
 from tile.runtime.gpu import Gpu
 from tile.runtime.kernel import GridLike, kernel
 from tile.runtime.launch.general import gpu_for, run
-from tile.runtime.launch.ordering import Ordering, choose_stream
+from tile.runtime.launch.ordering import Ordering
 from tile.runtime.launch.staging import Staging
 from tile.runtime.memo import Memo
 from tile.runtime.tuning.sampling import measure
-from tile.runtime.tuning.timing import Clock, Work
+from tile.runtime.tuning.store import Entry
+from tile.runtime.tuning.timing import Clock, Work, clock_for
 
 Config = Mapping[str, Any]
 Key = Sequence[str] | Callable[[dict[str, Any]], Hashable] | None
 
-FORMAT = 1
 SECONDS_PER_CONFIGURATION = 0.1
 
 
@@ -107,18 +107,20 @@ class TunedKernel:
         binding = self.kernel._bind(values)
         candidates = partial(self._candidates, grid, given)
         gpu = gpu_for(binding.arguments)
-        pins = tuple(given)
+        call = binding.key, tuple(given), callable(grid)
         if gpu is None:  # the executor's times say nothing about a GPU's
-            return self._choices.get((binding.key, pins), lambda: candidates()[0].position)
+            return self._choices.get(call, lambda: candidates()[0].position)
 
         problem = self._problem(binding, dict(zip(self.kernel._rules, values, strict=True)))
-        key = gpu, gpu.target().name, binding.key, pins, problem
+        key = gpu, gpu.target().name, call, problem
         if key in self._choices:
             return self._choices[key]
+        pinned = sorted(name for name in given if any(name in each for each in self.configs))
+        entry = Entry(self._pyfunc, self.configs, binding, (pinned, problem), gpu)
         with gpu.active():
-            handle = choose_stream(gpu, binding.views) if stream is None else stream_handle(stream)
-            search = partial(self._search, Clock(gpu, handle), gpu, candidates(), problem)
-            if gpu.driver.is_capturing(handle):
+            clock = clock_for(gpu, binding.views, stream)
+            search = partial(self._search, clock, gpu, candidates(), entry)
+            if gpu.driver.is_capturing(clock.stream):
                 return search(may_time=False)
             return self._choices.get(key, search)
 
@@ -162,14 +164,13 @@ class TunedKernel:
         clock: Clock,
         gpu: Gpu,
         candidates: list[_Candidate],
-        problem: Hashable,
+        entry: Entry,
         may_time: bool = True,
     ) -> int:
-        texts = [f"{each.position} {each.translation.text}" for each in candidates]
-        where = f"{gpu.card.name}, {gpu.target().name}"
-        entry = disk_cache.entry_name("tuning", where, repr(problem), *texts)
-        if (saved := disk_cache.read(entry)) and saved["format"] == FORMAT:
-            return int(saved["choice"])
+        saved = entry.read()
+        for candidate in candidates:
+            if candidate.position == saved and _load(gpu, candidate) is None:
+                return candidate.position
         candidates = _loadable(gpu, candidates)
         if not may_time or len(candidates) == 1:
             return candidates[0].position
@@ -183,33 +184,25 @@ class TunedKernel:
                     f"{progress}: {self.configs[candidate.position]} {time:.1f} us", file=sys.stderr
                 )
         choice = min(times, key=times.__getitem__)
-        record = {
-            "format": FORMAT,
-            "kernel": self._pyfunc.__name__,
-            "gpu": where,
-            "choice": choice,
-            "config": repr(self.configs[choice]),
-            "microseconds": {repr(self.configs[each]): time for each, time in times.items()},
-        }
-        disk_cache.write(entry, record)
+        entry.write(choice, times)
         return choice
+
+
+def _load(gpu: Gpu, candidate: _Candidate) -> Exception | None:
+    """Compile and load it, and return what went wrong."""
+    facts = specialise(candidate.binding.arguments, candidate.grid)
+    try:
+        with gpu.active():
+            gpu.load(candidate.translation.program(facts, gpu.target()))
+    except (TileError, DriverError) as error:
+        return error
+    return None
 
 
 def _loadable(gpu: Gpu, candidates: list[_Candidate]) -> list[_Candidate]:
     """Compile all at once, and keep those that fit the GPU."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    def load(candidate: _Candidate) -> Exception | None:
-        facts = specialise(candidate.binding.arguments, candidate.grid)
-        try:
-            with gpu.active():
-                gpu.load(candidate.translation.program(facts, gpu.target()))
-        except (TileError, DriverError) as error:
-            return error
-        return None
-
     with ThreadPoolExecutor() as pool:
-        futures = [pool.submit(contextvars.copy_context().run, load, each) for each in candidates]
+        futures = [pool.submit(copy_context().run, _load, gpu, each) for each in candidates]
     errors = [future.result() for future in futures]
     if errors[0] is not None and all(errors):
         raise errors[0]
@@ -222,12 +215,12 @@ def _microseconds(clock: Clock, gpu: Gpu, candidate: _Candidate) -> float:
     on_host = [view for view in candidate.binding.views if view.on_host]
     on_device = [view for view in candidate.binding.views if not view.on_host]
     written = {view for position in translation.written for view in arguments[position].views}
-    runs = ([on_device[index] for index in run] for run in overlapping_runs(on_device))
+    changed = [run for run in overlapping_runs(on_device) if written.intersection(run.views)]
 
     def time() -> float:
         with Staging(gpu.driver, clock.stream) as staging:
             staging.upload(on_host)
-            staging.upload([view for run in runs if written.intersection(run) for view in run])
+            staging.upload([view for run in changed for view in run.views])
             staged = staging.staged(arguments)
             general = partial(run, translation, staged, candidate.grid, clock.stream)
             launched = general()

@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic
 
-from tile.interop.streams import stream_handle
 from tile.runtime.kernel import kernel as Kernel
 from tile.runtime.kernel import launch
 from tile.runtime.launch.general import gpu_for
-from tile.runtime.launch.ordering import choose_stream
 from tile.runtime.tuning.sampling import Config, Measurement, measure
-from tile.runtime.tuning.timing import Clock
+from tile.runtime.tuning.timing import clock_for
 
 SECONDS_PER_CONFIGURATION = 5.0
 
@@ -73,7 +71,8 @@ def exhaustive_search(
 
             run_with_timeout(chosen, grid, args, single_run_timeout_sec)
         launch(stream, grid, chosen, args)
-        clock = _clock(chosen, args, stream)
+        binding = chosen._bind(chosen._values(args, {}))
+        clock = clock_for(gpu_for(binding.arguments), binding.views, stream)
         return measure(
             config,
             lambda: partial(launch, clock.stream, grid, chosen, tuple(args_fn(config))),
@@ -98,13 +97,3 @@ def exhaustive_search(
     if not quiet:
         print(result.summary())
     return result
-
-
-def _clock(kernel: Kernel, args: tuple[Any, ...], stream: Any) -> Clock:
-    binding = kernel._bind(kernel._values(args, {}))
-    gpu = gpu_for(binding.arguments)
-    if gpu is None:
-        return Clock(None)
-    return Clock(
-        gpu, choose_stream(gpu, binding.views) if stream is None else stream_handle(stream)
-    )

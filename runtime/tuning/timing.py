@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 
 from tile.interop.libraries import all_on_stream
-from tile.runtime.gpu import Gpu, find_gpu
-from tile.runtime.settings import current_device
+from tile.interop.streams import stream_handle
+from tile.interop.view import ArrayView
+from tile.runtime.gpu import Gpu, current_gpu
+from tile.runtime.launch.ordering import choose_stream
 
 Work = Callable[[], Any]
 
@@ -77,6 +79,13 @@ class Clock:
             return None
 
 
+def clock_for(gpu: Gpu | None, views: Sequence[ArrayView], stream: Any) -> Clock:
+    """A clock on the stream that a launch on `views` takes, if it is given `stream`."""
+    if gpu is None:
+        return Clock(None)
+    return Clock(gpu, choose_stream(gpu, views) if stream is None else stream_handle(stream))
+
+
 @contextmanager
 def private_clock(gpu: Gpu | None) -> Iterator[Clock]:
     """A clock on a stream of its own, which is current in every library."""
@@ -133,7 +142,7 @@ def benchmark(
     """
     if seconds <= 0 or rounds < 1:
         raise ValueError(f"seconds and rounds must be positive, not {seconds} and {rounds}")
-    with private_clock(find_gpu() if current_device() == "cuda" else None) as clock:
+    with private_clock(current_gpu()) as clock:
         contenders = [
             _Contender(
                 each if isinstance(each, Sequence) else [each], clock, 0.6 * seconds / rounds

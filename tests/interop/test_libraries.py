@@ -10,6 +10,7 @@ import tile
 from benchmarks.gemm_kernels import matmul
 from tests.interop.test_dlpack import OnlyDLPack
 from tests.runtime.common import copy, copy_2d, double, increment
+from tile.interop.libraries import library_of
 
 pytestmark = [
     pytest.mark.cuda,
@@ -147,7 +148,42 @@ def test_our_arrays_go_out_with_no_copy(torch, cupy):
     assert torch.from_dlpack(tile.empty(3, tile.bfloat16)).dtype == torch.bfloat16
 
 
-@pytest.mark.parametrize("wrap", [lambda array: array, OnlyDLPack], ids=["direct", "dlpack"])
+@pytest.mark.parametrize("has_guards", [True, False])
+def test_repeated_launches_notice_what_changes_in_a_tensor(torch, monkeypatch, has_guards):
+    x, out = torch.arange(64.0, device="cuda").view(8, 8), torch.zeros(8, 8, device="cuda")
+    assert library_of(x)._has_guards
+    monkeypatch.setattr(library_of(x), "_has_guards", has_guards)
+    fresh = copy_2d.replace_hints()
+    for source in [x, x, x, x.T, x.cpu(), x.T, x]:
+        fresh[1](source, out)
+        assert torch.equal(out, source.cuda())
+    fresh[1](x.t_(), out)
+    assert torch.equal(out, x)
+    with pytest.raises(TypeError, match="lazily negated"):
+        fresh[1](x._neg_view(), out)
+
+
+def test_repeated_launches_notice_what_changes_in_a_cupy_array(cupy):
+    x, out = cupy.arange(64, dtype=np.float32).reshape(8, 8), cupy.zeros((8, 8), np.float32)
+    for source in [x, x.T, x[::-1]] * 3:
+        copy_2d[1](source, out)
+        assert (out == source).all()
+
+
+def test_pinned_memory_may_change_as_soon_as_a_call_returns(torch):
+    pinned, out = torch.zeros(64).pin_memory(), torch.zeros(64, device="cuda")
+    for turn in range(1, 4):
+        torch.cuda._sleep(STALL_CYCLES)
+        copy[1](pinned.fill_(turn), out)
+        torch.cuda._sleep(STALL_CYCLES)
+        uploaded = tile.to_device(pinned.fill_(-turn))
+        pinned.fill_(0)
+        assert out.tolist() == [turn] * 64 and set(uploaded.to_numpy()) == {-turn}
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda array: array, OnlyDLPack, tile.asarray], ids=["direct", "dlpack", "borrowed"]
+)
 def test_stream_order(library, wrap):
     producer, other = library.stream(), library.stream()
     with library.on(producer):

@@ -110,6 +110,20 @@ def test_dlpack_consumers_wait_for_our_work(driver):
     assert driver.log == ["2 waits for 0", "7 waits for 0"]
 
 
+def test_dlpack_consumers_wait_for_the_stream_of_a_borrowed_array(driver):
+    x = tile.asarray(Foreign(7))
+    for stream in [None, 1, 7, 8]:
+        x.__dlpack__(stream=stream)
+    assert driver.log == ["0 waits for 7", "0 waits for 7", "8 waits for 7"]
+
+
+def test_an_array_with_no_memory_is_refused(driver):
+    x = Foreign(None)
+    x.__cuda_array_interface__["data"] = 0, False
+    with pytest.raises(ValueError, match="'x' has elements, but no memory"):
+        double[1](x)
+
+
 def test_dlpack_producers_are_given_our_stream(driver):
     class Producer:
         def __dlpack_device__(self):

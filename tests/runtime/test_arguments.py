@@ -159,6 +159,27 @@ def test_a_function_is_keyed_on_its_code_defaults_and_closure():
         result_of(apply, scaler(np.ones(1), 0))
 
 
+def test_a_change_inside_any_captured_object_is_noticed():
+    class Slotted:
+        __slots__ = ("factor",)
+
+    @tile.kernel
+    def apply(out, function):
+        tile.store(out, 0, function(tile.float32(4)))
+
+    options, members = Slotted(), set()
+
+    def by_attribute(x):
+        return x * tile.static_eval(by_attribute.factor)
+
+    for factor in (1, 2):
+        options.factor = by_attribute.factor = factor
+        members.add(factor)
+        assert result_of(apply, lambda x: x * tile.static_eval(options.factor)) == 4 * factor
+        assert result_of(apply, lambda x: x * tile.static_eval(len(members))) == 4 * factor
+        assert result_of(apply, by_attribute) == 4 * factor
+
+
 def test_static_extents_and_strides():
     static = tile.ArrayAnnotation(static_shape_dims=(-1,), static_stride_dims=(0,))
 

@@ -56,6 +56,7 @@ def test_empty_launches_do_nothing(device):
     ("grid", "error", "message"),
     [
         (2.0, TypeError, "tile.cdiv"),
+        (None, TypeError, "must be an integer"),
         ([1], TypeError, "must be an integer"),
         ((1, 1, 1, 1), ValueError, "at most three"),
         ((1, -1), OverflowError, "negative"),

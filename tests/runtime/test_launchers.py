@@ -104,3 +104,40 @@ def test_values_inside_tuples_are_noticed(device, general_launches):
         put_sum[1]((out, terms))
         assert out.to_numpy()[0] == terms[0] + terms[-1]
     assert len(general_launches) == 4
+
+
+def test_layouts_of_one_size_take_turns(device, general_launches):
+    data = np.arange(16, dtype=np.float32).reshape(4, 4)
+    x, out = tile.to_device(data), tile.empty((4, 4), np.float32)
+    changes = [lambda a: a, lambda a: a.T, lambda a: a[::-1], lambda a: a.view(np.int32)]
+
+    @tile.kernel
+    def convert(x, out):
+        tile.store(out, (0, 0), tile.load(x, (0, 0), (4, 4)).astype(out.dtype))
+
+    for change in changes * 3:
+        convert[1](change(x), out)
+        np.testing.assert_array_equal(out.to_numpy(), change(data).astype(np.float32))
+    assert len(general_launches) == len(changes) + 1
+
+
+def test_one_array_twice_and_then_two(device):
+    x, y = (tile.to_device(np.arange(n, n + 8, dtype=np.int32)) for n in (0, 8))
+    for _ in range(3):
+        copy[1](x, x)
+    copy[1](y[::-1], x)
+    assert x.to_numpy().tolist() == list(range(15, 7, -1))
+
+
+def test_parameters_may_have_any_name_and_kind(device, general_launches):
+    @tile.kernel
+    def weigh(grid, /, v0, type, len=(1, 2), *, key=100, more=1000):
+        tile.store(grid, 0, tile.full((1,), v0 + 2 * type + len[1] + key + more, tile.float32))
+
+    out = tile.empty(1, tile.float32)
+    for value in [3, 0.5, 3, 0.5, 5, 1.5, 7, 2.5]:
+        weigh[lambda args: args["len"][0]](out, type=10, more=value, v0=value)
+        assert out.to_numpy()[0] == 122 + 2 * value
+    assert len(general_launches) == 4
+    with pytest.raises(TypeError, match=r"weigh\(\) missing 1 required .* 'type'"):
+        weigh[1](out, 1)

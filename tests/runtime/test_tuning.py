@@ -4,14 +4,18 @@ import json
 import sys
 import time
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import tile
 from tests.runtime.common import increment
+from tile.ir.printer import format_function
+from tile.runtime.binding.facts import specialise
+from tile.runtime.compiling import disk_cache, translation
 from tile.runtime.driver import current_driver
-from tile.runtime.tuning import autotuning, search
+from tile.runtime.tuning import autotuning, search, store
 from tile.tune import exhaustive_search
 
 pytestmark = pytest.mark.devices(arch="sm_90")
@@ -23,6 +27,12 @@ CONFIGS = [{"TILE": 2**30}, {"TILE": 32, "occupancy": 2}, {"TILE": 128}]
 def _few_samples(monkeypatch):
     monkeypatch.setattr(search, "SECONDS_PER_CONFIGURATION", 0)
     monkeypatch.setattr(autotuning, "SECONDS_PER_CONFIGURATION", 0)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILE_CACHE_DIR", str(tmp_path))
+    return tmp_path
 
 
 @tile.kernel
@@ -91,6 +101,8 @@ def test_autotuning_has_no_side_effects(device, place):
     assert tuned.tune(grid, x, total) in CONFIGS[1:]
     tuned[grid](x, total)
     assert set(tile.to_device(x).to_numpy()) == {2} and tile.to_device(total).to_numpy() == 100
+    with pytest.raises(TypeError, match="grid must be a function"):
+        tuned[1](x, total)
     assert tuned.tune(grid, x, total, TILE=64)["TILE"] == 64
     assert "float32[64]" in tuned.compile(x, total, TILE=64).ir
     tile.launch(None, 2, tuned, (x, total, 64))
@@ -98,9 +110,7 @@ def test_autotuning_has_no_side_effects(device, place):
 
 
 @on_a_gpu
-def test_choices_are_kept_per_bucket_and_on_disk(device, capsys, tmp_path, monkeypatch):
-    monkeypatch.setenv("TILE_CACHE_DIR", str(tmp_path))
-
+def test_choices_are_kept_per_bucket_and_on_disk(device, capsys, folder):
     def is_timed(tuned, size):
         tuned.tune(grid, np.ones(size, np.float32), np.zeros(1, np.float32))
         return "tuning count_and_sum 2/2" in capsys.readouterr().err
@@ -108,10 +118,49 @@ def test_choices_are_kept_per_bucket_and_on_disk(device, capsys, tmp_path, monke
     tuned = tile.autotune(CONFIGS)(count_and_sum)
     assert [is_timed(tuned, size) for size in (80, 128, 144)] == [True, False, True]
     assert not is_timed(tile.autotune(CONFIGS)(count_and_sum), 96)
-    saved = json.loads(next(tmp_path.glob("*.tuning.json")).read_text())["content"]
+    saved = json.loads(next(folder.glob("*.tuning.json")).read_text())["content"]
     assert saved["config"] == min(saved["microseconds"], key=saved["microseconds"].get)
     keyed = tile.autotune(CONFIGS, key=["total"])(count_and_sum)
     assert [is_timed(keyed, size) for size in (16, 144)] == [True, False]
+
+
+@on_a_gpu
+def test_a_stored_choice_outlives_the_compiler_but_not_the_kernel(device, capsys, folder):
+    def is_timed(amount):
+        @tile.autotune(CONFIGS[1:])
+        @tile.kernel
+        def add(x, TILE: tile.Constant[int]):
+            tile.store(x, tile.bid(0), tile.load(x, tile.bid(0), TILE) + amount)
+
+        add.tune(grid, np.ones(64, np.float32))
+        return "tuning add" in capsys.readouterr().err
+
+    assert is_timed(1)
+    with (
+        mock.patch.object(disk_cache, "compiler_version", lambda: "a later one"),
+        mock.patch.object(translation, "format_function", lambda ir: f"; {format_function(ir)}"),
+    ):
+        assert not is_timed(1)
+    assert is_timed(2)
+
+
+@on_a_gpu
+def test_a_stored_choice_that_no_longer_compiles_is_made_again(device, folder):
+    arrays = np.ones(64, np.float32), np.zeros(1, np.float32)
+    tile.autotune(CONFIGS)(count_and_sum).tune(grid, *arrays)
+    (entry,) = folder.glob("*.tuning.json")
+    disk_cache.write(entry.name, disk_cache.read(entry.name) | {"choice": 0})
+    assert tile.autotune(CONFIGS)(count_and_sum).tune(grid, *arrays) in CONFIGS[1:]
+
+
+def test_what_names_a_stored_choice():
+    """A change to this text loses every choice that users have stored."""
+    binding = count_and_sum._bind([np.ones(64, np.float32), 3, 32])
+    constants = tile.float16, np.dtype("f4"), tile.sqrt, np, {"b", "a"}, object(), None, 0.5
+    assert store._describe((binding.template, specialise(binding.arguments), constants)) == (
+        "((?{}{}, ?{}{}, 32), (((16, (4), (16), 0, True, 0), (1, True, False)), False), "
+        "(float16, float32, sqrt, numpy, (a, b), object, None, 0.5))"
+    )
 
 
 @on_a_gpu
