@@ -202,9 +202,10 @@ _own_stream: ContextVar[int] = ContextVar("stream", default=DEFAULT)
 
 
 def _load(name: str) -> ForeignLibrary | None:
-    """That library, if the program has imported it."""
-    if name not in _loaded and hasattr(sys.modules.get(name), "__version__"):
-        _loaded.setdefault(name, _KINDS[name](sys.modules[name]))
+    """That library, once its import has finished. A finaliser or a thread may ask before then."""
+    if name not in _loaded and hasattr(module := sys.modules.get(name), "__version__"):
+        is_half_made = getattr(getattr(module, "__spec__", None), "_initializing", False)
+        return None if is_half_made else _loaded.setdefault(name, _KINDS[name](module))
     return _loaded.get(name)
 
 

@@ -18,6 +18,7 @@ from tile.dtypes import (
     DType,
     bfloat16,
     bool_,
+    find_dtype,
     float8_e4m3fn,
     float8_e5m2,
     float16,
@@ -225,19 +226,20 @@ __all__ = [  # noqa: RUF022
     "bool_", "broadcast_to", "cat", "cdiv", "ceil", "checked", "clip", "compilation",
     "compiler_timeout", "cos", "cosh", "count_leading_zeros", "count_trailing_zeros", "cumprod",
     "cumsum", "current_device", "device", "divmod", "empty", "empty_like", "ensure_constant",
-    "equal", "erf", "exp", "exp2", "expand_dims", "expm1", "extract", "flip", "float16", "float32",
-    "float4_e2m1fn", "float64", "float8_e4m3fn", "float8_e5m2", "float8_e5m3fnu", "float8_e8m0fnu",
-    "floor", "floordiv", "fma", "foreign_pointer_dtype", "full", "function", "gather", "greater",
-    "greater_equal", "grid_dependency_control_launch_dependents", "grid_dependency_control_wait",
-    "in_bounds", "insert", "int16", "int32", "int64", "int8", "isfinite", "isinf", "isnan",
-    "kernel", "launch", "less", "less_equal", "load", "load_advanced_indexing", "log", "log10",
-    "log1p", "log2", "logical_not", "matmul", "max", "maximum", "mean", "min", "minimum", "mma",
-    "mma_scaled", "mod", "mul", "multicast_array_from_torch_symmetric_memory",
-    "multicast_atomic_store_add", "multicast_atomic_store_and", "multicast_atomic_store_max",
-    "multicast_atomic_store_min", "multicast_atomic_store_or", "multicast_atomic_store_xor",
-    "multicast_store", "negative", "not_equal", "num_blocks", "num_tiles", "ones", "pack_to_bytes",
-    "permute", "philox", "popcount", "positive", "pow", "print", "printf", "prod", "random_normal",
-    "random_uniform", "reduce", "replace", "reshape", "roll", "round", "rsqrt", "scan", "scatter",
+    "equal", "erf", "exp", "exp2", "expand_dims", "expm1", "extract", "find_dtype", "flip",
+    "float16", "float32", "float4_e2m1fn", "float64", "float8_e4m3fn", "float8_e5m2",
+    "float8_e5m3fnu", "float8_e8m0fnu", "floor", "floordiv", "fma", "foreign_pointer_dtype", "full",
+    "function", "gather", "greater", "greater_equal", "grid_dependency_control_launch_dependents",
+    "grid_dependency_control_wait", "in_bounds", "insert", "int16", "int32", "int64", "int8",
+    "isfinite", "isinf", "isnan", "kernel", "launch", "less", "less_equal", "load",
+    "load_advanced_indexing", "log", "log10", "log1p", "log2", "logical_not", "matmul", "max",
+    "maximum", "mean", "min", "minimum", "mma", "mma_scaled", "mod", "mul",
+    "multicast_array_from_torch_symmetric_memory", "multicast_atomic_store_add",
+    "multicast_atomic_store_and", "multicast_atomic_store_max", "multicast_atomic_store_min",
+    "multicast_atomic_store_or", "multicast_atomic_store_xor", "multicast_store", "negative",
+    "not_equal", "num_blocks", "num_tiles", "ones", "pack_to_bytes", "permute", "philox",
+    "popcount", "positive", "pow", "print", "printf", "prod", "random_normal", "random_uniform",
+    "reduce", "replace", "reshape", "roll", "round", "rsqrt", "scan", "scatter", "scratch",
     "sigmoid", "sign", "sin", "sinh", "sort", "sqrt", "static_assert", "static_eval",
     "static_exception", "static_iter", "store", "store_advanced_indexing", "struct", "sub", "sum",
     "synchronize", "take_along_axis", "tan", "tanh", "tfloat32", "to_device", "topk", "transpose",
@@ -249,6 +251,7 @@ if _typing.TYPE_CHECKING:
     from tile import kernels as kernels
     from tile import tune
     from tile.runtime.arrays.device_array import DeviceArray, asarray, empty, empty_like, to_device
+    from tile.runtime.arrays.scratch import scratch
     from tile.runtime.tuning.autotuning import autotune
     from tile.runtime.tuning.timing import benchmark
 else:
@@ -256,6 +259,7 @@ else:
     _HOMES = {
         "autotune": "tile.runtime.tuning.autotuning",
         "benchmark": "tile.runtime.tuning.timing",
+        "scratch": "tile.runtime.arrays.scratch",
         **dict.fromkeys(
             ["DeviceArray", "asarray", "empty", "empty_like", "to_device"],
             "tile.runtime.arrays.device_array",

@@ -99,6 +99,11 @@ class DeviceArray(OwnArray):
         return self._view.strides
 
     @property
+    def address(self) -> int:
+        """Of the first element."""
+        return self._view.address
+
+    @property
     def ndim(self) -> int:
         return len(self.shape)
 
@@ -120,8 +125,14 @@ class DeviceArray(OwnArray):
 
     def view(self, dtype: Any) -> DeviceArray:
         """The same bytes as another dtype, by NumPy's rule: the last extent changes to suit."""
-        item = _numpy_dtype(dtype)
+        item = numpy_dtype(dtype)
         return DeviceArray(self._view.derive(lambda array: array.view(item)), self._gpu)
+
+    def may_overlap(self, other: Any) -> bool:
+        """Whether its range of bytes meets that of any other array."""
+        views = self._view, view_of(other)
+        is_joined = any(len(run.views) == 2 for run in overlapping_runs(views))
+        return is_joined and views[0].on_host == views[1].on_host
 
     def __len__(self) -> int:
         if not self.shape:
@@ -161,7 +172,7 @@ class DeviceArray(OwnArray):
             assign(target, view)
         elif view.on_host and view.strides == target.strides and target.is_dense() and self.size:
             self._upload(self._gpu, view)
-        elif not view.on_host and len(overlapping_runs([target, view])) == 1:
+        elif self.may_overlap(OwnArray(view)):
             strided_copy.copy(target, _copy_on(self._gpu, view)._view)
         else:
             strided_copy.copy(target, view)
@@ -230,14 +241,14 @@ def _source_view(source: Any) -> ArrayView:
     return view_of(np.asarray(source) if is_host_value else source)
 
 
-def _gpu_of(view: ArrayView) -> Gpu:
+def gpu_holding(view: ArrayView) -> Gpu:
     if view.ordinal is None and view.size:
         return find_gpu(find_gpu().driver.ordinal_of(view.address))
     return find_gpu(view.ordinal)
 
 
 def _to_host(view: ArrayView, gpu: Gpu | None = None) -> ArrayView:
-    gpu = gpu or _gpu_of(view)
+    gpu = gpu or gpu_holding(view)
     return _transfer(gpu, view, partial(download, gpu.driver, view))
 
 
@@ -271,27 +282,27 @@ def _copy_on(gpu: Gpu | None, source: ArrayView) -> DeviceArray:
     return array
 
 
-def _checked_shape(shape: ShapeLike) -> tuple[int, ...]:
+def checked_shape(shape: ShapeLike) -> tuple[int, ...]:
     extents = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
     if min(extents, default=0) < 0:
         raise ValueError(f"a shape cannot have negative extents: {shape}")
     return extents
 
 
-def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
+def numpy_dtype(dtype: Any) -> np.dtype[Any]:
     found = find_dtype(dtype)
     return found.numpy if found else np.dtype(dtype)
 
 
 def empty(shape: ShapeLike, dtype: Any) -> DeviceArray:
     """A new row-major array on the current device, with arbitrary contents."""
-    return _empty_on(current_gpu(), _checked_shape(shape), _numpy_dtype(dtype))
+    return _empty_on(current_gpu(), checked_shape(shape), numpy_dtype(dtype))
 
 
 def to_device(x: Any) -> DeviceArray:
     """A row-major copy of any array on the current device, or on its own GPU if it is on one."""
     source, gpu = _source_view(x), current_gpu()
-    return _copy_on(_gpu_of(source) if gpu and not source.on_host else gpu, source)
+    return _copy_on(gpu_holding(source) if gpu and not source.on_host else gpu, source)
 
 
 def asarray(x: Any) -> DeviceArray:
@@ -301,10 +312,11 @@ def asarray(x: Any) -> DeviceArray:
     view = view_of(x)
     if view.on_host:
         return DeviceArray(view, None)
-    gpu = _gpu_of(view)
+    gpu = gpu_holding(view)
+    view.ordinal = gpu.ordinal
     if view.library:  # its stream is whichever is current when it is used
-        view = replace(view, stream=DEFAULT, library=_BORROWED)
-    return DeviceArray(replace(view, ordinal=gpu.ordinal), gpu)
+        view.stream, view.library = DEFAULT, _BORROWED
+    return DeviceArray(view, gpu)
 
 
 def empty_like(x: Any, shape: ShapeLike | None = None, dtype: Any = None) -> Any:
@@ -313,7 +325,7 @@ def empty_like(x: Any, shape: ShapeLike | None = None, dtype: Any = None) -> Any
     For a library whose arrays we cannot make or write, such as JAX, it is a `DeviceArray`.
     """
     view = view_of(x)
-    extents = view.shape if shape is None else _checked_shape(shape)
+    extents = view.shape if shape is None else checked_shape(shape)
     element = view.element if dtype is None else find_dtype(dtype) or np.dtype(dtype)
     pattern = replace(view, shape=extents, element=element)
     if library := library_of(x):
@@ -325,4 +337,4 @@ def empty_like(x: Any, shape: ShapeLike | None = None, dtype: Any = None) -> Any
         return _empty_on(x._gpu, extents, item)
     if type(x).__module__.startswith("numba"):
         return sys.modules["numba.cuda"].device_array(extents, item, stream=x.stream)
-    return _empty_on(None if view.on_host else _gpu_of(view), extents, item)
+    return _empty_on(None if view.on_host else gpu_holding(view), extents, item)

@@ -20,6 +20,7 @@ def define(signature: str, body: Sequence[str], names: Mapping[str, Any]) -> Fun
     scope = dict(names)
     exec(_compiled("\n    ".join([f"def function({signature}):", *body])), scope)
     function: FunctionType = scope.pop("function")
+    function.__code__ = function.__code__.replace()  # Python tunes code to one dict of globals
     return function
 
 

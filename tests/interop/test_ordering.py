@@ -1,7 +1,9 @@
 """Which GPU and stream a launch takes, and what it waits for, seen through a recording driver."""
 
+import sys
 import weakref
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -167,3 +169,22 @@ def test_the_arrays_choose_the_gpu(driver):
     assert driver.log == ["launch on 0 of GPU 1"] and driver.current == 0
     with pytest.raises(ValueError, match="'x' is on GPU 1 and 'out' is on GPU 0"):
         copy[1](x, ones())
+
+
+def test_scratch_in_a_graph_belongs_to_the_graph(driver):
+    x = Foreign(7)
+    driver.capturing.add(7)
+    with tile.scratch(x, 8, tile.float32) as between:
+        copy[1](x, between)
+        double[1](between)
+        copy[1](between, x)
+    assert driver.log == ["launch on 7"] * 3
+    assert set(x.array.to_numpy()) == {2}
+
+
+def test_a_library_that_is_still_being_imported_is_left_alone(driver, monkeypatch):
+    half_made = SimpleNamespace(__version__="2", __spec__=SimpleNamespace(_initializing=True))
+    monkeypatch.setitem(sys.modules, "torch", half_made)
+    x = ones()
+    double[1](x)
+    assert set(x.to_numpy()) == {2}

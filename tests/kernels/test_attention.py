@@ -61,3 +61,8 @@ def test_bad_dtypes():
         attention(x, x, x.astype(np.float32))
     with pytest.raises(TypeError, match="not int8"):
         attention(*[x.astype(np.int8)] * 3)
+
+
+def test_float64_scores_may_be_below_those_of_float32():
+    q, v = np.full((1, 1, 2, 4), 1e30), normal(1, 1, 2, 4, dtype=np.float64)
+    assert_near(attention(q, -q, v), np.broadcast_to(v.mean(2, keepdims=True), v.shape), 1e-12)

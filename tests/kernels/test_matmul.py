@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import tile
+from tests.interop.test_dlpack import OnlyDLPack
 from tests.kernels.support import assert_near, normal, wide
 from tile.kernels import matmul, multiplying
 from tile.kernels.matmul_plans import KINDS, Tiles, choose_plan
@@ -201,3 +202,14 @@ A, B = np.zeros((4, 8), np.float16), np.zeros((8, 2), np.float16)
 def test_refusals(arguments, options, error, message):
     with pytest.raises(error, match=message):
         matmul(*arguments, **options)
+
+
+def test_vectors_that_cannot_be_indexed():
+    a, b, out = normal(8, 16), normal(16), np.zeros(8, np.float16)
+    matmul(OnlyDLPack(a), OnlyDLPack(b), OnlyDLPack(out))
+    assert_near(out, exact(a, b), TOLERANCE)
+
+
+def test_a_dot_product_takes_an_epilogue():
+    ones = np.ones(16, np.float32)
+    assert matmul(ones, ones, epilogue=scale_and_shift, epilogue_args=(2, ones[0, ...], 3)) == 36

@@ -72,3 +72,10 @@ def test_empty_like(device):
     array = tile.empty(4, np.int8)
     like = tile.empty_like(array, (5, 6), tile.bfloat16)
     assert (like.device, like.shape, like.dtype) == (array.device, (5, 6), ml_dtypes.bfloat16)
+
+
+def test_addresses_and_overlaps(device):
+    x = tile.empty(8, np.float32)
+    assert x[3:].address == x.address + 12
+    assert x[:4].may_overlap(x[3:]) and x[::-1].may_overlap(x[:1]) and x.may_overlap(x)
+    assert not any(map(x[:4].may_overlap, [x[4:], x[2:2], np.zeros(8)]))

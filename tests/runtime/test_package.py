@@ -1,15 +1,29 @@
 """The shape of the package: what it installs, and which way its imports run."""
 
 import ast
+import re
 import tomllib
 
 import pytest
 
+import tile
 from tests.runtime.common import ROOT, run_python
 
 SIBLINGS = {"interop", "lowering", "runtime"}
 # The modules that gather public names, or are written on top of them.
 FACADES = {"__init__.py", "__main__.py", "tune.py", "kernels"}
+LAYERS = [
+    "aliases memo driver cuda",
+    "settings counters gpu",
+    "binding",
+    "compiling",
+    "cpu",
+    "launch",
+    "kernel pickling",
+    "arrays",
+    "tuning",
+    "__init__ command_line",
+]
 
 
 def sources(folder):
@@ -46,3 +60,20 @@ def test_every_package_is_installed():
 def test_importing_loads_nothing_heavy():
     loaded = run_python("-c", "import sys, tile; print(*sys.modules)").split()
     assert not {"llvmlite.binding", "cuda.bindings", "ml_dtypes", "torch", "cupy"} & set(loaded)
+
+
+def test_ready_kernels_use_only_public_names():
+    for path in (ROOT / "tile" / "kernels").glob("*.py"):
+        assert set(imported_parts(path)) <= {"kernels"}, path
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Attribute):
+                assert not node.attr.startswith("_") or node.attr.startswith("__"), path
+                assert ast.unparse(node.value) != "tile" or node.attr in tile.__all__, path
+
+
+def test_each_layer_of_the_runtime_imports_only_those_before_it():
+    layers = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
+    for path in sources("runtime"):
+        own = path.relative_to(ROOT / "runtime").parts[0].removesuffix(".py")
+        for name in re.findall(r"from tile\.runtime\.(\w+)", path.read_text()):
+            assert layers[name] <= layers[own], f"{path} imports {name}"

@@ -1,19 +1,13 @@
-"""What the host side of a ready kernel needs to know and do, for arrays of any library."""
+"""What the host side of a ready kernel needs to know about arrays of any library."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
+import numpy as np
+
 import tile
-from tile.dtypes import find_dtype
-from tile.interop.arrays import OwnArray, is_array, view_of
-from tile.interop.libraries import Torch
-from tile.interop.view import ArrayView, row_major_strides
-from tile.runtime.gpu import find_gpu
-from tile.runtime.launch.ordering import choose_stream
 
 Shape = tuple[int, ...]
 
@@ -21,20 +15,27 @@ FLOATS = (tile.float16, tile.bfloat16, tile.float32, tile.float64)
 PROCESSORS = 132  # an H100's. It is fixed, so that every device splits a sum the same way
 
 
-def describe(array: Any, name: str) -> ArrayView:
-    if not is_array(array):
-        raise TypeError(f"{name} must be an array, not a {type(array).__name__}")
-    return view_of(array)
+def describe(array: Any, name: str) -> tile.DeviceArray:
+    """A view to read its layout from. Launches take the array itself, which has its stream."""
+    try:
+        return tile.asarray(array)
+    except TypeError as error:
+        if hasattr(array, "__dlpack__") or hasattr(array, "__cuda_array_interface__"):
+            raise
+        raise TypeError(f"{name} must be an array, not a {type(array).__name__}") from error
 
 
-def dtype_of(view: ArrayView) -> tile.DType:
-    return chosen_dtype(view.element)
+def dtype_of(view: tile.DeviceArray) -> tile.DType:
+    return _known_dtype(view.dtype)
 
 
 def chosen_dtype(dtype: Any) -> tile.DType:
-    if (found := find_dtype(dtype)) is None:
+    if (found := tile.find_dtype(dtype)) is None:
         raise TypeError(f"{dtype!r} is not a dtype of numbers that a kernel can use")
     return found
+
+
+_known_dtype = cache(chosen_dtype)  # NumPy is slow to tell the name of a dtype
 
 
 def require_floats(dtype: tile.DType, function: str) -> None:
@@ -47,37 +48,13 @@ def wide_float(dtype: tile.DType) -> tile.DType:
     return tile.float64 if dtype is tile.float64 else tile.float32
 
 
-def check_output(out: Any, shape: Shape) -> ArrayView:
+def lowest(dtype: tile.DType) -> float:
+    """Where a running maximum starts. It is finite, so that scores of -inf give no NaN."""
+    return float(np.finfo(dtype.numpy).min)
+
+
+def check_output(out: Any, shape: Shape) -> tile.DeviceArray:
     view = describe(out, "out")
     if view.shape != shape:
         raise ValueError(f"out has shape {view.shape}, but the result has shape {shape}")
     return view
-
-
-def may_overlap(a: ArrayView, b: ArrayView) -> bool:
-    (a_low, a_high), (b_low, b_high) = a.byte_range(), b.byte_range()
-    return a.on_host == b.on_host and max(a_low, b_low) < min(a_high, b_high)
-
-
-@contextmanager
-def scratch(like: Any, shape: Shape, dtype: tile.DType) -> Iterator[Any]:
-    """An array for the launches inside the `with`. A graph that captures them gets its own."""
-    view = view_of(like)
-    if view.on_host:
-        yield tile.empty(shape, dtype)
-        return
-    gpu = find_gpu(view.ordinal)
-    stream = choose_stream(gpu, [view])
-    with gpu.active():
-        # Only PyTorch's allocator knows of graphs. Another would lend the memory out again.
-        if isinstance(view.library, Torch) or not gpu.driver.is_capturing(stream):
-            yield tile.empty_like(like, shape, dtype)
-            return
-        address = gpu.driver.allocate(max(1, math.prod(shape) * dtype.itemsize), stream)
-        strides = row_major_strides(shape, dtype.itemsize)
-        try:
-            yield OwnArray(
-                ArrayView(address, shape, strides, dtype, None, ordinal=gpu.ordinal, stream=stream)
-            )
-        finally:
-            gpu.driver.free(address, stream)

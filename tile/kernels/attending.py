@@ -10,9 +10,8 @@ from tile.kernels.arrays import (
     check_output,
     describe,
     dtype_of,
-    may_overlap,
+    lowest,
     require_floats,
-    scratch,
     wide_float,
 )
 from tile.kernels.copying import copy
@@ -25,7 +24,6 @@ TILES = {
     4: {64: (64, 64), 128: (64, 32), 256: (32, 32)},
     8: {64: (32, 32), 128: (32, 32), 256: (16, 16)},
 }
-LOWEST = -3e38  # finite, so that scores of -inf give no NaN
 
 
 @tile.kernel
@@ -46,7 +44,7 @@ def attend(
     queries = tile.load(q, (batch, head, i, 0), (1, 1, TM, D)).reshape((TM, D))
     rows = i * TM + tile.arange(TM, dtype=tile.int32)[:, None]
 
-    top = tile.full((TM, 1), LOWEST, dtype)  # of each row's scores so far
+    top = tile.full((TM, 1), tile.static_eval(lowest(dtype)), dtype)  # of each row's scores so far
     total = tile.zeros((TM, 1), dtype)  # of its weights, which are relative to `top`
     acc = tile.zeros((TM, D), dtype)
     for j in range(tile.cdiv(min((i + 1) * TM, length) if CAUSAL else length, TN)):
@@ -89,8 +87,8 @@ def attention(
 
     if out is None:
         out = tile.empty_like(q, shape)
-    elif any(may_overlap(check_output(out, shape), view) for view in views):
-        with scratch(q, shape, dtype_of(describe(out, "out"))) as result:
+    elif any(map(check_output(out, shape).may_overlap, views)):
+        with tile.scratch(q, shape, dtype_of(describe(out, "out"))) as result:
             copy(attention(q, k, v, result, causal=causal, scale=scale), out)
         return out
     scale = max(key_size, 1) ** -0.5 if scale is None else float(scale)

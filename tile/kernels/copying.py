@@ -7,7 +7,6 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_index
 
 import tile
-from tile.interop.arrays import view_of
 from tile.kernels.arrays import Shape, describe
 from tile.kernels.tiling import count_tiles, grown, inner_first, tile_index
 
@@ -23,11 +22,11 @@ def copy_tiles(x: Any, out: Any, ORDER: tile.Constant[Shape], SHAPE: tile.Consta
 
 def copy(x: Any, out: Any, order: Shape | None = None) -> None:
     """Axis `i` of `out` takes axis `order[i]` of `x`. Where `out` is larger, it gets zeros."""
-    target = view_of(out)
+    target = tile.asarray(out)
     axes = tuple(range(len(target.shape)))
     order, written = order or axes, inner_first(target)
     # A tile is long both where it is read and where it is written.
-    read = [order.index(axis) for axis in inner_first(view_of(x))[:1]]
+    read = [order.index(axis) for axis in inner_first(tile.asarray(x))[:1]]
     run = LONG_RUN if read == written[:1] else SHORT_RUN
     shape = grown((1,) * len(axes), target.shape, read, run)
     shape = grown(shape, target.shape, [i for i in written if i not in read] + read, TILE_SIZE)

@@ -5,21 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 import tile
-from tile.interop.arrays import is_array, view_of
-from tile.interop.view import ArrayView
 from tile.kernels.arrays import (
     Shape,
     check_output,
     chosen_dtype,
     describe,
     dtype_of,
-    may_overlap,
-    scratch,
 )
 from tile.kernels.copying import copy
 from tile.kernels.matmul_kernels import Epilogue, add_parts, multiply, sum_dtype
@@ -30,6 +27,26 @@ from tile.kernels.matmul_plans import KINDS, choose_plan
 COPY_REUSE, COPY_PRODUCTS = 256, 2**27
 PARTS_TILE = 16, 64
 CACHE_LINE = 128  # bytes
+
+
+@dataclass(slots=True)
+class _Operand:
+    """An array for launches to take, and a view to read its layout from."""
+
+    array: Any
+    view: tile.DeviceArray
+
+    @classmethod
+    def of(cls, array: Any) -> _Operand:
+        return cls(array, tile.asarray(array))
+
+    @property
+    def place(self) -> tuple[int, Shape, Shape]:
+        return self.view.address, self.view.shape, self.view.strides
+
+    def __getitem__(self, key: Any) -> _Operand:
+        """Not every array can be indexed, but one that can keeps its library and stream."""
+        return self.of((self.array if hasattr(self.array, "__getitem__") else self.view)[key])
 
 
 def matmul(
@@ -50,10 +67,10 @@ def matmul(
     `epilogue(acc, *tiles)` maps each finished tile of sums to the tile to store. It is given the
     matching tile of each array in `epilogue_args`, broadcast to the result, and each number.
     """
-    left, right = describe(a, "a"), describe(b, "b")
-    shape = _result_shape(left.shape, right.shape)
+    left, right = _Operand(a, describe(a, "a")), _Operand(b, describe(b, "b"))
+    shape = _result_shape(left.view.shape, right.view.shape)
     convert_to = None if compute_dtype is None else chosen_dtype(compute_dtype)
-    result_dtype = _result_dtype(dtype_of(left), dtype_of(right), convert_to)
+    result_dtype = _result_dtype(dtype_of(left.view), dtype_of(right.view), convert_to)
     extras = _checked_extras(epilogue, epilogue_args, shape)
     if out is None:
         out = tile.empty_like(
@@ -66,102 +83,94 @@ def matmul(
         )
 
     # A vector is a matrix of one column, or of one row.
-    column, row = len(right.shape) == 1, len(left.shape) == 1
-    result, *extras = (_with_matrix_axes(x, row, column) for x in (out, *extras))
-    if not shape:
-        result = out[None, None]
-    a, b = a[None] if row else a, b[:, None] if column else b
+    column, row = right.view.ndim == 1, left.view.ndim == 1
+    result = _Operand(out, target)
+    if row and column:
+        result = result[None, None]
+    else:
+        result, *extras = (_with_matrix_axes(x, row, column) for x in (result, *extras))
+    left, right = left[None] if row else left, right[:, None] if column else right
 
-    if not _is_read_by_other_blocks(view_of(result), (left, right), extras):
-        _launch(a, b, result, convert_to, epilogue, extras)
+    if not _is_read_by_other_blocks(result, (left, right), extras):
+        _launch(left, right, result, convert_to, epilogue, extras)
         return out
-    with scratch(a, view_of(result).shape, dtype_of(target)) as fresh:
-        _launch(a, b, fresh, convert_to, epilogue, extras)
-        copy(fresh, result)
+    with tile.scratch(a, result.view.shape, dtype_of(target)) as fresh:
+        _launch(left, right, _Operand.of(fresh), convert_to, epilogue, extras)
+        copy(fresh, result.array)
     return out
 
 
 def _launch(
-    a: Any, b: Any, out: Any, convert_to: tile.DType | None, epilogue: Epilogue, extras: list[Any]
+    left: _Operand,
+    right: _Operand,
+    out: _Operand,
+    convert_to: tile.DType | None,
+    epilogue: Epilogue,
+    extras: list[Any],
 ) -> None:
-    left, right, shape = view_of(a), view_of(b), view_of(out).shape
-    batch, (m, n), k = math.prod(shape[:-2]), shape[-2:], left.shape[-1]
-    dtype = convert_to or dtype_of(left)
-    straddles = any(max(view.strides[-2:]) % CACHE_LINE for view in (left, right))
+    a, b, shape = left.array, right.array, out.view.shape
+    batch, (m, n), k = math.prod(shape[:-2]), shape[-2:], left.view.shape[-1]
+    dtype = convert_to or dtype_of(left.view)
+    straddles = any(max(x.view.strides[-2:]) % CACHE_LINE for x in (left, right))
     tiles, parts = choose_plan(batch, m, n, k, dtype, straddles)
     rows, columns = tile.cdiv(m, tiles.rows), tile.cdiv(n, tiles.columns)
     repeats = tuple(
-        tuple(n == 1 for n in view_of(x).shape) if is_array(x) else None for x in extras
+        tuple(n == 1 for n in x.view.shape) if isinstance(x, _Operand) else None for x in extras
     )
-    ending = epilogue, tuple(extras), repeats
+    ending = epilogue, tuple(x.array if isinstance(x, _Operand) else x for x in extras), repeats
 
+    # Tensor cores can transpose only 16-bit elements.
+    needs_k_inner = dtype.itemsize == 1 or dtype is tile.tfloat32
+    a_inner, b_inner = ((-1,), (-2,)) if needs_k_inner else ((-1, -2), (-1, -2))
+    is_large, b_transposed = batch * m * n * k >= COPY_PRODUCTS, False
     with ExitStack() as stack:
-        # Tensor cores can transpose only 16-bit elements.
-        needs_k_inner = dtype.itemsize == 1 or dtype is tile.tfloat32
-        is_large, b_transposed = batch * m * n * k >= COPY_PRODUCTS, False
-        if (
-            is_large
-            and n >= COPY_REUSE
-            and not _is_aligned(left, (-1,) if needs_k_inner else (-1, -2))
-        ):
-            a = _aligned_copy(stack, a, transposed=False)
-        if (
-            is_large
-            and m >= COPY_REUSE
-            and not _is_aligned(right, (-2,) if needs_k_inner else (-1, -2))
-        ):
-            b, b_transposed = _aligned_copy(stack, b, needs_k_inner), needs_k_inner
+        if is_large and n >= COPY_REUSE and not _is_aligned(left.view, a_inner):
+            a = _aligned_copy(stack, left, transposed=False)
+        if is_large and m >= COPY_REUSE and not _is_aligned(right.view, b_inner):
+            b, b_transposed = _aligned_copy(stack, right, needs_k_inner), needs_k_inner
 
+        options = tiles, convert_to, b_transposed
         if parts == 1:
-            multiply[rows, columns, batch](
-                a, b, out, tiles, convert_to, b_transposed, False, *ending
-            )
+            multiply[rows, columns, batch](a, b, out.array, *options, False, *ending)
             return
-        sums = stack.enter_context(scratch(out, (parts, *shape), sum_dtype(dtype)))
-        multiply[rows, columns, parts * batch](a, b, sums, tiles, convert_to, b_transposed, True)
+        sums = stack.enter_context(tile.scratch(out.array, (parts, *shape), sum_dtype(dtype)))
+        multiply[rows, columns, parts * batch](a, b, sums, *options, True)
         grid = tile.cdiv(m, PARTS_TILE[0]), tile.cdiv(n, PARTS_TILE[1]), batch
-        add_parts[grid](sums, out, PARTS_TILE, *ending)
+        add_parts[grid](sums, out.array, PARTS_TILE, *ending)
 
 
-def _is_aligned(view: ArrayView, inner_axes: Shape) -> bool:
+def _is_aligned(view: tile.DeviceArray, inner_axes: Shape) -> bool:
     """Whether it is made of runs along one of `inner_axes`, which start on 16 bytes."""
     for axis in inner_axes:
         strides = list(view.strides)
-        if strides.pop(axis) == view.itemsize:
+        if strides.pop(axis) == view.dtype.itemsize:
             return all(n >= 0 and n % 16 == 0 for n in (view.address, *strides))
     return False
 
 
-def _aligned_copy(stack: ExitStack, x: Any, transposed: bool) -> Any:
+def _aligned_copy(stack: ExitStack, x: _Operand, transposed: bool) -> Any:
     """Its rows are padded with zeros, which add nothing to the product."""
-    view = view_of(x)
-    *batch, first, second = range(len(view.shape))
+    *batch, first, second = range(x.view.ndim)
     order = (*batch, second, first) if transposed else (*batch, first, second)
-    *outer, inner = (view.shape[axis] for axis in order)
-    line = 128 // view.itemsize
-    padded = stack.enter_context(
-        scratch(x, (*outer, tile.cdiv(inner, line) * line), dtype_of(view))
-    )
-    copy(x, padded, order)
+    *outer, inner = (x.view.shape[axis] for axis in order)
+    line = CACHE_LINE // x.view.dtype.itemsize
+    shape = *outer, tile.cdiv(inner, line) * line
+    padded = stack.enter_context(tile.scratch(x.array, shape, dtype_of(x.view)))
+    copy(x.array, padded, order)
     return padded
 
 
 def _with_matrix_axes(x: Any, row: bool, column: bool) -> Any:
-    """`x`, which broadcasts to the result, with the axes that vector operands took out of it."""
-    if not is_array(x) or not view_of(x).shape:
+    """`x`, which broadcasts to the result, with the axis that a vector operand took out of it."""
+    if not isinstance(x, _Operand) or not x.view.shape:
         return x
-    x = x[..., None] if column else x
-    return x[..., None, :] if row else x
+    return x[..., None] if column else x[..., None, :] if row else x
 
 
-def _is_read_by_other_blocks(
-    out: ArrayView, operands: Sequence[ArrayView], extras: list[Any]
-) -> bool:
+def _is_read_by_other_blocks(out: _Operand, factors: Sequence[_Operand], extras: list[Any]) -> bool:
     """An epilogue array that is `out` itself is safe: each block reads only what it then writes."""
-    views = [view_of(x) for x in extras if is_array(x)]
-    layout = out.address, out.shape, out.strides
-    others = [view for view in views if (view.address, view.shape, view.strides) != layout]
-    return any(may_overlap(out, view) for view in (*operands, *others))
+    others = [x for x in extras if isinstance(x, _Operand) and x.place != out.place]
+    return any(out.view.may_overlap(x.view) for x in (*factors, *others))
 
 
 def _result_shape(a: Shape, b: Shape) -> Shape:
@@ -193,11 +202,19 @@ def _checked_extras(epilogue: Epilogue, extras: Sequence[Any], shape: Shape) -> 
         raise TypeError("epilogue_args must be a tuple; write (x,) for one array")
     if extras and epilogue is None:
         raise TypeError("epilogue_args were given without an epilogue")
-    for position, x in enumerate(extras):
-        own = view_of(x).shape if is_array(x) else ()
+    checked = list(map(_operand_if_array, extras))
+    for position, x in enumerate(checked):
+        own = x.view.shape if isinstance(x, _Operand) else ()
         pairs = zip(reversed(own), reversed(shape), strict=False)
         if len(own) > len(shape) or any(n not in (1, extent) for n, extent in pairs):
             raise ValueError(
                 f"epilogue_args[{position}] has shape {own}, which does not broadcast to {shape}"
             )
-    return list(extras)
+    return checked
+
+
+def _operand_if_array(x: Any) -> Any:
+    try:
+        return _Operand.of(x)
+    except TypeError:  # the launch will take it as it is, or say why not
+        return x

@@ -12,8 +12,15 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 import tile
-from tile.interop.view import ArrayView
-from tile.kernels.arrays import Shape, chosen_dtype, describe, dtype_of, require_floats, wide_float
+from tile.kernels.arrays import (
+    Shape,
+    chosen_dtype,
+    describe,
+    dtype_of,
+    lowest,
+    require_floats,
+    wide_float,
+)
 from tile.kernels.tiling import count_tiles, other_axes, row_index, row_tile
 
 
@@ -27,7 +34,7 @@ class Rows:
     dtype: tile.DType  # to compute in
 
 
-def _plan(view: ArrayView, axes: Shape, dtype: tile.DType) -> tuple[int, Rows]:
+def _plan(view: tile.DeviceArray, axes: Shape, dtype: tile.DType) -> tuple[int, Rows]:
     shape = row_tile(view, axes)
     blocks = count_tiles(view.shape, shape, other_axes(len(shape), axes))
     return blocks, Rows(shape, axes, count_tiles(view.shape, shape, axes) <= 1, dtype)
@@ -54,9 +61,9 @@ def _per_row(rows: Rows, value: float) -> Any:
 
 
 @tile.kernel
-def softmax_rows(x: Any, out: Any, rows: tile.Constant[Rows], lowest: tile.Constant[float]) -> None:
+def softmax_rows(x: Any, out: Any, rows: tile.Constant[Rows]) -> None:
     steps, index, load = _reader(x, rows, -math.inf)
-    top, total = _per_row(rows, lowest), _per_row(rows, 0)  # finite, for pieces that are all -inf
+    top, total = _per_row(rows, tile.static_eval(lowest(rows.dtype))), _per_row(rows, 0)
     for step in range(steps):
         piece = load(step)
         new_top = tile.maximum(top, tile.max(piece, rows.axes, keepdims=True))
@@ -119,7 +126,7 @@ def softmax(input: Any, dim: int = -1, dtype: Any = None) -> Any:
     wide = wide_float(result if result is tile.float64 else dtype_of(view))
     blocks, rows = _plan(view, (axis,), wide)
     out = tile.empty_like(input, dtype=result)
-    softmax_rows[blocks](input, out, rows, float(np.finfo(wide.numpy).min))
+    softmax_rows[blocks](input, out, rows)
     return out
 
 

@@ -8,15 +8,12 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_tuple
 
 import tile
-from tile.dtypes import Kind
-from tile.interop.arrays import view_of
 from tile.kernels.arrays import (
     PROCESSORS,
     Shape,
     chosen_dtype,
     describe,
     dtype_of,
-    scratch,
     wide_float,
 )
 from tile.kernels.tiling import count_tiles, other_axes, row_index, row_tile
@@ -48,21 +45,25 @@ def sum_rows(
     tile.store(out, index, tile.sum(pieces, AXES, keepdims=keeps_axes).astype(out.dtype))
 
 
+def _is_whole(dtype: tile.DType) -> bool:
+    return dtype.numpy.kind in "biu"
+
+
 def _sum_into(x: Any, out: Any, axes: Shape, dtype: tile.DType) -> None:
-    view = view_of(x)
+    view = tile.asarray(x)
     shape = row_tile(view, axes)
     blocks = count_tiles(view.shape, shape, other_axes(len(shape), axes))
     parts = min(
         ENOUGH_BLOCKS // max(blocks, 1), count_tiles(view.shape, shape, axes) // FEWEST_STEPS
     )
-    wide = wide_float(dtype) if dtype.kind in Kind.ANY_FLOAT else tile.int64
+    wide = tile.int64 if _is_whole(dtype) else wide_float(dtype)
     if parts <= 1:
         sum_rows[blocks](x, out, shape, axes, dtype, wide)
         return
     extents = tuple(
         parts if i == axes[0] else 1 if i in axes else n for i, n in enumerate(view.shape)
     )
-    with scratch(x, extents, wide) as partial_sums:
+    with tile.scratch(x, extents, wide) as partial_sums:
         sum_rows[blocks, parts](x, partial_sums, shape, axes, dtype, wide)
         _sum_into(partial_sums, out, axes, wide)
 
@@ -79,7 +80,7 @@ def sum(
     axes = tuple(
         sorted(normalize_axis_tuple(() if dim is None else dim, rank, "dim") or range(rank))
     )
-    default = own if own.kind in Kind.ANY_FLOAT else tile.int64
+    default = tile.int64 if _is_whole(own) else own
     result = default if dtype is None else chosen_dtype(dtype)
     extents = [1 if i in axes else n for i, n in enumerate(view.shape) if keepdim or i not in axes]
     out = tile.empty_like(input, extents, result)

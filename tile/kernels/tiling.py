@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import tile
-from tile.interop.view import ArrayView
 from tile.kernels.arrays import Shape
 
 # In elements.
@@ -22,7 +21,7 @@ def power_of_two(n: int) -> int:
     return 1 << max(n - 1, 0).bit_length()
 
 
-def inner_first(view: ArrayView) -> list[int]:
+def inner_first(view: tile.DeviceArray) -> list[int]:
     """The axes, from the one whose elements lie closest together."""
     return sorted(range(len(view.shape)), key=lambda i: (view.shape[i] == 1, abs(view.strides[i])))
 
@@ -36,7 +35,7 @@ def grown(shape: Shape, extents: Shape, axes: Iterable[int], size: int) -> Shape
     return tuple(result)
 
 
-def row_tile(view: ArrayView, axes: Shape) -> Shape:
+def row_tile(view: tile.DeviceArray, axes: Shape) -> Shape:
     """The tile for a reduction along `axes`, which together make a row."""
     order = inner_first(view)
     across = [axis for axis in order[:1] if axis not in axes]

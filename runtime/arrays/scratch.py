@@ -1,0 +1,49 @@
+"""Arrays that live only between the kernels of one operation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tile.interop.arrays import view_of
+from tile.interop.libraries import Torch
+from tile.interop.view import ArrayView, row_major_strides
+from tile.runtime.arrays.device_array import (
+    DeviceArray,
+    ShapeLike,
+    checked_shape,
+    empty,
+    empty_like,
+    gpu_holding,
+    numpy_dtype,
+)
+from tile.runtime.launch.ordering import choose_stream
+
+
+@contextmanager
+def scratch(like: Any, shape: ShapeLike, dtype: Any) -> Iterator[Any]:
+    """An array with arbitrary contents, for launches on `like` inside the `with` block only.
+
+    Unlike one from `empty_like`, it is safe in a graph that captures those launches, whatever the
+    library of `like`. For a host array it is on the current device, so nothing is copied.
+    """
+    view = view_of(like)
+    if view.on_host:
+        yield empty(shape, dtype)
+        return
+    gpu = gpu_holding(view)
+    stream = choose_stream(gpu, [view])
+    with gpu.active():
+        # Only PyTorch's allocator knows of graphs. Another would lend the memory out again.
+        if isinstance(view.library, Torch) or not gpu.driver.is_capturing(stream):
+            yield empty_like(like, shape, dtype)
+            return
+        extents, item = checked_shape(shape), numpy_dtype(dtype)
+        strides = row_major_strides(extents, item.itemsize)
+        own = ArrayView(0, extents, strides, item, None, ordinal=gpu.ordinal, stream=stream)
+        own.address = gpu.driver.allocate(max(1, own.size * own.itemsize), stream)
+        try:
+            yield DeviceArray(own, gpu)
+        finally:
+            gpu.driver.free(own.address, stream)
