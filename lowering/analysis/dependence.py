@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from tile.ir.core import Function, Op, Region, Value
+from tile.ir.uses import use_counts
 from tile.ops.control import Control, For, Loop
+from tile.ops.memory import Store
 from tile.ops.pointwise import Pointwise
 from tile.ops.views import Take, View
+
+_LONGEST_EPILOGUE = 48
 
 
 class Dependences:
@@ -69,6 +74,10 @@ class Dependences:
         return needed
 
 
+def all_regions(function: Function) -> list[Region]:
+    return [function.body, *(region for op in function.body.walk() for region in op.regions)]
+
+
 def elementwise_sources(tile: Value) -> list[Op]:
     """The ops that a tile is computed from element by element, with the first that are not so."""
     found: dict[Op, None] = {}
@@ -79,3 +88,26 @@ def elementwise_sources(tile: Value) -> list[Op]:
             found[value.op] = None
             pending += value.op.operands if isinstance(value.op, Pointwise | View | Take) else []
     return list(found)
+
+
+def only_stored(function: Function) -> set[Value]:
+    """The tiles made element by element just before a store, and for nothing else."""
+    found: set[Value] = set()
+    uses = use_counts(function.body)
+    for region in all_regions(function):
+        needs: Counter[Value] = Counter()  # by the store, and by the ops found so far
+        length = 0
+        for op in reversed(region.ops):
+            if isinstance(op, Store):
+                needs, length = Counter([op.tile]), 0
+            elif op.regions or op.must_stay() or length > _LONGEST_EPILOGUE:
+                needs.clear()
+            elif (
+                isinstance(op, Pointwise)
+                and op.result.shape
+                and needs[op.result] == uses[op.result]
+            ):
+                found.add(op.result)
+                needs.update(op.operands)
+                length += 1
+    return found

@@ -16,17 +16,17 @@ from tile.lowering.layouts.digits import Digits, along, copies, leading, span, w
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.layouts.shared import SWIZZLE_PERIOD, panel_box, panels
 from tile.lowering.schedule import tensor_maps
+from tile.lowering.target import SECTOR_BYTES
 from tile.ops.memory import Access, Store
 
 _BUFFER_BYTES = 2048
-_SECTOR_BYTES = 32
 
 
 def try_bulk_store(context: Context, op: Store) -> bool:
     minor, ops = context.facts.array(op.array).contiguous_axis, context.dependences.region
     if minor is None or op.tile in context.layouts.free or not context.target.is_hopper:
         return False
-    if not context.multiplies or not context.module.options.bulk_stores:
+    if not context.multiplies or not context.module.plan.options.bulk_stores:
         return False
     layout = context.held_layout(op.tile)
     box = _box(layout, minor, op.tile.dtype.itemsize)
@@ -55,7 +55,7 @@ def _box(layout: Layout, minor: int, itemsize: int) -> Digits:
     across = layout.run(minor, held)[: len(across)]
     rows = (digit for digit in layout.run(down[0].axis, held) if digit.radix == 2) if down else ()
     box = across + leading(rows, _BUFFER_BYTES // (span(across) * itemsize))
-    return box if set(layout.lane) <= set(box) and span(across) * itemsize >= _SECTOR_BYTES else ()
+    return box if set(layout.lane) <= set(box) and span(across) * itemsize >= SECTOR_BYTES else ()
 
 
 def _store(
@@ -86,13 +86,13 @@ def _store(
     if any(groups & context.facts.groups(other.array) for other in others):
         writer.ptx("fence.proxy.async.global;")
     for group in layout.groups(piece.register):
+        values = [elements[register] for register in group]
+        context.module.locate(op.loc)
         offset = turn.get()
         turn.set(offset ^ _BUFFER_BYTES)
         address = buffers.address.word + threads.warp * (2 * _BUFFER_BYTES) + offset
         writer.ptx("cp.async.bulk.wait_group.read 1; bar.warp.sync -1;")
-        shared.write(
-            threads, replace(staging, address=address), piece, [elements[r] for r in group], "true"
-        )
+        shared.write(threads, replace(staging, address=address), piece, values, "true")
         writer.ptx("fence.proxy.async.shared::cta; bar.warp.sync -1;")
 
         corner = [at + step for at, step in zip(origin, layout.coordinates[group[0]], strict=True)]
@@ -103,4 +103,6 @@ def _store(
             text, address, *operands, when=writer.all_of(leader, threads.is_owner(layout), *signed)
         )
         writer.ptx("cp.async.bulk.commit_group;")
+        if op.tile in context.only_stored:
+            writer.fence_schedule()  # or ptxas does all the arithmetic first
     context.at_exit["cp.async.bulk.wait_group.read 0;"] = None

@@ -12,7 +12,8 @@ from tile.dtypes import Kind
 from tile.errors import TileInternalError
 from tile.ir.core import Op, Region, Value
 from tile.ir.uses import use_counts
-from tile.lowering.analysis.dependence import Dependences
+from tile.lowering.analysis.assignment import Layouts
+from tile.lowering.analysis.dependence import Dependences, only_stored
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.emit.convert import convert
 from tile.lowering.emit.hazards import Buffer, Event, Nest
@@ -22,11 +23,10 @@ from tile.lowering.emit.shared import SharedTile
 from tile.lowering.emit.threads import Threads
 from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Lines, Typed
-from tile.lowering.layouts.assign import Layouts
 from tile.lowering.layouts.digits import along, copies
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.layouts.views import operand_digits
-from tile.lowering.schedule.ops import Product
+from tile.lowering.ops.products import Product
 from tile.lowering.schedule.roles import Role
 from tile.ops.creation import Iota
 from tile.ops.pointwise import Pointwise
@@ -73,6 +73,8 @@ class Context:
         self.dependences = Dependences(role.function)
         self.multiplies = any(isinstance(op, Product) for op in self.dependences.region)
         self.uses = use_counts(role.function.body)
+        # Computed as they are stored, so that the arithmetic overlaps the first pieces' writing.
+        self.only_stored = only_stored(role.function) if self.multiplies else set()
         self.arrays: dict[Value, Array] = {}
         self.shared: dict[Value, SharedTile] = {}
         self.in_flight: list[Buffer] = []  # what unfinished products are reading
