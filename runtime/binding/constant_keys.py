@@ -55,7 +55,7 @@ def constant_key(value: Any, enclosing: tuple[int, ...] = ()) -> Any:
     if isinstance(value, np.dtype) and is_record_layout(value):
         return np.dtype, dtype_key(record_dtype(value))
     if isinstance(value, np.generic):
-        return value.dtype, value.tobytes()
+        return kind, value.dtype, value.tobytes()  # the dtype alone may equal `float`
     if isinstance(value, float):
         return kind, struct.pack("d", value)
     if value is None or isinstance(value, int | str | bytes | Enum | type | ModuleType | np.dtype):

@@ -13,7 +13,7 @@ from tile.interop.libraries import Library
 from tile.record_types import elements_of
 from tile.runtime.binding.arguments import Argument
 from tile.runtime.binding.constant_keys import constant_key, is_record
-from tile.runtime.binding.facts import INTEGER_CLASS_CODE
+from tile.runtime.binding.facts import INTEGER_CLASS_CODES
 
 Arguments = Mapping[str, Argument]  # by name
 
@@ -24,10 +24,16 @@ class Reading:
     def __init__(self) -> None:
         self.statements: list[str] = []
         self.key: list[str] = []  # expressions that a plan does not check again
+        self.sizes: list[str] = []  # one for each array; they only narrow the search for a plan
         self.patches: list[str] = []  # an address or a scalar for each run-time argument
         self.arrays: list[str] = []
         self.names: dict[str, Any] = {"constant_key": constant_key, "elements_of": elements_of}
         self._libraries: set[Library] = set()
+
+    @property
+    def parameters(self) -> str:
+        """What a plan is given."""
+        return ", ".join(self.patches + self.arrays)
 
     def covers(self, arguments: Sequence[Argument]) -> bool:
         """Whether it reads all of a launch's arguments, and so also what decides its stream."""
@@ -48,13 +54,13 @@ class Reading:
             self.patches.append(variable)
             if isinstance(argument.scalar, np.integer):
                 number = variable if type(value) is int else f"int({variable})"
-                self.key.append(INTEGER_CLASS_CODE.format(number))
+                self.key += [code.format(number) for code in INTEGER_CLASS_CODES]
         elif not argument.is_list and type(value) is not OwnArray and argument.views[0].library:
             self._read_array(variable, argument.views[0].library)
 
     def _read_parts(self, variable: str, name: str, value: Any, arguments: Arguments) -> None:
         if is_record(value):
-            self.key.append(f"{variable}.dtype, id({variable}.dtype)")
+            self.key += f"{variable}.dtype", f"id({variable}.dtype)"
             self.statements.append(f"{variable}_elements = elements_of({variable})")
             variable, value = f"{variable}_elements", tuple(elements_of(value))
         if isinstance(value, tuple):
@@ -72,7 +78,8 @@ class Reading:
     def _read_array(self, variable: str, library: Library) -> None:
         address = f"address_{variable}"
         self.statements.append(f"{address} = {library.address_code.format(variable)}")
-        self.key.append(f"{address} & 15, {library.size_code.format(variable)}")
+        self.key.append(f"{address} & 15")
+        self.sizes.append(library.size_code.format(variable))
         self.patches.append(address)
         self.arrays.append(variable)
         if library not in self._libraries:

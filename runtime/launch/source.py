@@ -32,7 +32,7 @@ class Signature:
     """
 
     def __init__(self, pyfunc: FunctionType, leading: Sequence[str]) -> None:
-        self._pyfunc, self._leading = pyfunc, leading
+        self._pyfunc, self.leading = pyfunc, leading
         parameters = inspect.signature(pyfunc, follow_wrapped=False).parameters.values()
         self._parameters = {f"v{index}": each for index, each in enumerate(parameters)}
         self.names = {variable: each.name for variable, each in self._parameters.items()}
@@ -44,11 +44,11 @@ class Signature:
             (f"{each.name}=" if each.kind is each.KEYWORD_ONLY else marks.get(each.kind, "")) + name
             for name, each in self._parameters.items()
         ]
-        return ", ".join([*self._leading, *arguments])
+        return ", ".join([*self.leading, *arguments])
 
     def define(self, body: Sequence[str], names: Mapping[str, Any]) -> FunctionType:
         pyfunc = self._pyfunc
-        leading = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in self._leading]
+        leading = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in self.leading]
         own = [Parameter(name, each.kind) for name, each in self._parameters.items()]
         if not pyfunc.__code__.co_flags & inspect.CO_VARARGS:
             # Python's own message would count the leading parameters.

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 from tile.dtypes import int32, int64
 from tile.lowering.program import ArrayFacts, ScalarFacts
 from tile.runtime.binding.arguments import Binding
-from tile.runtime.binding.facts import INTEGER_CLASS_CODE, specialise
+from tile.runtime.binding.facts import INTEGER_CLASS_CODES, specialise
 from tile.runtime.binding.parameters import Rule
 
 
@@ -48,8 +48,11 @@ def test_the_launchers_integer_classes_imply_equal_facts():
     seen = {}
     for edge, step in itertools.product(edges, range(-19, 19)):
         known = bind(edge + step).key, facts(edge + step)
-        assert seen.setdefault(eval(INTEGER_CLASS_CODE.format(f"({edge + step})")), known) == known
-    assert eval(INTEGER_CLASS_CODE.format(2**63)) not in seen
+        assert (
+            seen.setdefault(eval(", ".join(INTEGER_CLASS_CODES).format(f"({edge + step})")), known)
+            == known
+        )
+    assert eval(", ".join(INTEGER_CLASS_CODES).format(2**63)) not in seen
 
 
 def test_alias_groups():

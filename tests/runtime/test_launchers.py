@@ -141,3 +141,14 @@ def test_parameters_may_have_any_name_and_kind(device, general_launches):
     assert len(general_launches) == 4
     with pytest.raises(TypeError, match=r"weigh\(\) missing 1 required .* 'type'"):
         weigh[1](out, 1)
+
+
+def test_constants_that_python_finds_equal_are_told_apart(device):
+    @tile.kernel
+    def put_width(out, values: tile.Constant[tuple]):
+        tile.store(out, 0, tile.full((1,), (tile.float32(1) * values[0]).dtype.itemsize, out.dtype))
+
+    out = tile.empty(1, tile.int32)
+    for value, width in [(0.5, 4)] * 3 + [(np.float64(0.5), 8)]:
+        put_width[1](out, (value,))
+        assert out.to_numpy()[0] == width
