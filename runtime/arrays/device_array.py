@@ -20,13 +20,11 @@ from tile.interop.arrays import OwnArray, is_array, view_of
 from tile.interop.dlpack import dlpack_device, export_dlpack
 from tile.interop.libraries import Library, ambient_stream, library_of
 from tile.interop.streams import DEFAULT, stream_handle
-from tile.interop.view import ArrayView, assign, row_major_strides, view_of_numpy
+from tile.interop.view import ArrayView, assign, overlapping_runs, row_major_strides, view_of_numpy
 from tile.runtime.arrays import strided_copy
-from tile.runtime.binding.facts import overlapping_runs
-from tile.runtime.gpu import Gpu, find_gpu
+from tile.runtime.gpu import Gpu, current_gpu, find_gpu
 from tile.runtime.launch.ordering import Ordering, choose_stream
 from tile.runtime.launch.staging import download, host_bytes
-from tile.runtime.settings import current_device
 
 T = TypeVar("T")
 ShapeLike = SupportsIndex | Sequence[SupportsIndex]
@@ -36,17 +34,27 @@ class _OwnLibrary(Library):
     """Our arrays belong to the default stream: work elsewhere is ordered against it both ways."""
 
     address_code = "{0}._view.address"
-    layout_code = "{0}._layout"
+    size_code = "{0}._nbytes"
+    layout_codes = ("{0}._layout",)
     ordinal_code = "{0}._view.ordinal"
 
-    def __init__(self, owns_memory: bool) -> None:
-        self.current_stream, self.owns_memory = ambient_stream, owns_memory
-
-    def guard(self, stream: int, ordinal: int) -> Callable[[Any], None] | None:
-        return (lambda array: None) if self.owns_memory else None
+    def __init__(self) -> None:
+        self.current_stream = ambient_stream
 
 
-_OWNED, _BORROWED = _OwnLibrary(owns_memory=True), _OwnLibrary(owns_memory=False)
+class _Owned(_OwnLibrary):
+    def guard(self, stream: int, ordinal: int) -> Callable[[Any], None]:
+        return lambda array: None  # it is freed on the default stream, which waits for `stream`
+
+
+class _Borrowed(_OwnLibrary):
+    """The memory is another library's, which works on it on its current stream."""
+
+    def other_producers(self, ordinal: int) -> set[int]:
+        return {ambient_stream(ordinal)}
+
+
+_OWNED, _BORROWED = _Owned(), _Borrowed()
 
 
 class _Allocation:
@@ -73,7 +81,7 @@ class DeviceArray(OwnArray):
 
     def __init__(self, view: ArrayView, gpu: Gpu | None) -> None:
         super().__init__(view)
-        self._gpu = gpu
+        self._gpu, self._nbytes = gpu, view.size * view.itemsize
         item = view.dtype, id(view.dtype)  # the id tells structs apart
         self._layout = *item, view.shape, view.strides, view.read_only, view.library, gpu
 
@@ -91,6 +99,11 @@ class DeviceArray(OwnArray):
         return self._view.strides
 
     @property
+    def address(self) -> int:
+        """Of the first element."""
+        return self._view.address
+
+    @property
     def ndim(self) -> int:
         return len(self.shape)
 
@@ -100,7 +113,7 @@ class DeviceArray(OwnArray):
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
+        return self._nbytes
 
     @property
     def device(self) -> str:
@@ -112,8 +125,14 @@ class DeviceArray(OwnArray):
 
     def view(self, dtype: Any) -> DeviceArray:
         """The same bytes as another dtype, by NumPy's rule: the last extent changes to suit."""
-        item = _numpy_dtype(dtype)
+        item = numpy_dtype(dtype)
         return DeviceArray(self._view.derive(lambda array: array.view(item)), self._gpu)
+
+    def may_overlap(self, other: Any) -> bool:
+        """Whether its range of bytes meets that of any other array."""
+        views = self._view, view_of(other)
+        is_joined = any(len(run.views) == 2 for run in overlapping_runs(views))
+        return is_joined and views[0].on_host == views[1].on_host
 
     def __len__(self) -> int:
         if not self.shape:
@@ -153,7 +172,7 @@ class DeviceArray(OwnArray):
             assign(target, view)
         elif view.on_host and view.strides == target.strides and target.is_dense() and self.size:
             self._upload(self._gpu, view)
-        elif not view.on_host and len(overlapping_runs([target, view])) == 1:
+        elif self.may_overlap(OwnArray(view)):
             strided_copy.copy(target, _copy_on(self._gpu, view)._view)
         else:
             strided_copy.copy(target, view)
@@ -195,10 +214,10 @@ class DeviceArray(OwnArray):
                 raise BufferError(f"this array is on {self.device}, not DLPack device {dl_device}")
             return export_dlpack(view_of_numpy(self.to_numpy()), max_version, is_copy=True)
         array = _copy_on(self._gpu, self._view) if copy else self
-        if self._gpu and stream not in (None, -1) and (consumer := stream_handle(stream)):
-            with self._gpu.active():
-                if not self._gpu.driver.is_capturing(consumer):
-                    self._gpu.driver.order(array._view.stream or DEFAULT, consumer)
+        if (gpu := self._gpu) and stream != -1:
+            consumer = DEFAULT if stream is None else stream_handle(stream)
+            with gpu.active():
+                Ordering(gpu, consumer, [array._view]).wait()
         return export_dlpack(array._view, max_version, is_copy=bool(copy))
 
 
@@ -222,14 +241,14 @@ def _source_view(source: Any) -> ArrayView:
     return view_of(np.asarray(source) if is_host_value else source)
 
 
-def _gpu_of(view: ArrayView) -> Gpu:
+def gpu_holding(view: ArrayView) -> Gpu:
     if view.ordinal is None and view.size:
         return find_gpu(find_gpu().driver.ordinal_of(view.address))
     return find_gpu(view.ordinal)
 
 
 def _to_host(view: ArrayView, gpu: Gpu | None = None) -> ArrayView:
-    gpu = gpu or _gpu_of(view)
+    gpu = gpu or gpu_holding(view)
     return _transfer(gpu, view, partial(download, gpu.driver, view))
 
 
@@ -263,31 +282,27 @@ def _copy_on(gpu: Gpu | None, source: ArrayView) -> DeviceArray:
     return array
 
 
-def _checked_shape(shape: ShapeLike) -> tuple[int, ...]:
+def checked_shape(shape: ShapeLike) -> tuple[int, ...]:
     extents = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
     if min(extents, default=0) < 0:
         raise ValueError(f"a shape cannot have negative extents: {shape}")
     return extents
 
 
-def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
+def numpy_dtype(dtype: Any) -> np.dtype[Any]:
     found = find_dtype(dtype)
     return found.numpy if found else np.dtype(dtype)
 
 
-def _current_gpu() -> Gpu | None:
-    return find_gpu() if current_device() == "cuda" else None
-
-
 def empty(shape: ShapeLike, dtype: Any) -> DeviceArray:
     """A new row-major array on the current device, with arbitrary contents."""
-    return _empty_on(_current_gpu(), _checked_shape(shape), _numpy_dtype(dtype))
+    return _empty_on(current_gpu(), checked_shape(shape), numpy_dtype(dtype))
 
 
 def to_device(x: Any) -> DeviceArray:
     """A row-major copy of any array on the current device, or on its own GPU if it is on one."""
-    source, gpu = _source_view(x), _current_gpu()
-    return _copy_on(_gpu_of(source) if gpu and not source.on_host else gpu, source)
+    source, gpu = _source_view(x), current_gpu()
+    return _copy_on(gpu_holding(source) if gpu and not source.on_host else gpu, source)
 
 
 def asarray(x: Any) -> DeviceArray:
@@ -297,10 +312,11 @@ def asarray(x: Any) -> DeviceArray:
     view = view_of(x)
     if view.on_host:
         return DeviceArray(view, None)
-    gpu = _gpu_of(view)
+    gpu = gpu_holding(view)
+    view.ordinal = gpu.ordinal
     if view.library:  # its stream is whichever is current when it is used
-        view = replace(view, stream=DEFAULT, library=_BORROWED)
-    return DeviceArray(replace(view, ordinal=gpu.ordinal), gpu)
+        view.stream, view.library = DEFAULT, _BORROWED
+    return DeviceArray(view, gpu)
 
 
 def empty_like(x: Any, shape: ShapeLike | None = None, dtype: Any = None) -> Any:
@@ -309,7 +325,7 @@ def empty_like(x: Any, shape: ShapeLike | None = None, dtype: Any = None) -> Any
     For a library whose arrays we cannot make or write, such as JAX, it is a `DeviceArray`.
     """
     view = view_of(x)
-    extents = view.shape if shape is None else _checked_shape(shape)
+    extents = view.shape if shape is None else checked_shape(shape)
     element = view.element if dtype is None else find_dtype(dtype) or np.dtype(dtype)
     pattern = replace(view, shape=extents, element=element)
     if library := library_of(x):
@@ -321,4 +337,4 @@ def empty_like(x: Any, shape: ShapeLike | None = None, dtype: Any = None) -> Any
         return _empty_on(x._gpu, extents, item)
     if type(x).__module__.startswith("numba"):
         return sys.modules["numba.cuda"].device_array(extents, item, stream=x.stream)
-    return _empty_on(None if view.on_host else _gpu_of(view), extents, item)
+    return _empty_on(None if view.on_host else gpu_holding(view), extents, item)
