@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from tile.errors import TileUnsupportedFeatureError
 from tile.ir.core import Function
-from tile.ir.dead_code import remove_dead_code
 from tile.ir.rewrite import clone_function
-from tile.ir.simplify import simplify
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.sizes import largest_tile
 from tile.lowering.emit.allocation import OutOfSharedMemory, check_capacity
@@ -36,6 +34,8 @@ from tile.lowering.schedule.warps import choose_warps
 from tile.lowering.target import Target
 from tile.lowering.workarounds import hide_negations
 from tile.ops.matmul import Mma
+from tile.passes.dead_code import remove_dead_code
+from tile.passes.simplify import simplify
 
 _ATTEMPTS = (
     Options(),

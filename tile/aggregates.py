@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from types import MethodType
 from typing import Any, TypeVar
 
+from tile.errors import TileTypeError
+
 T = TypeVar("T")
 
 # Metadata for a field of one of our own dataclasses that is a constant on every path.
@@ -30,6 +32,17 @@ class Parts:
 def is_dataclass_instance(value: object) -> bool:
     """Whether `value` is an instance of a dataclass."""
     return dataclasses.is_dataclass(value) and not isinstance(value, type)
+
+
+def check_attributes(instance: Any) -> None:
+    """A kernel sees only a dataclass's fields, so it would read the class's value of any other."""
+    cls, fields = type(instance), {each.name for each in dataclasses.fields(instance)}
+    for name in getattr(instance, "__dict__", ()):
+        if name not in fields and hasattr(cls, name) and not hasattr(getattr(cls, name), "__get__"):
+            raise TileTypeError(
+                f"this {cls.__name__} has its own `{name}`, which is not a field",
+                hint=f"Make `{name}` a field or a property.",
+            )
 
 
 def make_instance(cls: type[T], fields: dict[str, Any]) -> T:

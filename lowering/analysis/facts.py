@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from tile.dtypes import Kind
 from tile.ir.core import Function, Op, Region, Value
-from tile.ir.origins import array_origins
 from tile.ir.types import ArrayType, TileType
 from tile.lowering.analysis import integers
 from tile.lowering.analysis.integers import Integers, Runs, exactly, limits, opaque, unknown
@@ -20,6 +19,7 @@ from tile.ops.debug import AssumeDivisible
 from tile.ops.memory import Access
 from tile.ops.pointwise import Cast, Elementwise, Pointwise
 from tile.ops.views import Broadcast, Permute, Reshape
+from tile.passes.origins import array_origins
 
 _INT32_MAX = 2**31 - 1
 _COUNTABLE = Kind.INTEGER | Kind.BOOL

@@ -9,11 +9,11 @@ import numpy as np
 
 from tile.errors import TileInternalError
 from tile.ir.core import Function, Op, Region, Value
-from tile.ir.identities import uniform_literal
 from tile.lowering.layouts.views import operand_digits
 from tile.ops.creation import Iota, Literal
 from tile.ops.pointwise import Pointwise
 from tile.ops.views import View
+from tile.passes.identities import uniform_literal
 
 _LONGEST_CHAIN = 48  # a longer computation is too dear to repeat
 

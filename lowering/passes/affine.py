@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from tile.dtypes import DType, int32, int64
 from tile.ir.builder import emit
 from tile.ir.core import Value
-from tile.ir.identities import uniform_literal
 from tile.ir.types import Shape
 from tile.lowering.layouts.digits import Digit
 from tile.lowering.layouts.views import operand_digits
 from tile.ops.creation import Iota, literal
 from tile.ops.pointwise import Cast, Elementwise, apply
 from tile.ops.views import View
+from tile.passes.identities import uniform_literal
 
 _DEEPEST = 16
 

@@ -9,7 +9,6 @@ from tile.dtypes import Kind, float32
 from tile.enums import RoundingMode
 from tile.ir.builder import emit
 from tile.ir.core import Function, Op, Value
-from tile.ir.identities import uniform_literal
 from tile.ir.rewrite import clone, rewrite
 from tile.lowering.analysis.dependence import elementwise_sources
 from tile.lowering.analysis.free import is_zero
@@ -18,6 +17,7 @@ from tile.ops.matmul import Mma
 from tile.ops.memory import Access
 from tile.ops.pointwise import FUNCTIONS, Cast, Elementwise, apply
 from tile.ops.reductions import Reduce
+from tile.passes.identities import uniform_literal
 
 
 def cheapen_exponentials(function: Function) -> None:

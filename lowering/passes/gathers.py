@@ -12,13 +12,13 @@ from collections.abc import Sequence
 from tile.dtypes import int32, int64
 from tile.ir.builder import append, emit
 from tile.ir.core import Function, Op, Value
-from tile.ir.identities import uniform_literal
 from tile.ir.rewrite import rewrite
 from tile.lowering.passes.affine import Affine, affine
 from tile.ops.creation import literal
 from tile.ops.memory import Gather, Load, Scatter, Store
 from tile.ops.pointwise import apply
 from tile.ops.views import Permute, Reshape, View
+from tile.passes.identities import uniform_literal
 
 _FAR = 1 << 62
 

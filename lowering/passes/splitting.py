@@ -18,7 +18,6 @@ from dataclasses import replace
 from tile.dtypes import int32, int64
 from tile.ir.builder import append, appending_to, emit
 from tile.ir.core import Function, Op, Region, Value
-from tile.ir.dead_code import remove_dead_code
 from tile.ir.rewrite import clone, clone_function, rewrite
 from tile.ir.types import Shape, TileType
 from tile.lowering.analysis.dependence import Dependences
@@ -35,6 +34,7 @@ from tile.ops.memory import Access, IndexedAccess, Load, Store
 from tile.ops.pointwise import Cast, Pointwise, apply
 from tile.ops.reductions import Fold
 from tile.ops.views import Broadcast, Permute, Reshape
+from tile.passes.dead_code import remove_dead_code
 
 Axes = dict[Value, int]  # tiles that are cut together, each with the axis that is cut
 

@@ -18,7 +18,6 @@ from collections.abc import Sequence
 from tile.dtypes import int32, uint32
 from tile.ir.builder import append, appending_to, emit, new_region
 from tile.ir.core import Function, Op, Region, Value, Values
-from tile.ir.dead_code import remove_dead_code
 from tile.ir.rewrite import rewrite
 from tile.ir.types import TileType
 from tile.lowering.layouts.shared import dense
@@ -30,6 +29,7 @@ from tile.lowering.schedule.roles import Role
 from tile.ops.control import BlockCount, BlockId, If
 from tile.ops.creation import literal
 from tile.ops.pointwise import Cast, apply
+from tile.passes.dead_code import remove_dead_code
 
 
 def make_persistent(roles: Sequence[Role], order: Order) -> list[Ring]:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tile.ir.core import Function, Op, Region
-from tile.ir.dead_code import remove_dead_code
 from tile.ir.rewrite import clone_function
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.ops.rings import Copier, Producing, Ring
 from tile.lowering.target import REGISTER_FILE, WARP, WARPGROUP, Target
+from tile.passes.dead_code import remove_dead_code
 
 
 @dataclass(frozen=True)

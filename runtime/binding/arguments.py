@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tile.aggregates import check_attributes, make_instance
 from tile.annotations import ArrayAnnotation, ListAnnotation, ScalarAnnotation
 from tile.dtypes import DType, bool_, find_dtype, float64, int32, int64
 from tile.errors import TileError, TileTypeError
@@ -113,12 +114,11 @@ class Binding:
     def _dataclass(self, name: str, rule: Rule, value: Any) -> Any:
         if not value.__dataclass_params__.frozen:
             raise TileTypeError("only a frozen dataclass can be passed")
+        check_attributes(value)
         self._keys.append(type(value))
-        bound = object.__new__(type(value))
-        for field in dataclasses.fields(value):
-            item = self._bind(f"{name}.{field.name}", rule, getattr(value, field.name))
-            object.__setattr__(bound, field.name, item)
-        return bound
+        fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+        bound = {key: self._bind(f"{name}.{key}", rule, item) for key, item in fields.items()}
+        return make_instance(type(value), bound)
 
     def _constant(self, value: Any) -> Any:
         if isinstance(value, int):

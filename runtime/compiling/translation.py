@@ -11,11 +11,11 @@ from typing import Any
 from tile import dtypes
 from tile.errors import Location, TileCompilerTimeoutError
 from tile.ir.core import Function
-from tile.ir.origins import written_parameters
 from tile.ir.printer import format_function
-from tile.ir.simplify import optimise
 from tile.lowering.program import Note, Owners, Program, Slot, Specialisation
 from tile.lowering.target import Target
+from tile.passes.origins import written_parameters
+from tile.passes.simplify import optimise
 from tile.runtime.memo import Memo
 from tile.runtime.settings import settings
 

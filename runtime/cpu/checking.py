@@ -13,10 +13,10 @@ from tile.enums import MemoryOrder, MemoryScope
 from tile.errors import TileBoundsError, TileRaceError
 from tile.interop.view import ArrayView, overlapping_runs
 from tile.ir.core import Function, Op
-from tile.ir.origins import array_origins, written_parameters
 from tile.ops.arrays import FieldArray, RawArray
 from tile.ops.debug import AssumeDivisible
 from tile.ops.memory import Access, Atomic, IndexedAccess, Load, Store
+from tile.passes.origins import array_origins, written_parameters
 from tile.runtime.binding.arguments import Argument
 from tile.runtime.cpu.executor import Block, Triple
 from tile.runtime.cpu.races import Event, History, Indices, Race, Shadow, Use

@@ -7,7 +7,7 @@ import textwrap
 import tile
 from tile.frontend import Placeholder, translate
 from tile.ir.types import ArrayType, ListType, TileType
-from tile.ir.verifier import verify
+from tile.passes.verifier import verify
 from tile.record_types import record_dtype
 
 PRELUDE = """\

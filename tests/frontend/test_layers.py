@@ -7,7 +7,7 @@ from pathlib import Path
 import tile
 
 ROOT = Path(tile.__file__).parent
-FOLDERS = "ir", "ops", "library", "frontend"
+FOLDERS = "ir", "ops", "passes", "library", "frontend"
 SOURCES = {
     ".".join(path.relative_to(ROOT.parent).with_suffix("").parts): path
     for folder in FOLDERS
@@ -24,8 +24,9 @@ def imported_by(module):
 
 
 def layer(module):
-    """The IR with its ops and the plain modules, then the library, then the front end."""
-    return {"library": 1, "frontend": 2}.get(module.split(".")[1], 0)
+    """The plain modules come with the first of `FOLDERS`."""
+    folder = module.split(".")[1]
+    return FOLDERS.index(folder) if folder in FOLDERS else 0
 
 
 def test_imports_run_one_way():

@@ -7,8 +7,8 @@ import pytest
 
 import tile
 from tests.frontend.support import ir_of
-from tile.ir.simplify import optimise
-from tile.ir.verifier import verify
+from tile.passes.simplify import optimise
+from tile.passes.verifier import verify
 
 OUTSIDE = """
 from tests.frontend.support import Body

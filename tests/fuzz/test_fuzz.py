@@ -15,8 +15,8 @@ import tile
 from tests.fuzz.cases import Case, View
 from tests.fuzz.kernels import cases
 from tests.sim.driver import SimulatedDriver
-from tile.ir.simplify import simplify
-from tile.ir.verifier import verify
+from tile.passes.simplify import simplify
+from tile.passes.verifier import verify
 from tile.runtime.driver import use_driver
 
 KERNELS_PER_SHARD = 64

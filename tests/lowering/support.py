@@ -7,7 +7,7 @@ import numpy as np
 import tile
 from tests.devices import Device
 from tile.frontend import translate
-from tile.ir.simplify import optimise
+from tile.passes.simplify import optimise
 from tile.runtime.binding.facts import specialise
 
 Int = tile.Constant[int]

@@ -10,10 +10,8 @@ from ml_dtypes import float8_e4m3fn
 import tile
 from tests.lowering.support import product, staged, whole, zeros
 from tile.ir.builder import new_region
-from tile.ir.dead_code import remove_dead_code
 from tile.ir.printer import format_function
 from tile.ir.types import TileType
-from tile.ir.verifier import verify
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.notes import Notes
 from tile.lowering.passes.assertions import describe_assertions
@@ -29,6 +27,8 @@ from tile.lowering.passes.splitting import split_oversized
 from tile.lowering.schedule.order import Order
 from tile.lowering.target import SM_89, SM_90
 from tile.ops.creation import literal
+from tile.passes.dead_code import remove_dead_code
+from tile.passes.verifier import verify
 from tile.runtime.cpu.executor import Block, execute
 
 LARGEST = 2**31 - 1

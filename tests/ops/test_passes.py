@@ -10,12 +10,12 @@ from tests.frontend.support import ops_of
 from tests.ops.harness import assert_same, small_numbers
 from tile.frontend import Placeholder, translate
 from tile.ir.printer import op_name
-from tile.ir.simplify import optimise, simplify
 from tile.ir.types import ArrayType, TileType
-from tile.ir.verifier import verify
 from tile.ops.control import For, If
 from tile.ops.memory import Store
 from tile.ops.pointwise import Elementwise, Pointwise
+from tile.passes.simplify import optimise, simplify
+from tile.passes.verifier import verify
 from tile.runtime.cpu.executor import execute
 
 

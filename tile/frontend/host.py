@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from tile.aggregates import is_dataclass_instance, split
+from tile.aggregates import check_attributes, is_dataclass_instance, split
 from tile.builtin import Inlinable, Native
 from tile.dtypes import find_dtype
 from tile.errors import TileTypeError, TileValueError
@@ -58,6 +58,7 @@ def admit(value: Any, subject: str) -> Any:
         return float(value)
     if is_dataclass_instance(value):
         check_dataclass(type(value))
+        check_attributes(value)
     if not isinstance(value, dict) and (parts := split(value)):
         return parts.rebuild([admit(item, f"a part of {subject}") for item in parts.items])
     if hasattr(type(value), "replace_hints"):

@@ -17,12 +17,12 @@ from tile.frontend.host import admit
 from tile.frontend.limits import check_limits
 from tile.ir.builder import appending_to
 from tile.ir.core import Function, Region, Value
-from tile.ir.dead_code import remove_dead_code
 from tile.ir.types import ArrayType, TileType, Type
 from tile.library.memory.arrays import Array, ArrayList, Geometry
 from tile.library.promotion import weak_float
 from tile.library.records.tiles import from_elements
 from tile.library.values import Tile
+from tile.passes.dead_code import remove_dead_code
 from tile.record_types import RecordType
 from tile.structs import Struct
 

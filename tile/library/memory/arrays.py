@@ -62,7 +62,10 @@ class Array(_Memory):
 
     @property
     def strides(self) -> tuple[Tile, ...]:
-        """The strides in elements, as scalars. They are constants only where annotated static."""
+        """The strides in elements, as scalars. They are constants only where annotated static.
+
+        That of a field of packed records may be no whole number of elements, and is rounded down.
+        """
         return tuple(Tile(self._stride(axis)) for axis in range(self.ndim))
 
     def _stride(self, axis: int) -> Value:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from tile.errors import Location
-from tile.ir.accumulators import fold_accumulators
 from tile.ir.core import Function, Op, Region, Value
-from tile.ir.dead_code import remove_dead_code
-from tile.ir.fusion import fuse
-from tile.ir.identities import simpler
 from tile.ops.control import For, If, Loop
 from tile.ops.creation import Literal
 from tile.ops.memory import Access
+from tile.passes.accumulators import fold_accumulators
+from tile.passes.dead_code import remove_dead_code
+from tile.passes.fusion import fuse
+from tile.passes.identities import simpler
 
 __all__ = ["optimise", "remove_dead_code", "simplify"]
 

@@ -10,7 +10,6 @@ from tile.dtypes import Kind, float32, int32
 from tile.enums import RoundingMode
 from tile.ir.builder import emit
 from tile.ir.core import Function, Op, Value
-from tile.ir.identities import uniform_literal
 from tile.ir.rewrite import rewrite
 from tile.ir.uses import use_counts
 from tile.ops.control import Loop
@@ -18,6 +17,7 @@ from tile.ops.creation import literal
 from tile.ops.matmul import Mma
 from tile.ops.pointwise import FUNCTIONS, Bitcast, Elementwise, apply
 from tile.ops.views import Broadcast, broadcast
+from tile.passes.identities import uniform_literal
 
 # How many elements must share a divisor for its reciprocal to be worth preparing.
 _LEAST_SHARING = 16

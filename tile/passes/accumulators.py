@@ -12,12 +12,12 @@ from tile.dtypes import DType, Kind, bfloat16, float16, float32
 from tile.enums import RoundingMode
 from tile.ir.builder import append, emit
 from tile.ir.core import Function, Op, Value
-from tile.ir.identities import uniform_literal
 from tile.ir.rewrite import clone, rewrite
 from tile.ir.uses import use_counts
 from tile.ops.control import Loop
 from tile.ops.matmul import Mma
 from tile.ops.pointwise import Cast, Elementwise
+from tile.passes.identities import uniform_literal
 
 
 def fold_accumulators(function: Function) -> bool:

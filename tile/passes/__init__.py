@@ -1,0 +1,1 @@
+"""Optimisations, analyses and checks of whole kernels, which every device shares."""
