@@ -95,6 +95,22 @@ def test_launch_gemm(report, library):
     assert (tile.to_device(c).to_numpy() == 256).all()
 
 
+@needs_gpu
+def test_launch_tuned(report):
+    @tile.autotune([{"TM": 64}, {"TM": 128}], quiet=True)
+    @tile.kernel
+    def tuned(x, y, out, TM: tile.Constant[int]):
+        tile.store(out, tile.bid(0), tile.load(x, tile.bid(0), TM) + tile.load(y, tile.bid(0), TM))
+
+    x, y, out = (ones("torch", 128, np.float32) for _ in range(3))
+    functions = {
+        "tile": lambda: tuned[lambda args: 128 // args["TM"]](x, y, out),
+        "cuLaunchKernel": bare_launch(),
+    }
+    report(*host_times(functions, {}), unit="us")
+    assert (out == 2).all()
+
+
 @tile.kernel
 def increment_first(x):
     tile.store(x, 0, tile.load(x, 0, 128) + 1)

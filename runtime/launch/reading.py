@@ -25,6 +25,7 @@ class Reading:
         self.statements: list[str] = []
         self.key: list[str] = []  # expressions that a plan does not check again
         self.sizes: list[str] = []  # one for each array; they only narrow the search for a plan
+        self.layouts: list[str] = []  # all else about the arrays, which a plan tests its own way
         self.patches: list[str] = []  # an address or a scalar for each run-time argument
         self.arrays: list[str] = []
         self.names: dict[str, Any] = {"constant_key": constant_key, "elements_of": elements_of}
@@ -80,6 +81,7 @@ class Reading:
         self.statements.append(f"{address} = {library.address_code.format(variable)}")
         self.key.append(f"{address} & 15")
         self.sizes.append(library.size_code.format(variable))
+        self.layouts += [code.format(variable) for code in library.layout_codes]
         self.patches.append(address)
         self.arrays.append(variable)
         if library not in self._libraries:

@@ -26,10 +26,12 @@ from tile.runtime.driver import DriverError
 from tile.runtime.gpu import Gpu
 from tile.runtime.kernel import GridLike, kernel
 from tile.runtime.launch.general import gpu_for, run
+from tile.runtime.launch.launchers import Launchers
 from tile.runtime.launch.ordering import Ordering
 from tile.runtime.launch.staging import Staging
 from tile.runtime.memo import Memo
 from tile.runtime.tuning.sampling import measure
+from tile.runtime.tuning.shortcuts import Shortcuts
 from tile.runtime.tuning.store import Entry
 from tile.runtime.tuning.timing import Clock, Work, clock_for
 
@@ -65,7 +67,10 @@ class TunedKernel:
         self.kernel, self.configs, self._key, self._quiet = base, configs, key, quiet
         self._pyfunc = base._pyfunc
         self._signature = inspect.signature(base._pyfunc, follow_wrapped=False)
+        self._positional = list(self._signature.parameters)[: base._pyfunc.__code__.co_argcount]
         self._choices: Memo[Hashable, int] = Memo()
+        self._shortcuts = Shortcuts()
+        self._launchers = Launchers(base._pyfunc, base._launch, takes_stream=True)
 
     def __getitem__(self, grid: GridLike) -> Callable[..., None]:
         return partial(self._entry, grid, None)
@@ -86,8 +91,19 @@ class TunedKernel:
         return self.kernel._compile(binding, arch)
 
     def _entry(self, grid: GridLike, stream: Any, /, *args: Any, **kwargs: Any) -> None:
-        given = self._signature.bind_partial(*args, **kwargs).arguments
-        self.kernel._launch(grid, stream, self._values(self._choose(grid, stream, given), given))
+        given = dict(zip(self._positional, args, strict=False), **kwargs)
+        position = self._recall(grid, given) if len(given) == len(args) + len(kwargs) else None
+        if position is None:
+            self._signature.bind_partial(*args, **kwargs)  # for its errors
+            position = self._choose(grid, stream, given)
+        values = self._values(position, given)
+        count = len(self._positional)
+        by_keyword = dict(zip(list(self.kernel._rules)[count:], values[count:], strict=True))
+        self._launchers.entry(grid, stream, *values[:count], **by_keyword)
+
+    def _recall(self, grid: GridLike, given: Config) -> int | None:
+        own_key = None if self._key is None else self._own_key(self._values(0, given))
+        return self._shortcuts.find((callable(grid), own_key), given)
 
     @property
     def _cutile_launchers(self) -> SimpleNamespace:
@@ -107,13 +123,18 @@ class TunedKernel:
         binding = self.kernel._bind(values)
         candidates = partial(self._candidates, grid, given)
         gpu = gpu_for(binding.arguments)
-        call = binding.key, tuple(given), callable(grid)
+        call = binding.key, frozenset(given), callable(grid)
         if gpu is None:  # the executor's times say nothing about a GPU's
             return self._choices.get(call, lambda: candidates()[0].position)
 
-        problem = self._problem(binding, dict(zip(self.kernel._rules, values, strict=True)))
+        # Launches with the same constants and the same problem share one choice.
+        own_key = self._own_key(values)
+        problem = specialise(binding.arguments), _buckets(binding) if self._key is None else own_key
         key = gpu, gpu.target().name, call, problem
         if key in self._choices:
+            self._shortcuts.add(
+                (callable(grid), own_key), given, binding.arguments, self._choices[key]
+            )
             return self._choices[key]
         pinned = sorted(name for name in given if any(name in each for each in self.configs))
         entry = Entry(self._pyfunc, self.configs, binding, (pinned, problem), gpu)
@@ -124,16 +145,15 @@ class TunedKernel:
                 return search(may_time=False)
             return self._choices.get(key, search)
 
-    def _problem(self, binding: Binding, bound: dict[str, Any]) -> Hashable:
-        """Launches with the same constants and the same problem share one choice."""
-        facts = specialise(binding.arguments)
-        if callable(self._key):
-            return facts, self._key(bound)
+    def _own_key(self, values: Sequence[Any]) -> Hashable:
+        """What the user's `key` makes of the arguments, if there is one."""
         if self._key is None:
-            shapes = [view.shape for view in binding.views]
-            return facts, tuple(tuple((n - 1).bit_length() for n in shape) for shape in shapes)
+            return None
+        bound = dict(zip(self.kernel._rules, values, strict=True))
+        if callable(self._key):
+            return self._key(bound)
         named = (bound[name] for name in self._key)
-        return facts, tuple(view_of(x).shape if is_array(x) else constant_key(x) for x in named)
+        return tuple(view_of(x).shape if is_array(x) else constant_key(x) for x in named)
 
     def _candidates(self, grid: GridLike, given: Config) -> list[_Candidate]:
         """The configurations that the front end accepts, less those that repeat another."""
@@ -186,6 +206,10 @@ class TunedKernel:
         choice = min(times, key=times.__getitem__)
         entry.write(choice, times)
         return choice
+
+
+def _buckets(binding: Binding) -> Hashable:
+    return tuple(tuple((n - 1).bit_length() for n in view.shape) for view in binding.views)
 
 
 def _load(gpu: Gpu, candidate: _Candidate) -> Exception | None:

@@ -171,6 +171,32 @@ def test_capture_takes_the_first_valid_configuration(device, monkeypatch, capsys
     assert not capsys.readouterr().err
 
 
+@on_a_gpu
+def test_a_repeated_launch_recalls_its_choice_without_binding(device):
+    def fill(x, which, *, TILE: tile.Constant[int], step=1):
+        tile.static_assert((32 if x.dtype == tile.int32 else 64) == TILE)
+        tile.store(x, tile.bid(0), tile.full(TILE, which * step + TILE, x.dtype))
+
+    tuned = tile.autotune([{"TILE": 32}, {"TILE": 64}], "which", quiet=True)(tile.kernel(fill))
+    arrays = {32: tile.empty(128, tile.int32), 64: tile.empty(128, tile.float32)}
+
+    def launch_all(which):
+        for size, x in arrays.items():
+            tuned[grid](x, which=which)
+            assert (x.to_numpy() == which + size).all()
+
+    for _ in range(3):
+        launch_all(3)
+    with mock.patch.object(tuned.kernel, "_bind", wraps=tuned.kernel._bind) as bind:
+        launch_all(3)
+        assert not bind.called
+        launch_all(5)
+        assert bind.called
+    for args, kwargs in [((3,), {"which": 3}), ((3, 32), {}), ((3,), {"size": 3})]:
+        with pytest.raises(TypeError, match="argument"):
+            tuned[grid](arrays[32], *args, **kwargs)
+
+
 def test_autotune_mistakes():
     x = np.zeros(4, np.float32)
     with pytest.raises(TypeError, match="'SIZE' is neither"):
