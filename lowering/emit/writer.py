@@ -88,6 +88,8 @@ class Writer:
         self, text: str, constraints: str, *arguments: str, result: str = "void", pure: bool = False
     ) -> str:
         """Inline PTX. Unless `pure`, it keeps its place among other such code."""
+        if text.count(";") > 1:  # or a result may get the register of an input that is read later
+            constraints = constraints.replace("=", "=&")
         if not pure:
             constraints = ",".join(filter(None, [constraints, "~{memory}"]))
         effect, attributes = ("", "nounwind memory(none)") if pure else ("sideeffect ", "#1")

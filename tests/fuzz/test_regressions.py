@@ -52,3 +52,17 @@ def test_a_float8_product_too_large_for_the_registers(device):
     product_that_cannot_be_split[1](a, b, out, count)
     np.testing.assert_array_equal(out, a.astype(np.float32) @ b.astype(np.float32))
     assert count[0] == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_float_atomic_whose_update_is_zero(device, dtype):
+    """Zero is also the result for elements outside, and the two must not share a register."""
+
+    @tile.kernel
+    def clamp(lowered, raised):
+        tile.atomic_min(lowered, tile.arange(2), 0.0)
+        tile.atomic_max(raised, tile.arange(2), 0.0)
+
+    lowered, raised = np.array([[-3, 3]] * 2, dtype)
+    clamp[1](lowered, raised)
+    assert (lowered.tolist(), raised.tolist()) == ([-3, 0], [0, 3])
