@@ -103,7 +103,7 @@ def only_stored(function: Function) -> set[Value]:
             elif op.regions or op.must_stay() or length > _LONGEST_EPILOGUE:
                 needs.clear()
             elif (
-                isinstance(op, Pointwise)
+                isinstance(op, Pointwise | View)
                 and op.result.shape
                 and needs[op.result] == uses[op.result]
             ):

@@ -184,6 +184,7 @@ def _store(op: Store | Scatter, context: Context) -> None:
     access, space = pattern(op, context.facts), _space(context, op)
     layout = _choose_layout(context, op, access, op.tile)
     elements, owner = list(context.tile(op.tile, layout)), context.threads.is_owner(layout)
+    context.module.locate(op.loc)  # the elements may only now have been computed
 
     def move(pieces: Iterator[Vector]) -> list[str]:
         for vector in pieces:

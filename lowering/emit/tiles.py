@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tile.ir.core import Value
+from tile.ir.core import Op, Value
 from tile.lowering.emit import packing, shared
 from tile.lowering.emit.context import Context, emit_op, operand_registers
 from tile.lowering.emit.convert import Table, move_within_warps
@@ -35,31 +35,37 @@ def _assume(op: AssumeDivisible, context: Context) -> None:
 
 
 class _OnDemand(Sequence[str]):
-    """The elements of a pointwise op, each computed where it is first asked for."""
+    """A tile's elements, each computed where it is first asked for."""
 
-    def __init__(self, context: Context, op: Pointwise, operands: Sequence[Sequence[str]]) -> None:
-        self._context, self._op, self._operands = context, op, operands
+    def __init__(self, context: Context, op: Op, element: Callable[[int], str]) -> None:
+        self._context, self._op, self._element = context, op, element
 
     def __len__(self) -> int:
-        return len(self._operands[0])
+        return self._context.layouts[self._op.result].registers
 
     def __getitem__(self, register: Any) -> Any:
-        def compute() -> str:
-            inputs = [operand[register] for operand in self._operands]
-            self._context.module.locate(self._op.loc)
-            return self._context.compute(self._op, inputs)
+        return self._context.writer.once((self, register), lambda: self._element(register))
 
-        return self._context.writer.once((self, register), compute)
+
+def _define(context: Context, op: Op, element: Callable[[int], str]) -> None:
+    """Define an op's result by a function of the register."""
+    if op.result in context.only_stored:
+        context.define(op.result, _OnDemand(context, op, element))
+    else:
+        context.define(op.result, list(map(element, range(context.layouts[op.result].registers))))
 
 
 @emit_op.register
 def _pointwise(op: Pointwise, context: Context) -> None:
-    layout = context.layouts[op.result]
-    operands = [context.tile(operand, layout) for operand in op.operands]
-    if op.result in context.only_stored:
-        context.define(op.result, _OnDemand(context, op, operands))
-    else:
-        context.define(op.result, [context.compute(op, x) for x in zip(*operands, strict=True)])
+    operands = [context.tile(operand, context.layouts[op.result]) for operand in op.operands]
+    location = context.writer.suffix
+
+    def element(register: int) -> str:
+        inputs = [operand[register] for operand in operands]
+        context.writer.suffix = location
+        return context.compute(op, inputs)
+
+    _define(context, op, element)
 
 
 @emit_op.register
@@ -68,7 +74,7 @@ def _view(op: View, context: Context) -> None:
     if operand_digits(op) is not None:
         source, registers = operand_registers(op, layout)
         elements = context.tile(op.x, source)
-        context.define(op.result, [elements[register] for register in registers])
+        _define(context, op, lambda register: elements[registers[register]])
     elif not _move_cheaply(context, op.x, op.result, layout.elements):
         first = context.threads.sum(layout, row_major(layout.shape))
         _pick(context, op.x, op.result, (first + int(offset) for offset in layout.elements[0]))
