@@ -107,7 +107,7 @@ def schedule(
     place_waits(roles[0].function, warps, options.overlap, notes)
     for role in roles:
         notes.add(None, str(role))
-    return Plan(roles, rings, is_persistent, options)
+    return Plan(roles, rings, is_persistent, order.may_wait, options)
 
 
 def _emit(plan: Plan, specialisation: Specialisation, target: Target, notes: Notes) -> Program:
@@ -123,6 +123,7 @@ def _emit(plan: Plan, specialisation: Specialisation, target: Target, notes: Not
         threads=plan.threads,
         shared_bytes=shared_bytes,
         persistent=plan.is_persistent,
+        blocks_may_wait=plan.blocks_may_wait,
         starts_early=target.is_hopper,
         notes=notes.all(),
     )

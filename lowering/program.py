@@ -145,6 +145,8 @@ class Program:
     # A persistent program walks the user's grid itself. It takes a 1-D launch of at most the grid's
     # total (below 2^31). The best is that, or the blocks that the card holds at once, if fewer.
     persistent: bool
+    # If they wait for each other, it needs the whole total, so that blocks start in order.
+    blocks_may_wait: bool
     # It runs `griddepcontrol.wait` before it touches memory, so it may be launched with
     # programmatic stream serialisation, whatever the kernel before it.
     starts_early: bool

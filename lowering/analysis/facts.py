@@ -22,6 +22,7 @@ from tile.ops.views import Broadcast, Permute, Reshape
 from tile.passes.origins import array_origins
 
 _INT32_MAX = 2**31 - 1
+LARGEST_BLOCK_ID = _INT32_MAX - 1
 _COUNTABLE = Kind.INTEGER | Kind.BOOL
 
 
@@ -142,7 +143,7 @@ class Facts:
                 start = integers.MAX_DIVISOR if size == binary_part(size) else binary_part(size)
                 return Integers(0, size - 1, 1, (Runs(binary_part(size), 1, start),))
             case BlockId():
-                return Integers(0, _INT32_MAX - 1)
+                return Integers(0, LARGEST_BLOCK_ID)
             case BlockCount():
                 return Integers(1, _INT32_MAX)
             case Extent(array, axis):

@@ -28,6 +28,7 @@ class Order:
     band: int = 0  # walk only so far along the first axis before a step along the second
     trend: int = 0  # 1 if the work of a block grows along the first axis, and -1 if it shrinks
     is_uneven: bool = False  # so positions are drawn from a counter, not dealt out in advance
+    may_wait: bool = False  # for other blocks, so a launched block must take only one
 
     def emit_ids(
         self, position: Value, counts: Sequence[Value], total: Value, resident: Value
@@ -76,7 +77,7 @@ def choose_order(function: Function, notes: Notes) -> Order:
     dependences = Dependences(function)
     if any(_may_wait_for_blocks(op) for op in function.body.walk()):
         notes.add(None, "blocks run in the grid's own order, as they may wait for each other")
-        return Order(tuple(GRID_AXES))
+        return Order(tuple(GRID_AXES), may_wait=True)
 
     copies = [op for op in function.body.walk() if isinstance(op, CopyTile | CopyGathered)]
     loops = [loop for op in copies for loop in dependences.loops(op)[:1]]

@@ -20,6 +20,7 @@ from tile.ir.builder import append, appending_to, emit, new_region
 from tile.ir.core import Function, Op, Region, Value, Values
 from tile.ir.rewrite import rewrite
 from tile.ir.types import TileType
+from tile.lowering.analysis.facts import LARGEST_BLOCK_ID
 from tile.lowering.layouts.shared import dense
 from tile.lowering.ops.grid import BlockLoop, DrawPosition, LaunchRegister
 from tile.lowering.ops.rings import Copier, Post, Publish, ReadPost, Receive, Release, Reserve, Ring
@@ -92,8 +93,9 @@ def _follow(function: Function, mailbox: Ring) -> None:
 def _block(work: list[Op], ids: Sequence[Value]) -> Region:
     """The work of the block that has these ids."""
     with new_region() as region:
-        # The mask changes nothing, but shows the facts pass that an id is not negative.
-        masked = [apply("bitwise_and", each, literal(2**31 - 1, int32)) for each in ids]
+        # These change nothing, but the rings were planned on the facts that a `BlockId` has.
+        least, most = literal(0, int32), literal(LARGEST_BLOCK_ID, int32)
+        bounded = [apply("minimum", apply("maximum", each, least), most) for each in ids]
     region.ops += work
-    rewrite(region, lambda op: [masked[op.axis]] if isinstance(op, BlockId) else None)
+    rewrite(region, lambda op: [bounded[op.axis]] if isinstance(op, BlockId) else None)
     return region

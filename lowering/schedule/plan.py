@@ -23,6 +23,7 @@ class Plan:
     roles: list[Role]  # the consumers and then their producer, or one role that does it all
     rings: list[Ring]
     is_persistent: bool
+    blocks_may_wait: bool  # for each other
     options: Options
 
     @property

@@ -67,7 +67,8 @@ def pack(
         parameters += data
     parameters += bytes(-len(parameters) % 8)
 
-    blocks = (min(math.prod(grid), loaded.resident_blocks), 1, 1) if program.persistent else grid
+    most = math.prod(grid) if program.blocks_may_wait else loaded.resident_blocks
+    blocks = (min(math.prod(grid), most), 1, 1) if program.persistent else grid
     return Launch(
         loaded.function,
         blocks,

@@ -28,6 +28,7 @@ class Reading:
         self.layouts: list[str] = []  # all else about the arrays, which a plan tests its own way
         self.patches: list[str] = []  # an address or a scalar for each run-time argument
         self.arrays: list[str] = []
+        self.addresses: list[str] = []
         self.names: dict[str, Any] = {"constant_key": constant_key, "elements_of": elements_of}
         self._libraries: set[Library] = set()
 
@@ -84,6 +85,7 @@ class Reading:
         self.layouts += [code.format(variable) for code in library.layout_codes]
         self.patches.append(address)
         self.arrays.append(variable)
+        self.addresses.append(address)
         if library not in self._libraries:
             self._libraries.add(library)
             self.names[f"stream_{variable}"] = library.current_stream

@@ -1,6 +1,7 @@
 """Recalls a tuned kernel's choice for arguments like earlier ones, without binding them.
 
 It only picks a configuration. The launch that follows checks the arguments as any launch does.
+An array that is passed twice is noticed, but views that merely overlap count as separate.
 """
 
 from __future__ import annotations
@@ -35,7 +36,7 @@ class Shortcuts:
         if len(self._choices) >= MAX_CHOICES:
             self._choices.clear()
         if key := self._key(call, given):
-            self._choices[key] = choice
+            self._choices.setdefault(key, choice)
 
     def _key(self, call: Hashable, given: Mapping[str, Any]) -> Hashable:
         try:
@@ -57,5 +58,6 @@ def _reader(given: Mapping[str, Any], bound: Sequence[Argument]) -> Callable[...
         reading.read(variable, name, value, own)
     if not reading.covers(list(own.values())):
         return None
-    body = [*reading.statements, f"return {', '.join(reading.key + reading.layouts)}"]
+    distinct = f"len({{{', '.join(reading.addresses)}}})"
+    body = [*reading.statements, f"return {', '.join([distinct, *reading.key, *reading.layouts])}"]
     return define(", ".join(variables), body, reading.names)

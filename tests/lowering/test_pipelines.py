@@ -9,6 +9,7 @@ from ml_dtypes import float8_e4m3fn
 
 import tile
 from tests.lowering.support import Int, assert_agrees, product, whole, zeros
+from tile.runtime.driver import current_driver
 
 pytestmark = pytest.mark.devices("sim", "cuda", arch="sm_90")
 KERNELS = {}
@@ -263,7 +264,10 @@ def test_grids_too_large_for_the_hardware(device, monkeypatch, multiplies):
 
 
 def test_blocks_that_wait_for_each_other_start_in_order(device):
-    """Uneven blocks are usually paired from both ends, which would start with the last."""
+    """Uneven blocks usually start with the last. And the card may hold fewer than it promised."""
+    if device.kind == "sim":
+        current_driver().occupancy = lambda *_: 3
+        current_driver().device.blocks_per_processor = lambda *_: 1
 
     @tile.kernel
     def turnstile(a, c, turn):
@@ -275,7 +279,17 @@ def test_blocks_that_wait_for_each_other_start_in_order(device):
         tile.store(c, (0, 0), acc - load(c, 0, 0))
         tile.atomic_add(turn, 0, 1)
 
-    assert_agrees(turnstile, 7, whole(128, 128), zeros(64, 64), np.zeros(1, np.int32))
+    assert_agrees(turnstile, 8, whole(128, 128), zeros(64, 64), np.zeros(1, np.int32))
+
+
+def test_a_walked_block_id_has_the_range_that_its_ring_was_planned_on(device):
+    @tile.kernel
+    def repeating(a, c):
+        columns = tile.arange(64) % (tile.minimum(tile.bid(0) + 1, 4) * 16)
+        x = tile.gather(a, (tile.arange(64)[:, None], columns[None, :]))
+        tile.store(c, (tile.bid(0), 0), product(x, load(a, 0, 0)))
+
+    assert_agrees(repeating, 2, whole(64, 64), zeros(128, 64))
 
 
 def test_float8_product_that_is_split_into_rows_too_few_for_wgmma(device):

@@ -197,6 +197,18 @@ def test_a_repeated_launch_recalls_its_choice_without_binding(device):
             tuned[grid](arrays[32], *args, **kwargs)
 
 
+@on_a_gpu
+def test_an_array_passed_twice_is_tuned_for_itself(device, capsys):
+    def copy(x, y, TILE: tile.Constant[int]):
+        tile.store(y, tile.bid(0), tile.load(x, tile.bid(0), TILE))
+
+    tuned = tile.autotune([{"TILE": 32}, {"TILE": 64}])(tile.kernel(copy))
+    x, y = (tile.to_device(np.zeros(64, np.float32)) for _ in range(2))
+    for second in (y, y, y, x):
+        tuned[grid](x, second)
+    assert capsys.readouterr().err.count("2/2") == 2
+
+
 def test_autotune_mistakes():
     x = np.zeros(4, np.float32)
     with pytest.raises(TypeError, match="'SIZE' is neither"):
