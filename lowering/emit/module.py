@@ -87,9 +87,8 @@ class Module:
         slots = sorted((slot for slot, name in self._slots.items() if name in used), key=_is_small)
         parameters = ", ".join(f"{_parameter_type(slot)} {self._slots[slot]}" for slot in slots)
         debug = f" !dbg {self._subprogram}" if self._subprogram else ""
-        bounds = f'"nvvm.reqntid"="{self.plan.threads}"' + ' "nvvm.minctasm"="1"' * bool(
-            self.plan.rings
-        )
+        bounds = f'"nvvm.reqntid"="{self.plan.threads}"'
+        bounds += ' "nvvm.minctasm"="1"' if self.plan.rings else ""
         lines = [
             'target triple = "nvptx64-nvidia-cuda"',
             "@shared = external addrspace(3) global [0 x i8], align 1024",

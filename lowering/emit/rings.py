@@ -46,9 +46,17 @@ def initialise_barriers(memory: SharedMemory, roles: Sequence[Role], thread: Wor
         fillers = sum(
             1 if copier in _BY_ONE_THREAD else producer.warps * WARP for copier in set(ring.copiers)
         )
-        for barriers, arrivals in ((storage.full, fillers), (storage.empty, consumer.warps)):
+        emptiers = consumer.warps * (WARP if _is_released_by_every_lane(ring) else 1)
+        for barriers, arrivals in ((storage.full, fillers), (storage.empty, emptiers)):
             text = f"mbarrier.init.shared.b64 [$0], {arrivals};"
             thread.writer.ptx(text, _barrier(barriers, thread), when=thread < storage.slots.word)
+
+
+def _is_released_by_every_lane(ring: Ring) -> bool:
+    """One lane can speak for its warp, after a warp barrier. But ptxas drops that barrier from
+    converged code, and compute-sanitizer then reports the next write by a thread as a race.
+    """
+    return any(copier is not Copier.TMA for copier in ring.copiers)
 
 
 def _barrier(barriers: Buffer, slot: Word) -> Word:
@@ -220,8 +228,10 @@ def _release(op: Release, context: Context) -> None:
     cursor, writer = _cursor(context, op.ring), context.writer
     oldest, held = cursor.oldest.get(), cursor.held.get()
     is_due = "true" if op.keep is None else held > op.keep
-    writer.ptx("bar.warp.sync -1;")
-    when = writer.all_of(is_due, context.threads.lane.equals(0))
+    when = is_due
+    if not _is_released_by_every_lane(op.ring):
+        writer.ptx("bar.warp.sync -1;")
+        when = writer.all_of(is_due, context.threads.lane.equals(0))
     writer.ptx(
         "mbarrier.arrive.shared.b64 _, [$0];", _barrier(cursor.storage.empty, oldest), when=when
     )
