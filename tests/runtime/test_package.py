@@ -1,7 +1,6 @@
 """The shape of the package: what it installs, and which way its imports run."""
 
 import ast
-import re
 import tomllib
 
 import pytest
@@ -12,18 +11,36 @@ from tests.runtime.common import ROOT, run_python
 SIBLINGS = {"interop", "lowering", "runtime"}
 # The modules that gather public names, or are written on top of them.
 FACADES = {"__init__.py", "__main__.py", "tune.py", "kernels"}
-LAYERS = [
-    "aliases memo driver cuda",
-    "settings counters gpu",
-    "binding",
-    "compiling",
-    "cpu",
-    "launch",
-    "kernel pickling",
-    "arrays",
-    "tuning",
-    "__init__ command_line",
-]
+LAYERS = {
+    "lowering": [
+        "target",
+        "program",
+        "layouts",
+        "notes",
+        "ops",
+        "analysis",
+        "passes",
+        "schedule",
+        "emit",
+        "libdevice",
+        "llvm",
+        "workarounds",
+        "compiler",
+        "__init__",
+    ],
+    "runtime": [
+        "aliases memo driver cuda",
+        "settings counters gpu",
+        "binding",
+        "compiling",
+        "cpu",
+        "launch",
+        "kernel pickling",
+        "arrays",
+        "tuning",
+        "__init__ command_line",
+    ],
+}
 
 
 def sources(folder):
@@ -47,12 +64,13 @@ def test_only_the_runtime_imports_its_siblings(folder):
     assert [path for path in sources(folder) if forbidden & set(imported_parts(path))] == []
 
 
-def test_the_back_end_imports_only_its_earlier_layers():
-    layers = ["target", "program", "layouts", "notes", "ops", "analysis", "passes", "schedule"]
-    layers += ["emit", "libdevice", "llvm", "workarounds", "compiler", "__init__"]
-    for path in sources("lowering"):
-        own = layers.index(path.relative_to(ROOT / "lowering").parts[0].removesuffix(".py"))
-        assert set(imported_parts(path, "tile.lowering")) <= set(layers[: own + 1]), path
+@pytest.mark.parametrize("folder", LAYERS)
+def test_each_layer_imports_only_those_before_it(folder):
+    layers = {name: depth for depth, names in enumerate(LAYERS[folder]) for name in names.split()}
+    for path in sources(folder):
+        own = path.relative_to(ROOT / folder).parts[0].removesuffix(".py")
+        for name in imported_parts(path, f"tile.{folder}"):
+            assert layers[name] <= layers[own], f"{path} imports {name}"
 
 
 def test_every_package_is_installed():
@@ -77,11 +95,3 @@ def test_ready_kernels_use_only_public_names():
             if isinstance(node, ast.Attribute):
                 assert not node.attr.startswith("_") or node.attr.startswith("__"), path
                 assert ast.unparse(node.value) != "tile" or node.attr in tile.__all__, path
-
-
-def test_each_layer_of_the_runtime_imports_only_those_before_it():
-    layers = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
-    for path in sources("runtime"):
-        own = path.relative_to(ROOT / "runtime").parts[0].removesuffix(".py")
-        for name in re.findall(r"from tile\.runtime\.(\w+)", path.read_text()):
-            assert layers[name] <= layers[own], f"{path} imports {name}"
