@@ -96,7 +96,7 @@ def section_of(value):
 
 def page():
     entries = {heading: [] for heading in SECTIONS}
-    public = {name: getattr(tile, name) for name in tile.__all__} | {
+    public = {name: getattr(tile, name) for name in sorted(tile.__all__)} | {
         "RawArrayMemory": RawArrayMemory
     }
     for name, value in public.items():

@@ -64,82 +64,16 @@ from tile.frontend.strings import print
 from tile.library.checks import assert_, assume_divisible_by
 from tile.library.constructors import arange, astile, full, ones, zeros
 from tile.library.conversion import astype, bitcast, pack_to_bytes, unpack_from_bytes
-from tile.library.elementwise.arithmetic import (
-    abs,
-    add,
-    cdiv,
-    clip,
-    divmod,
-    floordiv,
-    fma,
-    maximum,
-    minimum,
-    mod,
-    mul,
-    negative,
-    positive,
-    sub,
-    truediv,
-    wrapping_add,
-    wrapping_mul,
-    wrapping_sub,
-)
-from tile.library.elementwise.bitwise import (
-    bitwise_and,
-    bitwise_lshift,
-    bitwise_not,
-    bitwise_or,
-    bitwise_rshift,
-    bitwise_xor,
-    count_leading_zeros,
-    count_trailing_zeros,
-    popcount,
-)
-from tile.library.elementwise.comparisons import (
-    equal,
-    greater,
-    greater_equal,
-    isfinite,
-    isinf,
-    isnan,
-    less,
-    less_equal,
-    logical_not,
-    not_equal,
-    sign,
-    where,
-)
-from tile.library.elementwise.mathematics import (
-    acos,
-    acosh,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    ceil,
-    cos,
-    cosh,
-    erf,
-    exp,
-    exp2,
-    expm1,
-    floor,
-    log,
-    log1p,
-    log2,
-    log10,
-    round,
-    rsqrt,
-    sigmoid,
-    sin,
-    sinh,
-    sqrt,
-    tan,
-    tanh,
-    trunc,
-)
-from tile.library.elementwise.powers import pow
+from tile.library.elementwise import arithmetic as _arithmetic
+from tile.library.elementwise import bitwise as _bitwise
+from tile.library.elementwise import comparisons as _comparisons
+from tile.library.elementwise import mathematics as _mathematics
+from tile.library.elementwise import powers as _powers
+from tile.library.elementwise.arithmetic import *
+from tile.library.elementwise.bitwise import *
+from tile.library.elementwise.comparisons import *
+from tile.library.elementwise.mathematics import *
+from tile.library.elementwise.powers import *
 from tile.library.folds import (
     all,
     any,
@@ -219,34 +153,32 @@ __all__ = [  # noqa: RUF022
     "TileCompilerExecutionError", "TileCompilerTimeoutError", "TileError", "TileInternalError",
     "TileRaceError", "TileRecursionError", "TileStaticAssertionError", "TileStaticEvalError",
     "TileSyntaxError", "TileTypeError", "TileUnsupportedFeatureError", "TileValueError",
-    "TiledView", "abs", "acos", "acosh", "add", "all", "any", "arange", "argmax", "argmin",
-    "argsort", "asarray", "asin", "asinh", "assert_", "assume_divisible_by", "astile", "astype",
-    "atan", "atan2", "atanh", "atomic_add", "atomic_and", "atomic_cas", "atomic_max", "atomic_min",
-    "atomic_or", "atomic_xchg", "atomic_xor", "autotune", "benchmark", "bfloat16", "bid", "bitcast",
-    "bitwise_and", "bitwise_lshift", "bitwise_not", "bitwise_or", "bitwise_rshift", "bitwise_xor",
-    "bool_", "broadcast_to", "cat", "cdiv", "ceil", "checked", "clip", "compilation",
-    "compiler_timeout", "cos", "cosh", "count_leading_zeros", "count_trailing_zeros", "cumprod",
-    "cumsum", "current_device", "device", "divmod", "empty", "empty_like", "ensure_constant",
-    "equal", "erf", "exp", "exp2", "expand_dims", "expm1", "extract", "find_dtype", "flip",
-    "float16", "float32", "float4_e2m1fn", "float64", "float8_e4m3fn", "float8_e5m2",
-    "float8_e5m3fnu", "float8_e8m0fnu", "floor", "floordiv", "fma", "foreign_pointer_dtype", "full",
-    "function", "gather", "greater", "greater_equal", "grid_dependency_control_launch_dependents",
-    "grid_dependency_control_wait", "in_bounds", "insert", "int16", "int32", "int64", "int8",
-    "isfinite", "isinf", "isnan", "kernel", "launch", "less", "less_equal", "load",
-    "load_advanced_indexing", "log", "log10", "log1p", "log2", "logical_not", "matmul", "max",
-    "maximum", "mean", "min", "minimum", "mma", "mma_scaled", "mod", "mul",
+    "TiledView", "all", "any", "arange", "argmax", "argmin", "argsort", "asarray", "assert_",
+    "assume_divisible_by", "astile", "astype", "atomic_add", "atomic_and", "atomic_cas",
+    "atomic_max", "atomic_min", "atomic_or", "atomic_xchg", "atomic_xor", "autotune", "benchmark",
+    "bfloat16", "bid", "bitcast", "bool_", "broadcast_to", "cat", "checked", "compilation",
+    "compiler_timeout", "cumprod", "cumsum", "current_device", "device", "empty", "empty_like",
+    "ensure_constant", "expand_dims", "extract", "find_dtype", "flip", "float16", "float32",
+    "float4_e2m1fn", "float64", "float8_e4m3fn", "float8_e5m2", "float8_e5m3fnu", "float8_e8m0fnu",
+    "foreign_pointer_dtype", "full", "function", "gather",
+    "grid_dependency_control_launch_dependents", "grid_dependency_control_wait", "in_bounds",
+    "insert", "int16", "int32", "int64", "int8", "kernel", "launch", "load",
+    "load_advanced_indexing", "matmul", "max", "mean", "min", "mma", "mma_scaled",
     "multicast_array_from_torch_symmetric_memory", "multicast_atomic_store_add",
     "multicast_atomic_store_and", "multicast_atomic_store_max", "multicast_atomic_store_min",
-    "multicast_atomic_store_or", "multicast_atomic_store_xor", "multicast_store", "negative",
-    "not_equal", "num_blocks", "num_tiles", "ones", "pack_to_bytes", "permute", "philox",
-    "popcount", "positive", "pow", "print", "printf", "prod", "random_normal", "random_uniform",
-    "reduce", "replace", "reshape", "roll", "round", "rsqrt", "scan", "scatter", "scratch",
-    "sigmoid", "sign", "sin", "sinh", "sort", "sqrt", "static_assert", "static_eval",
-    "static_exception", "static_iter", "store", "store_advanced_indexing", "struct", "sub", "sum",
-    "synchronize", "take_along_axis", "tan", "tanh", "tfloat32", "to_device", "topk", "transpose",
-    "truediv", "trunc", "tune", "uint16", "uint32", "uint64", "uint8", "unpack_from_bytes", "where",
-    "wrapping_add", "wrapping_mul", "wrapping_sub", "zeros",
+    "multicast_atomic_store_or", "multicast_atomic_store_xor", "multicast_store", "num_blocks",
+    "num_tiles", "ones", "pack_to_bytes", "permute", "philox", "print", "printf", "prod",
+    "random_normal", "random_uniform", "reduce", "replace", "reshape", "roll", "scan", "scatter",
+    "scratch", "sort", "static_assert", "static_eval", "static_exception", "static_iter", "store",
+    "store_advanced_indexing", "struct", "sum", "synchronize", "take_along_axis", "tfloat32",
+    "to_device", "topk", "transpose", "tune", "uint16", "uint32", "uint64", "uint8",
+    "unpack_from_bytes", "zeros",
 ]  # fmt: skip
+__all__ += _arithmetic.__all__
+__all__ += _bitwise.__all__
+__all__ += _comparisons.__all__
+__all__ += _mathematics.__all__
+__all__ += _powers.__all__
 
 if _typing.TYPE_CHECKING:
     from tile import kernels as kernels

@@ -37,6 +37,10 @@ class MemoryOrder(Enum):
     ACQ_REL = "acq_rel"
 
 
+ACQUIRES = (MemoryOrder.ACQUIRE, MemoryOrder.ACQ_REL)
+RELEASES = (MemoryOrder.RELEASE, MemoryOrder.ACQ_REL)
+
+
 class MemoryScope(Enum):
     """Who takes part in an ordered access."""
 

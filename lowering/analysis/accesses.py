@@ -17,8 +17,6 @@ from tile.ops.creation import Literal
 from tile.ops.memory import Access, Atomic, IndexedAccess, Load, Store
 from tile.ops.pointwise import Cast, Elementwise
 
-ACQUIRES = (MemoryOrder.ACQUIRE, MemoryOrder.ACQ_REL)
-RELEASES = (MemoryOrder.RELEASE, MemoryOrder.ACQ_REL)
 _LARGE_TILE = 512  # elements
 
 

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from tile.ir.core import Function, Op, Region, Value
-from tile.ir.uses import use_counts
 from tile.ops.control import Control, For, Loop
 from tile.ops.memory import Store
 from tile.ops.pointwise import Pointwise
@@ -90,10 +89,9 @@ def elementwise_sources(tile: Value) -> list[Op]:
     return list(found)
 
 
-def only_stored(function: Function) -> set[Value]:
+def only_stored(function: Function, uses: Counter[Value]) -> set[Value]:
     """The tiles made element by element just before a store, and for nothing else."""
     found: set[Value] = set()
-    uses = use_counts(function.body)
     for region in all_regions(function):
         needs: Counter[Value] = Counter()  # by the store, and by the ops found so far
         length = 0

@@ -74,7 +74,7 @@ class Context:
         self.multiplies = any(isinstance(op, Product) for op in self.dependences.region)
         self.uses = use_counts(role.function.body)
         # Computed as they are stored, so that the arithmetic overlaps the first pieces' writing.
-        self.only_stored = only_stored(role.function) if self.multiplies else set()
+        self.only_stored = only_stored(role.function, self.uses) if self.multiplies else set()
         self.arrays: dict[Value, Array] = {}
         self.shared: dict[Value, SharedTile] = {}
         self.in_flight: list[Buffer] = []  # what unfinished products are reading

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tile.enums import MemoryOrder, MemoryScope
-from tile.lowering.analysis.accesses import ACQUIRES, RELEASES
+from tile.enums import ACQUIRES, RELEASES, MemoryOrder, MemoryScope
 from tile.lowering.emit.context import Context
 from tile.lowering.layouts.registers import Layout
 from tile.ops.memory import Access

@@ -15,12 +15,12 @@ from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 
 from tile.dtypes import float32, tfloat32
-from tile.enums import MemoryOrder, RoundingMode
+from tile.enums import ACQUIRES, MemoryOrder, RoundingMode
 from tile.ir.builder import append, emit
 from tile.ir.core import Function, Op, Region, Value
 from tile.ir.rewrite import rewrite
 from tile.ir.uses import inputs, use_counts
-from tile.lowering.analysis.accesses import ACQUIRES, pattern
+from tile.lowering.analysis.accesses import pattern
 from tile.lowering.analysis.dependence import Dependences, elementwise_sources
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.free import is_zero

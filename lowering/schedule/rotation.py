@@ -18,12 +18,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from tile.enums import RELEASES
 from tile.ir.builder import append, new_region
 from tile.ir.core import Op, Region, Value, Values
 from tile.ir.rewrite import clone
 from tile.ir.types import TileType
 from tile.ir.uses import inputs, use_counts
-from tile.lowering.analysis.accesses import RELEASES
 from tile.lowering.analysis.dependence import elementwise_sources
 from tile.lowering.ops.products import Await, PassTurn, Product, TakeTurn, is_asynchronous
 from tile.lowering.ops.rings import Receive, Release, Ring

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tile.enums import MemoryOrder, MemoryScope
+from tile.enums import ACQUIRES, RELEASES, MemoryScope
 from tile.errors import TileBoundsError, TileRaceError
 from tile.interop.view import ArrayView, overlapping_runs
 from tile.ir.core import Function, Op
@@ -20,9 +20,6 @@ from tile.passes.origins import array_origins, written_parameters
 from tile.runtime.binding.arguments import Argument
 from tile.runtime.cpu.executor import Block, Triple
 from tile.runtime.cpu.races import Event, History, Indices, Race, Shadow, Use
-
-_ACQUIRING = (MemoryOrder.ACQUIRE, MemoryOrder.ACQ_REL)
-_RELEASING = (MemoryOrder.RELEASE, MemoryOrder.ACQ_REL)
 
 
 class Checker:
@@ -59,14 +56,14 @@ class Checker:
         is_atomic = op.scope in (MemoryScope.DEVICE, MemoryScope.SYS)
         event = Event(Use(writes, is_atomic), block.block, op.loc)
 
-        if is_atomic and op.order in _ACQUIRING:
+        if is_atomic and op.order in ACQUIRES:
             self.history.acquire(shadow, cells)
         if race := self.history.find_race(shadow, cells, event.use):
             raise _race_error(self._element(op, low + race.cell * self.cell_bytes), race, event)
         self.history.record(shadow, cells, event)
         if writes and not (is_atomic and op.reads):
             shadow.published[cells] = 0
-        if writes and is_atomic and op.order in _RELEASING:
+        if writes and is_atomic and op.order in RELEASES:
             self.history.release(shadow, cells)
 
     def name(self, op: Access) -> str:

@@ -67,7 +67,8 @@ class TunedKernel:
         self.kernel, self.configs, self._key, self._quiet = base, configs, key, quiet
         self._pyfunc = base._pyfunc
         self._signature = inspect.signature(base._pyfunc, follow_wrapped=False)
-        self._positional = list(self._signature.parameters)[: base._pyfunc.__code__.co_argcount]
+        names, count = list(self._signature.parameters), base._pyfunc.__code__.co_argcount
+        self._positional, self._keyword_only = names[:count], names[count:]
         self._choices: Memo[Hashable, int] = Memo()
         self._shortcuts = Shortcuts()
         self._launchers = Launchers(base._pyfunc, base._launch, takes_stream=True)
@@ -92,18 +93,17 @@ class TunedKernel:
 
     def _entry(self, grid: GridLike, stream: Any, /, *args: Any, **kwargs: Any) -> None:
         given = dict(zip(self._positional, args, strict=False), **kwargs)
-        position = self._recall(grid, given) if len(given) == len(args) + len(kwargs) else None
+        is_each_once = len(given) == len(args) + len(kwargs)
+        position = self._recall(grid, given) if is_each_once else None
         if position is None:
             self._signature.bind_partial(*args, **kwargs)  # for its errors
             position = self._choose(grid, stream, given)
-        values = self._values(position, given)
-        count = len(self._positional)
-        by_keyword = dict(zip(list(self.kernel._rules)[count:], values[count:], strict=True))
+        values, count = self._values(position, given), len(self._positional)
+        by_keyword = dict(zip(self._keyword_only, values[count:], strict=True))
         self._launchers.entry(grid, stream, *values[:count], **by_keyword)
 
     def _recall(self, grid: GridLike, given: Config) -> int | None:
-        own_key = None if self._key is None else self._own_key(self._values(0, given))
-        return self._shortcuts.find((callable(grid), own_key), given)
+        return self._shortcuts.find((callable(grid), self._own_key(given)), given)
 
     @property
     def _cutile_launchers(self) -> SimpleNamespace:
@@ -119,8 +119,7 @@ class TunedKernel:
         return values
 
     def _choose(self, grid: GridLike, stream: Any, given: Config) -> int:
-        values = self._values(0, given)
-        binding = self.kernel._bind(values)
+        binding = self.kernel._bind(self._values(0, given))
         candidates = partial(self._candidates, grid, given)
         gpu = gpu_for(binding.arguments)
         call = binding.key, frozenset(given), callable(grid)
@@ -128,7 +127,7 @@ class TunedKernel:
             return self._choices.get(call, lambda: candidates()[0].position)
 
         # Launches with the same constants and the same problem share one choice.
-        own_key = self._own_key(values)
+        own_key = self._own_key(given)
         problem = specialise(binding.arguments), _buckets(binding) if self._key is None else own_key
         key = gpu, gpu.target().name, call, problem
         if key in self._choices:
@@ -145,11 +144,11 @@ class TunedKernel:
                 return search(may_time=False)
             return self._choices.get(key, search)
 
-    def _own_key(self, values: Sequence[Any]) -> Hashable:
+    def _own_key(self, given: Config) -> Hashable:
         """What the user's `key` makes of the arguments, if there is one."""
         if self._key is None:
             return None
-        bound = dict(zip(self.kernel._rules, values, strict=True))
+        bound = dict(zip(self.kernel._rules, self._values(0, given), strict=True))
         if callable(self._key):
             return self._key(bound)
         named = (bound[name] for name in self._key)

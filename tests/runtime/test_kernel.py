@@ -100,6 +100,12 @@ def test_read_only_arrays_can_only_be_read(device):
         copy[1](out, frozen)
 
 
+def test_a_hint_by_target():
+    assert tile.ByTarget(sm_90=2, default=1).resolve("sm_90", 4) == 2
+    assert tile.ByTarget(sm_90=2, default=1).resolve("sm_80", 4) == 1
+    assert tile.ByTarget(sm_90=2).resolve("sm_80", 4) == 4
+
+
 def test_hints():
     hinted = tile.kernel(occupancy=2, num_ctas=tile.ByTarget(sm_90=2))(put._pyfunc)
     changed = hinted.replace_hints(occupancy=4)

@@ -14,8 +14,6 @@ from tile.passes.dead_code import remove_dead_code
 from tile.passes.fusion import fuse
 from tile.passes.identities import simpler
 
-__all__ = ["optimise", "remove_dead_code", "simplify"]
-
 
 def optimise(function: Function) -> None:
     """Simplify, and make the rewrites that may change rounding."""
