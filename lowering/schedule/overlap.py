@@ -43,7 +43,7 @@ def place_waits(function: Function, warps: int, may_overlap: bool, notes: Notes)
         # Planned afresh, as the waits placed in inner ops have changed the body.
         if isinstance(op, For) and op in rotations and (plan := plan_rotation(op, budget)):
             notes.add(op, "the last product runs one trip late, under the next trip's vector work")
-            return rotate(plan, takes_turns=warps > WARPGROUP and plan.is_tensor_bound)
+            return rotate(plan, warps // WARPGROUP)
         return None
 
     rewrite(function.body, wait)

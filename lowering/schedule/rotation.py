@@ -9,7 +9,8 @@
 
 The arithmetic is unchanged. If the tensor cores are the limit, the warpgroups take turns to issue
 their products, so that one's vector work falls under another's tensor work. If the vector work is
-the limit, its second part is delayed too, and runs while the next `s` is in flight.
+the limit, its second part is delayed too, and runs while the next `s` is in flight. Turns would
+then hold it up, so only the first trip takes one. That sets the warpgroups apart, and they stay so.
 """
 
 from __future__ import annotations
@@ -58,6 +59,13 @@ class Rotation:
         """The first products, but for those that another continues."""
         continued = {op.acc for op in self.early if isinstance(op, Product)}
         return [op for op in self.early if is_asynchronous(op) and op.result not in continued]
+
+    @property
+    def may_take_turns(self) -> bool:
+        """Whoever has the turn must not wait for a slot that the others have yet to release."""
+        head = self.early if self.is_tensor_bound else [*self.early, *self.middle, *self.late]
+        waits = {inner for op in head for inner in op.walk() if isinstance(inner, Receive)}
+        return waits <= set(self.early)
 
     @property
     def crossing(self) -> list[Value]:
@@ -171,9 +179,11 @@ def _downstream(ops: Sequence[Op], values: Iterable[Value], roots: Sequence[Op] 
     return found
 
 
-def rotate(plan: Rotation, takes_turns: bool) -> Sequence[Value]:
+def rotate(plan: Rotation, warpgroups: int) -> Sequence[Value]:
     """Emit the rotated loop, and return what stands for the results of the old one."""
     loop, last = plan.loop, plan.last
+    takes_turns = warpgroups > 1 and plan.may_take_turns
+    each_trip, first_trip = (takes_turns, False) if plan.is_tensor_bound else (False, takes_turns)
     # A trip hands on what the tail needs, and the carried values that do not wait for the tail.
     delayed = {x for op in plan.tail for x in op.results}
     crossing = plan.crossing
@@ -212,9 +222,9 @@ def rotate(plan: Rotation, takes_turns: bool) -> Sequence[Value]:
 
     with new_region() as rotated:
         copies = dict(zip(loop.body.arguments, (loop.start, *loop.initial), strict=True))
-        copy(plan.early, copies)
+        copy([TakeTurn()] * first_trip + plan.early, copies)
         finish(plan.firsts, copies, 0)
-        copy(plan.middle + plan.late, copies)
+        copy(plan.middle + plan.late + [PassTurn()] * first_trip, copies)
         initial = handed_on(copies)
 
         with new_region(loop.index.type, *(x.type for x in initial)) as body:
@@ -222,8 +232,8 @@ def rotate(plan: Rotation, takes_turns: bool) -> Sequence[Value]:
             copies[loop.index] = body.arguments[0]
             first = next(i for i, op in enumerate(plan.early) if is_asynchronous(op))
             copy(plan.early[:first], copies)
-            copy([TakeTurn()] * takes_turns + plan.early[first:], copies)
-            copy(plan.tail + [PassTurn()] * takes_turns, previous)
+            copy([TakeTurn()] * each_trip + plan.early[first:], copies)
+            copy(plan.tail + [PassTurn()] * each_trip, previous)
             finish(plan.firsts, copies, 1)
             copy(plan.middle, copies)
             finish_tail(previous, copies, stays_late=True)

@@ -34,6 +34,13 @@ def test_forward(device, queries, keys, size, options):
     assert_near(out, attention_weights(q, k, **options) @ v, TOLERANCE)
 
 
+@pytest.mark.parametrize("size", [64, 128])
+def test_warpgroups_are_set_apart(size):
+    """Left in step, they would both want the same unit at the same time."""
+    q, k, v = operands(256, 256, size)
+    assert "bar.arrive" in kernels.attention.compile(q, k, v, np.empty_like(q), size).ptx
+
+
 def test_paged_cache(device):
     q, (k, v) = normal(2, 2, 100, 64), normal(2, 5, 2, 128, 64)
     pages, lengths = np.int32([[4, 0, 2], [3, -1, -1]]), np.int32([300, 128])

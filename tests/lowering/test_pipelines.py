@@ -151,6 +151,29 @@ def delayed_exponential_that_is_carried(a, b, c, trips):
     tile.store(c, (i, 0), tile.round(4 * (acc + weights + total)))
 
 
+def weighted_by_exponentials(a, b, c, trips, rows, inner_trips):
+    i, acc, other = tile.bid(0), start(rows), start(rows)
+    x = load(a, i, 0, rows)
+    for j in range(count(trips)):
+        scores = narrowed(product(x, load(b, j, 0)), tile.float32)
+        for k in range(inner_trips):
+            other = tile.mma(load(a, k % 3, 0, rows, 8), load(b, k, 0, 8), other)
+        acc = tile.mma(tile.exp2(scores).astype(b.dtype), load(b, j, 1), acc)
+    tile.store(c, (i, 0), tile.round(4 * acc))
+    tile.store(c, (i, 1), other)
+
+
+@case
+def turn_on_the_first_trip(a, b, c, trips):
+    weighted_by_exponentials(a, b, c, trips, 192, 0)
+
+
+@case
+def slots_awaited_within_a_turn(a, b, c, trips):
+    """The inner loop laps its ring, which it can do only if both warpgroups release slots."""
+    weighted_by_exponentials(a, b, c, trips, 128, 20)
+
+
 def chunked_attention(a, b, c, trips, chunks):
     i, acc = tile.bid(0), start()
     for j in range(count(trips)):
