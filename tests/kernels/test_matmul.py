@@ -62,6 +62,13 @@ def test_shapes_follow_numpy(device, a_shape, b_shape):
     assert_near(result, exact(a, b), TOLERANCE)
 
 
+@pytest.mark.parametrize("b_shape", [(100,), (100, 3), (2, 100, 5), (100, 67)], ids=str)
+def test_narrow_and_wide_operands_are_copied(device, plan, b_shape):
+    plan(copies=True)
+    a, b = normal(70, 100), normal(*b_shape, seed=1)
+    assert_near(matmul(a, b), exact(a, b), TOLERANCE)
+
+
 @pytest.mark.parametrize(
     ("a_dtype", "b_dtype", "compute_dtype", "result_dtype"),
     [

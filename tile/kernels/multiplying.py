@@ -23,9 +23,9 @@ from tile.kernels.matmul_kernels import Epilogue, add_parts, multiply, sum_dtype
 from tile.kernels.matmul_plans import KINDS, choose_plan
 
 # An operand that tensor cores cannot be fed from directly is copied first, if each of its
-# elements takes part in this many products, and there are this many in all.
+# elements takes part in this many products, and the tiles come to this many in all.
 COPY_REUSE, COPY_PRODUCTS = 256, 2**27
-PARTS_TILE = 16, 64
+PARTS_TILE = 8, 64
 CACHE_LINE = 128  # bytes
 
 
@@ -122,12 +122,14 @@ def _launch(
     # Tensor cores can transpose only 16-bit elements.
     needs_k_inner = dtype.itemsize == 1 or dtype is tile.tfloat32
     a_inner, b_inner = ((-1,), (-2,)) if needs_k_inner else ((-1, -2), (-1, -2))
-    is_large, b_transposed = batch * m * n * k >= COPY_PRODUCTS, False
+    products = batch * rows * tiles.rows * columns * tiles.columns * k
+    is_large, b_transposed = products >= COPY_PRODUCTS, False
     with ExitStack() as stack:
         if is_large and n >= COPY_REUSE and not _is_aligned(left.view, a_inner):
             a = _aligned_copy(stack, left, transposed=False)
         if is_large and m >= COPY_REUSE and not _is_aligned(right.view, b_inner):
-            b, b_transposed = _aligned_copy(stack, right, needs_k_inner), needs_k_inner
+            b_transposed = needs_k_inner or n < tiles.columns  # short rows would be mostly padding
+            b = _aligned_copy(stack, right, b_transposed)
 
         options = tiles, convert_to, b_transposed
         if parts == 1:
