@@ -8,8 +8,9 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import cache, partial
-from itertools import product
+from itertools import cycle, product
 from pathlib import Path
 
 import numpy as np
@@ -109,6 +110,40 @@ def test_launch_tuned(report):
     }
     report(*host_times(functions, {}), unit="us")
     assert (out == 2).all()
+
+
+@needs_gpu
+@pytest.mark.parametrize("way", ["torch-current", "cupy-current", "torch-given"])
+def test_launch_on_another_stream(report, way):
+    torch, cupy = pytest.importorskip("torch"), pytest.importorskip("cupy")
+    library, _, how = way.partition("-")
+    x, y, out = (ones(library, 128, np.float32) for _ in range(3))
+    stream = torch.cuda.Stream() if library == "torch" else cupy.cuda.Stream()
+    ours, scope = lambda: add[1](x, y, out), stream
+    if how == "given":
+        ours, scope = lambda: tile.launch(stream, (1,), add, (x, y, out)), nullcontext()
+    elif library == "torch":
+        scope = torch.cuda.stream(stream)
+    functions = {"tile": ours, "cuLaunchKernel": bare_launch()}
+    with scope:
+        report(*host_times(functions, {}), unit="us")
+    tile.synchronize()
+    assert (out == 2).all()
+
+
+@needs_gpu
+def test_launch_new_shapes(report):
+    """More of them than a launcher remembers."""
+    from benchmarks import triton_kernels
+
+    x, y, out = (ones("torch", 1 << 17, np.float32) for _ in range(3))
+    firsts, rest = cycle([x[:length] for length in range(128, len(x), 16)]), out[128:]
+    functions = {
+        "tile": lambda: add[1](next(firsts), y, out),
+        "Triton": lambda: triton_kernels.add[(1,)](next(firsts), y, rest, 128, 128),
+    }
+    report(*host_times(functions, {}, rounds=11), unit="us")
+    assert (out[:256] == 2).all()
 
 
 @tile.kernel
