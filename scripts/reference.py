@@ -1,14 +1,20 @@
-"""Write docs/reference.md from the docstrings of the public names: python -m scripts.reference"""
+"""Write what follows from the public names: python -m scripts.reference
+
+That is docs/reference.md, from their docstrings, and the editors' list of the elementwise ones.
+"""
 
 import inspect
 import re
+import textwrap
 from enum import Enum
 from pathlib import Path
 
 import tile
+from tile.library.elementwise import gathering
 from tile.library.memory.raw import RawArrayMemory
 
 PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
+LISTING = Path(gathering.__file__).with_name("listing.py")
 
 INTRODUCTION = """\
 # Reference
@@ -106,5 +112,20 @@ def page():
     return INTRODUCTION + "\n" + "\n\n".join(sections) + "\n"
 
 
+def listing():
+    operations = sorted(gathering.OPERATIONS.items())
+    names = ", ".join(f'"{name}"' for name, _ in operations)
+    lines = [
+        '"""For editors and type checkers only. `python -m scripts.reference` writes it."""\n',
+        "# ruff: noqa: I001, RUF022",
+        *sorted(f"from {value.__module__} import {name}" for name, value in operations),
+        "\n__all__: list[str] = [",
+        textwrap.fill(names, 100, initial_indent="    ", subsequent_indent="    "),
+        "]  # fmt: skip\n",
+    ]
+    return "\n".join(lines)
+
+
 if __name__ == "__main__":
     PAGE.write_text(page())
+    LISTING.write_text(listing())

@@ -64,16 +64,7 @@ from tile.frontend.strings import print
 from tile.library.checks import assert_, assume_divisible_by
 from tile.library.constructors import arange, astile, full, ones, zeros
 from tile.library.conversion import astype, bitcast, pack_to_bytes, unpack_from_bytes
-from tile.library.elementwise import arithmetic as _arithmetic
-from tile.library.elementwise import bitwise as _bitwise
-from tile.library.elementwise import comparisons as _comparisons
-from tile.library.elementwise import mathematics as _mathematics
-from tile.library.elementwise import powers as _powers
-from tile.library.elementwise.arithmetic import *
-from tile.library.elementwise.bitwise import *
-from tile.library.elementwise.comparisons import *
-from tile.library.elementwise.mathematics import *
-from tile.library.elementwise.powers import *
+from tile.library.elementwise.gathering import OPERATIONS as _ELEMENTWISE
 from tile.library.folds import (
     all,
     any,
@@ -174,20 +165,22 @@ __all__ = [  # noqa: RUF022
     "to_device", "topk", "transpose", "tune", "uint16", "uint32", "uint64", "uint8",
     "unpack_from_bytes", "zeros",
 ]  # fmt: skip
-__all__ += _arithmetic.__all__
-__all__ += _bitwise.__all__
-__all__ += _comparisons.__all__
-__all__ += _mathematics.__all__
-__all__ += _powers.__all__
 
 if _typing.TYPE_CHECKING:
     from tile import kernels as kernels
     from tile import tune
+    from tile.library.elementwise import listing as _listing
+    from tile.library.elementwise.listing import *
     from tile.runtime.arrays.device_array import DeviceArray, asarray, empty, empty_like, to_device
     from tile.runtime.arrays.scratch import scratch
     from tile.runtime.tuning.autotuning import autotune
     from tile.runtime.tuning.timing import benchmark
+
+    __all__ += _listing.__all__
 else:
+    globals().update(_ELEMENTWISE)
+    __all__ += _ELEMENTWISE
+
     # What a plain launch does not need is loaded on first use, which keeps `import tile` quick.
     _HOMES = {
         "autotune": "tile.runtime.tuning.autotuning",

@@ -3,14 +3,12 @@
 import subprocess
 import sys
 import tomllib
-from importlib import import_module
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import ModuleType
 
 import tile
 from scripts import reference
 from tests.frontend import typed_kernels
-from tile.builtin import is_builtin
 
 ROOT = Path(__file__).parents[2]
 
@@ -19,13 +17,6 @@ def test_every_public_name_is_exported():
     public = {name for name, value in vars(tile).items() if not isinstance(value, ModuleType)}
     assert {name for name in public if not name.startswith("_")} <= set(tile.__all__)
     assert all(hasattr(tile, name) for name in tile.__all__)
-
-
-def test_every_elementwise_operation_is_exported():
-    for path in (ROOT / "tile" / "library" / "elementwise").glob("[a-z]*.py"):
-        for name, value in vars(import_module(f"tile.library.elementwise.{path.stem}")).items():
-            if isinstance(value, FunctionType) and is_builtin(value):
-                assert name in tile.__all__, f"add {name} to `__all__` in {path.name}"
 
 
 def test_the_private_names_that_tilegym_imports():
@@ -45,7 +36,11 @@ def test_the_version_is_the_distribution_s():
 
 
 def test_the_reference_is_up_to_date():
-    assert reference.PAGE.read_text() == reference.page(), "run: python -m scripts.reference"
+    for path, text in (
+        (reference.PAGE, reference.page()),
+        (reference.LISTING, reference.listing()),
+    ):
+        assert path.read_text() == text, "run: python -m scripts.reference"
 
 
 def test_annotated_kernels_run_and_pass_mypy():

@@ -16,11 +16,6 @@ from tile.library.values import Tile
 from tile.ops.pointwise import Llvm
 from tile.ops.rounding import NumpyArray
 
-__all__ = [
-    "bitwise_and", "bitwise_lshift", "bitwise_not", "bitwise_or", "bitwise_rshift", "bitwise_xor",
-    "count_leading_zeros", "count_trailing_zeros", "popcount",
-]  # fmt: skip
-
 _BITS = Kind.INTEGER | Kind.BOOL
 
 

@@ -18,11 +18,6 @@ from tile.library.values import Tile
 from tile.ops.pointwise import Llvm, apply
 from tile.ops.views import broadcast_together
 
-__all__ = [
-    "equal", "greater", "greater_equal", "isfinite", "isinf", "isnan", "less", "less_equal",
-    "logical_not", "not_equal", "sign", "where",
-]  # fmt: skip
-
 
 def _comparison(compare: Callable[[Any, Any], Any], integer: str, real: str) -> dict[str, Any]:
     """The definition of a comparison, from LLVM's names for it."""

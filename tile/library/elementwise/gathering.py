@@ -1,0 +1,16 @@
+"""Finds the operations that this folder defines, so that `tile` exports a new one unasked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tile.builtin import is_builtin
+from tile.library.elementwise import arithmetic, bitwise, comparisons, mathematics, powers
+
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    name: value
+    for module in (arithmetic, bitwise, comparisons, mathematics, powers)
+    for name, value in vars(module).items()
+    if callable(value) and is_builtin(value) and value.__module__ == module.__name__
+}
