@@ -30,11 +30,12 @@ from tile.lowering.passes.repeats import drop_distinct_indices, keep_packed_fiel
 from tile.lowering.passes.slices import separate_inner_stores
 from tile.lowering.passes.splitting import split_oversized
 from tile.lowering.passes.stacking import stack_thin_products
-from tile.lowering.program import Demands, Program, Specialisation
+from tile.lowering.program import Demands, Parameter, Program, Specialisation
 from tile.lowering.schedule.reporting import report_rings, shared_memory_refusal
 from tile.lowering.schedule.scheduler import schedule
 from tile.lowering.target import Target
 from tile.lowering.workarounds import hide_negations
+from tile.passes.origins import written_parameters
 from tile.passes.simplify import simplify
 
 
@@ -42,12 +43,18 @@ def lower(
     function: Function, specialisation: Specialisation, target: Target, demands: Demands
 ) -> Program:
     """Compile an optimised kernel, which is left unchanged."""
+    written = written_parameters(function)
+    parameters = tuple(
+        Parameter(facts, function.parameters[index].type.dtype.itemsize, index in written)
+        for index, facts in enumerate(specialisation.arguments)
+    )
     function, notes = clone_function(function), Notes()
     prepare(function, specialisation, target, notes)
     module, shared_bytes = _schedule_and_emit(function, specialisation, target, demands, notes)
     llvm, slots = module.finish()
     report_rings(module.plan, module.notes)
     return Program(
+        parameters=parameters,
         entry=module.entry,
         ptx=hide_negations(compile_to_ptx(llvm, target)),
         llvm=llvm,

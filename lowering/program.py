@@ -13,6 +13,7 @@ VECTOR_BYTES = 16  # the widest access, and so the largest divisor worth knowing
 TENSOR_MAP_BYTES, TENSOR_MAP_ALIGNMENT = 128, 64
 SLIDE_STRIDES = 1 << 4, 1 << 34  # in bytes. Each axis takes 30 bits of a 64-bit offset
 MAX_SLOTS = 8  # of a ring
+MAX_ZEROED_BYTES, WORKSPACE_ALIGNMENT = 1 << 16, 256
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,11 @@ class ScalarSlot:
     parameter: int
     dtype: DType
 
+    @property
+    def size(self) -> int:
+        """In bytes, as for every slot."""
+        return self.dtype.itemsize
+
 
 @dataclass(frozen=True)
 class AddressSlot:
@@ -71,6 +77,8 @@ class AddressSlot:
 
     parameter: int
 
+    size = 8
+
 
 @dataclass(frozen=True)
 class ExtentSlot:
@@ -80,6 +88,10 @@ class ExtentSlot:
     axis: int
     dtype: DType
 
+    @property
+    def size(self) -> int:
+        return self.dtype.itemsize
+
 
 @dataclass(frozen=True)
 class StrideSlot:
@@ -88,12 +100,33 @@ class StrideSlot:
     parameter: int
     axis: int
 
+    size = 8
+
 
 @dataclass(frozen=True)
 class GridSlot:
     """An extent of the grid that the user asked for, as int32."""
 
     axis: int
+
+    size = 4
+
+
+@dataclass(frozen=True)
+class WorkspaceSlot:
+    """64 bits: the address of global memory that no other running launch uses. At most one.
+
+    It starts with `zeroed_bytes` of zeros, which the kernel must leave as zeros. Then come
+    `bytes_per_block` with any contents for each block that is launched. Both parts are aligned.
+    """
+
+    zeroed_bytes: int
+    bytes_per_block: int
+
+    size = 8
+
+    def __post_init__(self) -> None:
+        assert self.zeroed_bytes in range(0, MAX_ZEROED_BYTES + 1, WORKSPACE_ALIGNMENT)
 
 
 @dataclass(frozen=True)
@@ -121,8 +154,21 @@ class TensorMapSlot:
     clipped_axis: int | None = None
     is_list: bool = False
 
+    @property
+    def size(self) -> int:
+        return 8 if self.is_list else TENSOR_MAP_BYTES
 
-Slot = ScalarSlot | AddressSlot | ExtentSlot | StrideSlot | GridSlot | TensorMapSlot
+
+Slot = ScalarSlot | AddressSlot | ExtentSlot | StrideSlot | GridSlot | WorkspaceSlot | TensorMapSlot
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A run-time argument: a scalar, an array or a list of arrays."""
+
+    facts: ScalarFacts | ArrayFacts
+    itemsize: int
+    is_written: bool
 
 
 @dataclass(frozen=True)
@@ -145,13 +191,10 @@ class Note:
 
 
 @dataclass(frozen=True)
-class Program:
-    """A compiled kernel, and how to launch it."""
+class Recipe:
+    """How to launch a program, on arguments of any shape for which its facts hold."""
 
-    entry: str
-    ptx: str
-    llvm: str
-    schedule: str
+    parameters: tuple[Parameter, ...]
     slots: tuple[Slot, ...]  # the entry's parameters in order, each at its natural alignment
     threads: int
     shared_bytes: int  # all of it dynamic
@@ -164,4 +207,18 @@ class Program:
     # programmatic stream serialisation, whatever the kernel before it. It never lets the next
     # kernel start early unless the user asks, since that one may read before it waits.
     starts_early: bool
+
+    @property
+    def workspace(self) -> WorkspaceSlot | None:
+        return next((slot for slot in self.slots if isinstance(slot, WorkspaceSlot)), None)
+
+
+@dataclass(frozen=True)
+class Program(Recipe):
+    """A compiled kernel, with its recipe."""
+
+    entry: str
+    ptx: str
+    llvm: str
+    schedule: str
     notes: tuple[Note, ...]

@@ -8,16 +8,33 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]  # a contiguous vector in host memory
 Consumer = Callable[..., object]  # of an offset, and then the `Bytes` there of each range
+
+# The driver's numbers for the options of a tensor map.
+MAP_ELEMENTS = {
+    "uint8": 0,
+    "uint16": 1,
+    "uint32": 2,
+    "int32": 3,
+    "uint64": 4,
+    "int64": 5,
+    "float16": 6,
+    "float32": 7,
+    "float64": 8,
+    "bfloat16": 9,
+    "tfloat32": 11,
+}
+MAP_SWIZZLES = 0, 32, 64, 128
+_NO_INTERLEAVE, _PROMOTE_128_BYTES, _FILL_WITH_ZEROS = 0, 2, 0
 
 
 class DriverError(RuntimeError):
@@ -56,6 +73,33 @@ class TensorMap(NamedTuple):
     swizzle_bytes: int
     element: str = ""  # the name of a dtype, if the elements are not just bits
 
+    def encoder_arguments(self, array: Callable[[list[Any], int], Any]) -> list[Any]:
+        """Those of `cuTensorMapEncodeTiled` after the first. `array` takes values and a size."""
+        rank = len(self.extents)
+        return [
+            MAP_ELEMENTS[self.element or f"uint{8 * self.itemsize}"],
+            rank,
+            self.address,
+            array(list(self.extents), 8),
+            array(list(self.strides or (0,)), 8),  # never null
+            array(list(self.box), 4),
+            array([1] * rank, 4),
+            _NO_INTERLEAVE,
+            MAP_SWIZZLES.index(self.swizzle_bytes),
+            _PROMOTE_128_BYTES,
+            _FILL_WITH_ZEROS,
+        ]
+
+
+class EntryPoints(NamedTuple):
+    """For machine code: a GPU's context, and the addresses of the driver's C functions."""
+
+    context: int
+    get_context: int  # cuCtxGetCurrent
+    set_context: int  # cuCtxSetCurrent
+    encode: int  # cuTensorMapEncodeTiled
+    launch: int  # cuLaunchKernelEx
+
 
 class Driver(ABC):
     """The methods with a body describe one device that finishes each call before it returns."""
@@ -82,6 +126,10 @@ class Driver(ABC):
 
     @abstractmethod
     def launch(self, launch: Launch) -> None: ...
+
+    @abstractmethod
+    def entry_points(self, ordinal: int) -> EntryPoints:
+        """The device must be active. A call that fails has done nothing."""
 
     @abstractmethod
     def allocate(self, size: int, stream: int) -> int:
@@ -167,6 +215,10 @@ class Driver(ABC):
 
     def is_capturing(self, stream: int) -> bool:
         return False
+
+    def queue_name(self, stream: int) -> Hashable:
+        """Launches under one name run in order. No other stream or capture ever has that name."""
+        return stream
 
     def create_stream(self) -> int:
         """A stream that does not synchronise with the default one, and is never destroyed."""

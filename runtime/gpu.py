@@ -59,6 +59,11 @@ class Gpu:
     def timing_stream(self) -> int:
         return self.driver.create_stream()
 
+    @cached_property
+    def private_stream(self) -> int:
+        """For setting memory up. Nothing captures it, and no kernel runs on it."""
+        return self.driver.create_stream()
+
     def hold(self, owners: Iterable[Any], stream: int) -> None:
         """Keep objects alive until what is now on `stream` has finished."""
         self._held.add(stream, self.driver.mark(stream), list(owners))

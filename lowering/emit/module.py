@@ -11,8 +11,6 @@ from tile.lowering.emit.writer import Writer
 from tile.lowering.notes import Notes
 from tile.lowering.program import (
     TENSOR_MAP_ALIGNMENT,
-    TENSOR_MAP_BYTES,
-    ExtentSlot,
     GridSlot,
     ScalarSlot,
     Slot,
@@ -85,8 +83,8 @@ class Module:
     def _version_for(self, slots: list[Slot]) -> list[str]:
         """The line that asks for a later PTX, if the parameters or an instruction need one."""
         size = TENSOR_MAP_ALIGNMENT * bool(self.tensor_maps())  # at most, to align the first
-        for length in map(_parameter_bytes, slots):
-            size += -size % min(length, 8) + length
+        for slot in slots:
+            size += -size % min(slot.size, 8) + slot.size
         if size > _PARAMETER_BYTES:
             raise TileUnsupportedFeatureError(
                 f"the arguments of kernel `{self.plan.roles[0].function.name}` take {size} bytes, "
@@ -131,14 +129,6 @@ class Module:
 
 def _is_small(slot: Slot) -> bool:
     return not isinstance(slot, TensorMapSlot) or slot.is_list
-
-
-def _parameter_bytes(slot: Slot) -> int:
-    if isinstance(slot, TensorMapSlot):
-        return TENSOR_MAP_BYTES
-    if isinstance(slot, ScalarSlot | ExtentSlot):
-        return slot.dtype.itemsize
-    return 4 if isinstance(slot, GridSlot) else 8
 
 
 def _parameter_type(slot: Slot) -> str:

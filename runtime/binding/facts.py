@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +11,17 @@ from tile.interop.view import ArrayView, overlapping_runs
 from tile.lowering.program import VECTOR_BYTES, ArrayFacts, ScalarFacts, Specialisation
 from tile.runtime.binding.arguments import Argument
 from tile.runtime.binding.grid import Grid
+from tile.runtime.terms import (
+    ArrayTerms,
+    Number,
+    Strided,
+    every,
+    greatest,
+    least,
+    some,
+    where,
+    within,
+)
 
 HARDWARE_EXTENT = 65535  # of a grid's second and third axes
 
@@ -30,51 +39,85 @@ def specialise(arguments: Sequence[Argument], grid: Grid = (1, 1, 1)) -> Special
         else _scalar_facts(argument.scalar)
         for argument, group in zip(arguments, alias_groups(arguments), strict=True)
     )
-    return Specialisation(tuple(facts), large_grid=max(grid[1:]) > HARDWARE_EXTENT)
+    return Specialisation(tuple(facts), is_large_grid(grid))
+
+
+def is_large_grid(grid: Sequence[Number]) -> Number:
+    return (grid[1] > HARDWARE_EXTENT) | (grid[2] > HARDWARE_EXTENT)
+
+
+def _divisor(values: Iterable[Number]) -> Number:
+    """The largest power of two, up to `VECTOR_BYTES`, that divides them all."""
+    bits = some(values) | VECTOR_BYTES
+    return bits & -bits
+
+
+def integer_traits(value: Number) -> tuple[Number, Number, Number]:
+    """The fields of `ScalarFacts`."""
+    divisor = _divisor([value])
+    return where(divisor < 8, 1, divisor), value > 0, value == 1
 
 
 def _scalar_facts(scalar: np.generic | None) -> ScalarFacts:
     if not isinstance(scalar, np.integer):
         return ScalarFacts()
-    value = int(scalar)
-    divisor = next(each for each in (16, 8, 1) if value % each == 0)
-    return ScalarFacts(divisor, is_positive=value > 0, is_one=value == 1)
+    return ScalarFacts(*integer_traits(int(scalar)))
 
 
-def _divisor(values: Iterable[int]) -> int:
-    return math.gcd(VECTOR_BYTES, *values)
+def is_regular(array: Strided) -> Number:
+    extents = (within(extent, range(1, 2**30)) for extent in array.shape)
+    return every([*extents, *(within(stride, range(1, 2**40)) for stride in array.strides)])
 
 
-class _Layout(NamedTuple):
-    address: int  # modulo the largest divisor
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    itemsize: int
+def array_traits(arrays: Sequence[Strided]) -> list[Number]:
+    """The base's divisor, the contiguous axis or -1, the divisor of its extent, whether the arrays
+    are regular, and then the divisor of each stride."""
+    axes = range(len(arrays[0].shape))
+    is_unit = [every(each.strides[axis] == each.itemsize for each in arrays) for axis in axes]
+    is_long = [is_unit[axis] & some(each.shape[axis] > 1 for each in arrays) for axis in axes]
+    contiguous, extents = -1, 1
+    for axis, suits in [*enumerate(is_unit), *enumerate(is_long)]:  # the last that suits
+        contiguous = where(suits, axis, contiguous)
+        extents = where(suits, some(each.shape[axis] for each in arrays), extents)
+    return [
+        _divisor(each.address for each in arrays),
+        contiguous,
+        _divisor([extents]),
+        every(map(is_regular, arrays)),
+        *(_divisor(each.strides[axis] for each in arrays) for axis in axes),
+    ]
 
 
-def _layout(view: ArrayView) -> _Layout:
-    return _Layout(view.address % VECTOR_BYTES, view.shape, view.strides, view.itemsize)
+def _layout(view: ArrayView) -> ArrayTerms:
+    return ArrayTerms(view.address % VECTOR_BYTES, view.shape, view.strides, view.itemsize)
 
 
 @lru_cache(maxsize=1024)
-def _array_facts(views: tuple[_Layout, ...], alias_group: int) -> ArrayFacts:
-    axes, itemsize = range(len(views[0].shape)), views[0].itemsize
-    strides = [view.strides for view in views]
-    unit = [axis for axis in axes if all(each[axis] == itemsize for each in strides)]
-    long = [axis for axis in unit if any(view.shape[axis] > 1 for view in views)]
-    contiguous = (long or unit)[-1] if unit else None
+def _array_facts(views: tuple[ArrayTerms, ...], alias_group: int) -> ArrayFacts:
+    base, contiguous, extent, regular, *strides = array_traits(views)
     return ArrayFacts(
-        base_divisor=_divisor(view.address for view in views),
-        stride_divisors=tuple(_divisor(each[axis] for each in strides) for axis in axes),
-        extent_divisors=tuple(
-            _divisor(view.shape[axis] for view in views) if axis == contiguous else 1
-            for axis in axes
-        ),
-        contiguous_axis=contiguous,
-        is_regular=all(0 < extent < 2**30 for view in views for extent in view.shape)
-        and all(0 < stride < 2**40 for each in strides for stride in each),
+        base_divisor=base,
+        stride_divisors=tuple(strides),
+        extent_divisors=tuple(extent if axis == contiguous else 1 for axis in range(len(strides))),
+        contiguous_axis=None if contiguous < 0 else contiguous,
+        is_regular=regular,
         alias_group=alias_group,
     )
+
+
+Span = tuple[Number, Number]
+
+
+def span(array: Strided) -> Span:
+    """The address of its lowest byte and the one past its highest. An empty array meets nothing."""
+    reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
+    low = array.address + sum(least(reach, 0) for reach in reaches)
+    high = array.address + sum(greatest(reach, 0) for reach in reaches) + array.itemsize
+    return low, where(some(extent == 0 for extent in array.shape), -(2**63), high)
+
+
+def overlap(first: Span, second: Span) -> Number:
+    return (first[0] < second[1]) & (second[0] < first[1])
 
 
 def alias_groups(arguments: Sequence[Argument]) -> list[int]:

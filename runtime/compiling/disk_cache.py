@@ -15,7 +15,7 @@ from typing import Any
 import tile
 
 DEFAULT_BYTES = 1 << 30
-_ENTRY = re.compile(r"[0-9a-f]{64}\.(program|tuning)\.json(\.[\d.]+\.tmp)?")
+_ENTRY = re.compile(r"[0-9a-f]{64}\.(host|program|tuning)\.json(\.[\d.]+\.tmp)?")
 
 
 def directory() -> Path | None:
@@ -54,12 +54,18 @@ def entry_name(kind: str, *parts: str) -> str:
     return f"{_digest(parts)}.{kind}.json"
 
 
-def read(name: str, touch: bool = True) -> Any:
-    """What was written under that name, or None."""
+def read(name: str, touch: bool = True, *, own: bool = False) -> Any:
+    """What was written under that name, or None.
+
+    With `own`, only if no other user could have written it. That is for code that the host runs.
+    """
     if (folder := directory()) is None:
         return None
     try:
-        entry = json.loads((folder / name).read_bytes())
+        with open(folder / name, "rb") as file:
+            if own and not _is_own(os.fstat(file.fileno())):
+                return None
+            entry = json.loads(file.read())
         if entry["checksum"] != _digest([name, entry["content"]]):
             return None
     except (OSError, ValueError, KeyError, TypeError, RecursionError):
@@ -70,6 +76,10 @@ def read(name: str, touch: bool = True) -> Any:
     return entry["content"]
 
 
+def _is_own(status: os.stat_result) -> bool:
+    return os.name != "posix" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
+
+
 def write(name: str, content: Any) -> None:
     """Other processes see the whole entry or none of it."""
     if (folder := directory()) is None:
@@ -78,6 +88,7 @@ def write(name: str, content: Any) -> None:
     partial = folder / f"{name}.{os.getpid()}.{threading.get_ident()}.tmp"
     with contextlib.suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        partial.touch(0o644)
         partial.write_text(text)
         partial.replace(folder / name)
         # Listing a large cache takes as long as a compile, so it waits for a 64th of the limit.

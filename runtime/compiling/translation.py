@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import threading
-import typing
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any
@@ -13,7 +12,8 @@ from tile import dtypes
 from tile.errors import TileCompilerTimeoutError
 from tile.ir.core import Function
 from tile.ir.printer import format_function
-from tile.lowering.program import Demands, Note, Owners, Program, Slot, Specialisation
+from tile.lowering import program as contract
+from tile.lowering.program import Demands, Program, Specialisation
 from tile.lowering.target import Target
 from tile.ops.memory import Atomic
 from tile.passes.origins import written_parameters
@@ -120,7 +120,9 @@ def _lower_in_time(
 
 
 # An entry on disk can name these classes, and no others.
-_RECORDS = {cls.__name__: cls for cls in (Program, Note, Owners, *typing.get_args(Slot))}
+_RECORDS: dict[str, Any] = {
+    name: cls for name, cls in vars(contract).items() if dataclasses.is_dataclass(cls)
+}
 
 
 def _encode(value: Any) -> Any:

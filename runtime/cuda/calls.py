@@ -33,15 +33,19 @@ class Calls:
         The bindings know only the newest form of each, which an older driver may not have.
         """
         if name not in self._entries:
-            address, _ = self(self.cu.cuGetProcAddress, name.encode(), OLDEST_VERSION, 0)
-            if not address:
-                raise DriverError(f"the NVIDIA driver has no {name}")
-            self._entries[name] = ctypes.CFUNCTYPE(ctypes.c_int)(address)
+            self._entries[name] = ctypes.CFUNCTYPE(ctypes.c_int)(self.address(name))
         return self._entries[name]
 
-    def in_c(self, name: str, *arguments: Any) -> None:
+    def address(self, name: str) -> int:
+        """That of the `entry`."""
+        address, _ = self(self.cu.cuGetProcAddress, name.encode(), OLDEST_VERSION, 0)
+        if not address:
+            raise DriverError(f"the NVIDIA driver has no {name}")
+        return int(address)
+
+    def in_c(self, name: str, *arguments: Any, detail: Callable[[], str] = str) -> None:
         if status := self.entry(name)(*arguments):
-            raise self._error(name, self.cu.CUresult(status))
+            raise self._error(name, self.cu.CUresult(status), detail())
 
 
 def pointer(handle: Any) -> Any:

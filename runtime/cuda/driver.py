@@ -6,11 +6,12 @@ import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
+from tile.lowering.program import TENSOR_MAP_BYTES
 from tile.runtime.cuda.calls import OLDEST_VERSION, Calls, pointer
 from tile.runtime.cuda.events import Event, Events
 from tile.runtime.cuda.graphs import Lifetimes, capture_on
@@ -23,6 +24,7 @@ from tile.runtime.driver import (
     Consumer,
     Driver,
     DriverError,
+    EntryPoints,
     Launch,
     NoGpuError,
     TensorMap,
@@ -143,25 +145,21 @@ class CudaDriver(Driver):
         return int(self._call(query, function, threads, shared_bytes))
 
     def encode(self, tensor_map: TensorMap) -> bytes:
-        cu, rank = self.cu, len(tensor_map.extents)
-        element = tensor_map.element.upper() or f"UINT{8 * tensor_map.itemsize}"
-        swizzle = f"{tensor_map.swizzle_bytes}B" if tensor_map.swizzle_bytes else "NONE"
-        encoded = self._call(
-            cu.cuTensorMapEncodeTiled,
-            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
-            rank,
-            tensor_map.address,
-            [cu.cuuint64_t(extent) for extent in tensor_map.extents],
-            [cu.cuuint64_t(stride) for stride in tensor_map.strides or (0,)],  # never null
-            [cu.cuuint32_t(extent) for extent in tensor_map.box],
-            [cu.cuuint32_t(1)] * rank,
-            cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
-            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-            cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-            detail=lambda: f" for {tensor_map}",
+        def array(values: list[int], size: int) -> Any:
+            return ((ctypes.c_uint64 if size == 8 else ctypes.c_uint32) * len(values))(*values)
+
+        memory = ctypes.create_string_buffer(2 * TENSOR_MAP_BYTES)
+        place = ctypes.addressof(memory) + -ctypes.addressof(memory) % TENSOR_MAP_BYTES
+        arguments = (
+            pointer(each) if isinstance(each, int) else each
+            for each in (place, *tensor_map.encoder_arguments(array))
         )
-        return ctypes.string_at(encoded.getPtr(), 128)
+        self._call.in_c("cuTensorMapEncodeTiled", *arguments, detail=lambda: f" for {tensor_map}")
+        return ctypes.string_at(place, TENSOR_MAP_BYTES)
+
+    def entry_points(self, ordinal: int) -> EntryPoints:
+        names = "cuCtxGetCurrent", "cuCtxSetCurrent", "cuTensorMapEncodeTiled", "cuLaunchKernelEx"
+        return EntryPoints(self._contexts[ordinal], *map(self._call.address, names))
 
     def launch(self, launch: Launch) -> None:
         launch_once(self._call, launch)
@@ -265,6 +263,15 @@ class CudaDriver(Driver):
 
     def is_capturing(self, stream: int) -> bool:
         return bool(stream and self._call(self.cu.cuStreamIsCapturing, stream))
+
+    def queue_name(self, stream: int) -> Hashable:
+        if capture := capture_on(self._call, stream):
+            return capture.number, stream
+        if stream == 0:
+            return stream
+        number = ctypes.c_uint64()
+        self._call.in_c("cuStreamGetId", pointer(stream), ctypes.byref(number))
+        return (number.value,)
 
     def create_stream(self) -> int:
         flags = self.cu.CUstream_flags.CU_STREAM_NON_BLOCKING.value

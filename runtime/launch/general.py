@@ -20,6 +20,7 @@ from tile.runtime.gpu import Gpu, current_gpu, find_gpu
 from tile.runtime.launch.ordering import Ordering, choose_stream
 from tile.runtime.launch.packing import list_tables, pack
 from tile.runtime.launch.staging import Staging, copied_to_host
+from tile.runtime.launch.workspaces import workspace_for
 from tile.runtime.settings import settings
 
 # Launches whose atomics work on copies of host arrays take turns, or one's updates would be lost.
@@ -171,7 +172,8 @@ def _run_on_gpu(
             for slot, table in tables.items()
         }
 
-        launch = pack(gpu, program, staged, addresses, grid, stream)
+        workspace = workspace_for(gpu, program, stream, *grid)
+        launch = pack(gpu, program, staged, addresses, grid, stream, workspace)
         ordering = Ordering(gpu, stream, on_device)
         ordering.around(lambda: driver.launch(launch), [view.owner for view in on_device])
         gpu.hold_program(gpu.load(program), stream)
@@ -180,6 +182,6 @@ def _run_on_gpu(
             staging.write_back(view)
         if on_host and not on_device and not results:
             driver.wait(stream)  # for what it prints or asserts
-    if on_host or any(argument.is_list for argument in arguments):
+    if on_host or workspace or any(argument.is_list for argument in arguments):
         return None
     return Launched(translation, arguments, program, launch, ordering)

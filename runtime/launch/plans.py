@@ -20,8 +20,8 @@ from tile.interop.view import ArrayView
 from tile.lowering.program import TENSOR_MAP_BYTES, AddressSlot, ScalarSlot, TensorMapSlot
 from tile.runtime.gpu import Gpu
 from tile.runtime.launch.general import Launched
-from tile.runtime.launch.packing import tensor_map
 from tile.runtime.launch.reading import Reading
+from tile.runtime.launch.recipes import tensor_map
 from tile.runtime.launch.source import define
 from tile.runtime.modules import Loaded
 

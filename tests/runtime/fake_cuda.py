@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from cuda.bindings import driver as cu
 
 from tests.sim.driver import SimulatedDriver
+from tests.sim.entry_points import ENCODER_TYPES
 from tile.interop.view import host_bytes
 
 Status = cu.CUresult
@@ -112,6 +113,22 @@ class FakeCuda:
     @in_c(c_void_p, c_void_p, c_void_p, c_void_p)
     def c_cuLaunchKernelEx(self, config, *rest):
         return self.cuLaunchKernelEx(cu.CUlaunchConfig(_ptr=config), *rest)[0]
+
+    @in_c(POINTER(c_uint64))
+    def c_cuCtxGetCurrent(self, context):
+        context[0] = 1
+
+    @in_c(c_void_p)
+    def c_cuCtxSetCurrent(self, context):
+        pass
+
+    @in_c(*ENCODER_TYPES)
+    def c_cuTensorMapEncodeTiled(self, *arguments):
+        self.simulator.in_c.encode(*arguments)
+
+    @in_c(c_void_p, POINTER(c_uint64))
+    def c_cuStreamGetId(self, stream, number):
+        number[0] = stream
 
     def cuMemPoolCreate(self, properties):
         return OK if self.has_pools else Status.CUDA_ERROR_NOT_SUPPORTED, 1

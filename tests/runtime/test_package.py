@@ -29,10 +29,11 @@ LAYERS = {
         "__init__",
     ],
     "runtime": [
-        "memo driver cuda",
+        "memo terms driver cuda",
         "settings holding modules gpu",
         "binding",
         "compiling",
+        "host",
         "cpu",
         "launch",
         "kernel pickling",

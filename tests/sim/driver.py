@@ -5,6 +5,7 @@ import threading
 from tile.runtime.driver import Card, Driver
 
 from .device import Device
+from .entry_points import CEntryPoints
 from .errors import UsageError
 from .tensor_map import TensorMap
 
@@ -20,6 +21,7 @@ class SimulatedDriver(Driver):
         self.device = Device(arch, seed)
         self._functions = [None]  # a handle is an index, and is never 0
         self._lock = threading.Lock()
+        self.in_c = CEntryPoints(self)
 
     def cards(self):
         return [Card(f"Simulated {self.arch}", self.arch, self.device.processors)]
@@ -42,6 +44,7 @@ class SimulatedDriver(Driver):
         return min(2, self.device.blocks_per_processor(threads, shared_bytes))
 
     def encode(self, tensor_map):
+        self.in_c.raise_fault()
         layout = tensor_map.extents, tensor_map.strides, tensor_map.box
         return TensorMap(
             tensor_map.address,
@@ -51,7 +54,11 @@ class SimulatedDriver(Driver):
             element=tensor_map.element,
         ).encode()
 
+    def entry_points(self, ordinal):
+        return self.in_c.for_gpu(ordinal)
+
     def launch(self, launch):
+        self.in_c.raise_fault()
         if self._functions[launch.function] is None:
             raise UsageError("the kernel's module is not loaded")
         kernel, allowed_shared_bytes = self._functions[launch.function]

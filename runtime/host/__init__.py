@@ -1,0 +1,1 @@
+"""Small functions for the host's own processor, for what Python would do too slowly."""
