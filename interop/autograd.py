@@ -6,13 +6,12 @@ A program that has not imported PyTorch has no tensors, so nothing here imports 
 from __future__ import annotations
 
 import inspect
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
 from tile.aggregates import split
-from tile.interop.tracing import untraced
+from tile.interop.tracing import is_traced, loaded_torch, traceable, under_dynamo, untraced
 
 F = TypeVar("F", bound=Callable[..., Any])
 Rule = Callable[..., Any]
@@ -21,20 +20,14 @@ _PLAIN = {int, float, bool, type(None)}
 _WITHOUT = "If no gradient is needed, detach the tensors or use torch.no_grad()."
 
 
-def _torch() -> Any:
-    """The module, once it is far enough into its import for anyone to have a tensor."""
-    module = sys.modules.get("torch")
-    return module if hasattr(module, "autograd") else None
-
-
 def is_tensor(value: Any) -> bool:
-    return (torch := _torch()) is not None and isinstance(value, torch.Tensor)
+    return (torch := loaded_torch()) is not None and isinstance(value, torch.Tensor)
 
 
 def note_writes(owners: Iterable[Any]) -> None:
     """Count a write to those that are tensors, as one of PyTorch's in-place operations would."""
     for tensor in filter(is_tensor, owners):
-        torch = _torch()
+        torch = loaded_torch()
         torch.autograd.graph.increment_version(tensor)
         if tensor.requires_grad and torch.is_grad_enabled():
             whole = tensor if tensor._base is None else tensor._base
@@ -45,7 +38,7 @@ def note_writes(owners: Iterable[Any]) -> None:
 @cache
 def version_bumper() -> Callable[[tuple[Any, ...]], None]:
     """A quicker `note_writes`, for a tuple of tensors of which none requires a gradient."""
-    torch = _torch()
+    torch = loaded_torch()
     try:
         torch._C._increment_version(())
     except (AttributeError, TypeError):
@@ -63,13 +56,23 @@ def _overwriting(torch: Any) -> Any:
 
         @staticmethod
         def backward(context: Any, gradient: Any) -> Any:
-            raise RuntimeError(
+            error = RuntimeError(
                 "a tile kernel changed a tensor in place, and autograd cannot differentiate that. "
                 "Give the launch a backward pass with @tile.differentiable. To have gradients "
                 "pass as if nothing had changed, launch on tensor.detach()."
             )
+            return _missing_gradient(error, gradient, gradient.shape)
 
     return WrittenByKernel
+
+
+def _missing_gradient(error: RuntimeError, gradient: Any, shape: Any) -> Any:
+    """`torch.compile` traces a backward pass that may never run, so there the error must wait."""
+    if not is_traced(gradient):
+        raise error
+    from tile.interop.traced_gradients import refuse
+
+    return refuse(gradient, shape, str(error), isinstance(error, NotImplementedError))
 
 
 def differentiable(**rules: Rule) -> Callable[[F], F]:
@@ -83,15 +86,24 @@ def differentiable(**rules: Rule) -> Callable[[F], F]:
 
     def decorate(function: F) -> F:
         operation = _Operation(function, rules)
+        mark: Any = getattr(function, "_tile_opaque", (None, None))
+        is_opaque, trace_whole = mark[0] is function, mark[1]  # a wrapper may have copied it
 
-        @untraced
+        @traceable
         @wraps(function)
         def tracked(*args: Any, **kwargs: Any) -> Any:
-            torch = _torch()
+            if under_dynamo():
+                if is_opaque:
+                    return trace_whole(tracked, args, kwargs)
+                from tile.interop.traced_gradients import trace_call
+
+                return trace_call(operation, args, kwargs)
+            torch = loaded_torch()
             if torch is None or not _is_tracked(torch, (*args, *kwargs.values())):
                 return function(*args, **kwargs)
             return operation.call(torch, args, kwargs)
 
+        vars(tracked)["_tile_rules"] = rules
         return cast(F, tracked)
 
     return decorate
@@ -134,9 +146,15 @@ class _Operation:
         self.signature = inspect.signature(function)
         self.needs = {name: set(inspect.signature(rule).parameters) for name, rule in rules.items()}
         known = self.signature.parameters.keys()
+        each = self.signature.parameters.values()
+        self.positional = tuple(x.name for x in each if x.kind < x.VAR_POSITIONAL)
+        self.defaults = {x.name: x.default for x in each if x.default is not x.empty}
         for name, needs in self.needs.items():
             for unknown in sorted({name} - known | needs - known - {"result", "gradient", "shape"}):
                 raise TypeError(f"{self.name}() has no parameter {unknown!r}")
+
+    def lacks(self, name: str) -> str:
+        return f"{self.name}() has no backward pass for `{name}` yet. {_WITHOUT}"
 
     def call(self, torch: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         bound = self.signature.bind(*args, **kwargs)
@@ -181,32 +199,35 @@ class _Call:
 class _Backward:
     """What the rules of a call need. It keeps no tensor: those are saved in the context."""
 
-    def __init__(self, context: Any, call: _Call, tensors: Iterable[Any], result: Any) -> None:
+    def __init__(self, context: Any, call: _Call, tensors: Sequence[Any], result: Any) -> None:
         self.operation, self.names = call.operation, call.names
         values = call.arguments(tensors) | {"result": result}
-        self.places = {name: (x.shape, x.device) for name, x in values.items() if is_tensor(x)}
+        self.inputs = [(x.shape, x.device) for x in tensors]
+        self.places = {name for name, x in values.items() if is_tensor(x)}
         wanted = zip(self.names, context.needs_input_grad[1:], strict=True)
         needs = set().union(
             *(self.operation.needs.get(name, ()) for name, is_on in wanted if is_on)
         )
-        self.saved = sorted(needs & self.places.keys())
-        self.others = {name: values[name] for name in needs & values.keys() - self.places.keys()}
+        self.saved = sorted(needs & self.places)
+        self.others = {name: values[name] for name in needs & values.keys() - self.places}
         context.save_for_backward(*(values[name] for name in self.saved))
 
     def gradients(self, context: Any, gradient: Any) -> Iterator[Any]:
         operation, saved = self.operation, zip(self.saved, context.saved_tensors, strict=True)
         values = self.others | dict(saved, gradient=gradient)
-        for name, is_wanted in zip(self.names, context.needs_input_grad[1:], strict=True):
+        inputs = zip(self.names, self.inputs, context.needs_input_grad[1:], strict=True)
+        for name, (shape, device), is_wanted in inputs:
             if not is_wanted:
                 yield None
                 continue
-            if name not in operation.rules or name not in self.places:
-                raise NotImplementedError(
-                    f"{operation.name}() has no backward pass for `{name}` yet. {_WITHOUT}"
-                )
-            shape, device = self.places[name]
-            known = {"shape": shape} | values
-            yield operation.rules[name](**{x: known[x] for x in operation.needs[name]}).to(device)
+            try:
+                if name not in operation.rules or name not in self.places:
+                    raise NotImplementedError(operation.lacks(name))
+                known = {"shape": shape} | values
+                found = operation.rules[name](**{x: known[x] for x in operation.needs[name]})
+            except NotImplementedError as error:
+                found = _missing_gradient(error, gradient, shape)
+            yield found.to(device)
 
 
 @cache

@@ -15,6 +15,7 @@ import numpy as np
 
 from tile.dtypes import DType
 from tile.interop.streams import DEFAULT, LEGACY
+from tile.interop.tracing import is_traced
 from tile.interop.view import ArrayView, element_named
 
 
@@ -120,9 +121,9 @@ class Torch(ForeignLibrary):
         on_host = not array.is_cuda
         if on_host and not array.is_cpu:
             raise ValueError(f"the tensor is on {array.device}, not on a CUDA GPU or the host")
-        if array.layout is not self.torch.strided or array.is_neg() or array.is_conj():
-            raise TypeError("the tensor is sparse, or lazily negated or conjugated")
-        dtype = _torch_dtype(array.dtype)
+        if type(array) is not self.array_type and is_traced(array):
+            raise ValueError("the tensor is fake, so it has no memory")
+        dtype = torch_element(array)
         strides = tuple(stride * dtype.itemsize for stride in array.stride())
         view = ArrayView(array.data_ptr(), tuple(array.shape), strides, dtype, array, on_host)
         if not on_host:
@@ -131,10 +132,7 @@ class Torch(ForeignLibrary):
         return view
 
     def empty(self, like: Any, pattern: ArrayView) -> Any:
-        dtype = getattr(self.torch, pattern.element.name.rstrip("_"), None)
-        if dtype is None:
-            raise TypeError(f"PyTorch has no dtype {pattern.element}")
-        return self.torch.empty(pattern.shape, dtype=dtype, device=like.device)
+        return empty_tensor(like, pattern.shape, pattern.element)
 
     def on_stream(self, stream: int, ordinal: int) -> Any:
         return self.torch.cuda.stream(self.torch.cuda.ExternalStream(stream, ordinal))
@@ -149,6 +147,23 @@ class Torch(ForeignLibrary):
         if current.cuda_stream != stream or current.stream_id == stream:
             return None
         return methodcaller("record_stream", current)
+
+
+def torch_element(tensor: Any) -> np.dtype[Any] | DType:
+    if tensor.layout is not sys.modules["torch"].strided or tensor.is_neg() or tensor.is_conj():
+        raise TypeError("the tensor is sparse, or lazily negated or conjugated")
+    return _torch_dtype(tensor.dtype)
+
+
+def empty_tensor(like: Any, shape: Sequence[Any], element: np.dtype[Any] | DType) -> Any:
+    return sys.modules["torch"].empty(shape, dtype=_as_torch(element), device=like.device)
+
+
+@cache
+def _as_torch(element: np.dtype[Any] | DType) -> Any:
+    if (dtype := getattr(sys.modules["torch"], element.name.rstrip("_"), None)) is None:
+        raise TypeError(f"PyTorch has no dtype {element}")
+    return dtype
 
 
 @cache

@@ -12,7 +12,7 @@ from tile.errors import Location, TileError, TileInternalError, TileSyntaxError
 from tile.frontend import capture_source, translate
 from tile.interop.autograd import note_writes
 from tile.interop.streams import stream_handle
-from tile.interop.tracing import untraced
+from tile.interop.tracing import traceable, traced_as, under_dynamo, untraced
 from tile.lowering.target import find_target
 from tile.runtime.binding.arguments import Binding
 from tile.runtime.binding.facts import specialise
@@ -23,6 +23,8 @@ from tile.runtime.binding.watching import Variant, Variants
 from tile.runtime.compiling.translation import Translation
 from tile.runtime.launch.general import Launched, run
 from tile.runtime.launch.launchers import Launchers
+from tile.runtime.tracing.launches import has_traced, record_launch, trace_launch, trace_subscript
+from tile.runtime.tracing.stand_ins import StandIns
 
 if TYPE_CHECKING:
     from tile.runtime.compiling.compiled import CompiledKernel
@@ -64,12 +66,15 @@ class kernel:
         self._pyfunc, self._hints, self._rules = function, hints, rules
         self._translations: Variants[Translation] = Variants(MAX_TRANSLATIONS)
         self._launchers = Launchers(function, self._launch, takes_stream=False)
+        parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+        self._presets = ({x.name: x.default for x in parameters if x.default is not x.empty},)
         self.__doc__ = function.__doc__
 
     @cached_property
     def _cutile_launchers(self) -> Launchers:
         return Launchers(self._pyfunc, partial(self._launch, as_cutile=True), takes_stream=True)
 
+    @traced_as(trace_subscript)
     def __getitem__(self, grid: GridLike) -> Callable[..., None]:
         """`grid` is an integer, a tuple of them, or a function of the dict of bound arguments."""
         if grid is None:
@@ -98,9 +103,10 @@ class kernel:
     def compile(self, /, *args: Any, arch: str = "sm_90", **kwargs: Any) -> CompiledKernel:
         """Compile for these arguments, with no GPU and no launch.
 
-        A NumPy array stands for a device array of the same dtype, strides and alignment.
+        A NumPy array, or a meta or fake tensor, stands for a device array of the same dtype,
+        strides and alignment.
         """
-        return self._compile(self._bind(self._values(args, kwargs)), arch)
+        return self._compile(self._bind(StandIns().of(self._values(args, kwargs))), arch)
 
     def _compile(self, binding: Binding, arch: str) -> CompiledKernel:
         from tile.runtime.compiling.compiled import CompiledKernel
@@ -151,6 +157,10 @@ class kernel:
     def _launch(
         self, grid: Any, stream: Any, values: Sequence[Any], *, as_cutile: bool = False
     ) -> Launched | None:
+        if has_traced(values):
+            given = dict(zip(self._rules, values, strict=True))
+            record_launch(self, stream, grid, given, as_cutile=as_cutile)
+            return None
         extents = self._grid(grid, values)
         handle = None if stream is None else stream_handle(stream)
         binding = self._bind(values, handle, as_cutile=as_cutile)
@@ -167,7 +177,7 @@ class kernel:
         return launched and launched._replace(is_current=variant.is_current)
 
 
-@untraced
+@traceable
 def launch(
     stream: Any,
     grid: GridLike,
@@ -182,6 +192,8 @@ def launch(
     A kernel starts early whenever that is safe, so the last flag changes nothing. As in cuTile,
     and unlike in `kernel[grid](...)`, a NumPy float64 counts as a Python float.
     """
+    if under_dynamo():
+        return trace_launch(kernel, stream, grid, kernel_args, {}, True)
     try:
         entry = kernel._cutile_launchers.entry
     except AttributeError:

@@ -63,6 +63,7 @@ from tile.frontend.static import (
 )
 from tile.frontend.strings import print
 from tile.interop.autograd import differentiable
+from tile.interop.locating import ArrayLayout, locate
 from tile.library.assembly import inline_ptx
 from tile.library.checks import assert_, assume_divisible_by, ensure_elementwise
 from tile.library.constructors import arange, astile, full, ones, zeros
@@ -119,6 +120,7 @@ from tile.library.values import Tile
 from tile.runtime.gpu import synchronize
 from tile.runtime.kernel import kernel, launch
 from tile.runtime.settings import checked, compiler_timeout, current_device, device
+from tile.runtime.tracing.opaque import opaque
 from tile.structs import Struct, struct
 from tile.unsupported import (
     MulticastArray,
@@ -140,7 +142,8 @@ from tile.unsupported import (
 __version__ = "0.1.0"
 
 __all__ = [  # noqa: RUF022
-    "Array", "ArrayAnnotation", "ByTarget", "Constant", "ConstantAnnotation", "DType",
+    "Array", "ArrayAnnotation", "ArrayLayout",
+    "ByTarget", "Constant", "ConstantAnnotation", "DType",
     "DeviceArray", "IndexedWithInt64", "ListAnnotation", "MemoryOrder", "MemoryScope",
     "MulticastArray", "PaddingMode", "RoundingMode", "Scalar", "ScalarInt64", "Slice",
     "StaticException", "Struct", "Tile", "TileAssertionError", "TileBoundsError",
@@ -160,11 +163,11 @@ __all__ = [  # noqa: RUF022
     "foreign_pointer_dtype", "full", "function", "gather",
     "grid_dependency_control_launch_dependents", "grid_dependency_control_wait", "in_bounds",
     "inline_ptx", "insert", "int16", "int32", "int64", "int8", "kernel", "launch", "load",
-    "load_advanced_indexing", "matmul", "max", "mean", "min", "mma", "mma_scaled",
+    "load_advanced_indexing", "locate", "matmul", "max", "mean", "min", "mma", "mma_scaled",
     "multicast_array_from_torch_symmetric_memory", "multicast_atomic_store_add",
     "multicast_atomic_store_and", "multicast_atomic_store_max", "multicast_atomic_store_min",
     "multicast_atomic_store_or", "multicast_atomic_store_xor", "multicast_store", "num_blocks",
-    "num_tiles", "ones", "pack_to_bytes", "permute", "philox", "print", "printf", "prod",
+    "num_tiles", "ones", "opaque", "pack_to_bytes", "permute", "philox", "print", "printf", "prod",
     "random_normal", "random_uniform", "reduce", "replace", "reshape", "roll", "scan", "scatter",
     "scratch", "sort", "static_assert", "static_eval", "static_exception", "static_iter", "store",
     "store_advanced_indexing", "struct", "sum", "synchronize", "take_along_axis", "tfloat32",

@@ -17,11 +17,11 @@ from numpy.typing import NDArray
 from tile.dtypes import find_dtype
 from tile.interop.array_interface import export_interface
 from tile.interop.arrays import OwnArray, is_array, view_of
-from tile.interop.autograd import note_writes
+from tile.interop.autograd import is_tensor, note_writes
 from tile.interop.dlpack import dlpack_device, export_dlpack
-from tile.interop.libraries import Library, ambient_stream, library_of
+from tile.interop.libraries import Library, ambient_stream, empty_tensor, library_of, torch_element
 from tile.interop.streams import DEFAULT, LEGACY, stream_handle
-from tile.interop.tracing import untraced
+from tile.interop.tracing import is_traced, traceable, under_dynamo, untraced
 from tile.interop.view import (
     ArrayView,
     assign,
@@ -350,16 +350,25 @@ def asarray(x: Any) -> DeviceArray:
     return DeviceArray(view, gpu)
 
 
-@untraced
+@traceable
 def empty_like(x: Any, shape: ShapeLike | None = None, dtype: Any = None) -> Any:
     """A new row-major array of `x`'s library and device, by default with its shape and dtype.
 
     For a library whose arrays we cannot make or write, such as JAX, it is a `DeviceArray`.
     """
+    if under_dynamo():
+        from tile.runtime.tracing.dynamo import in_graph
+
+        return in_graph(empty_like, x, shape, dtype)
+    chosen = None if dtype is None else find_dtype(dtype) or np.dtype(dtype)
+    if is_tensor(x):
+        sizes = x.shape if shape is None else shape if isinstance(shape, Sequence) else (shape,)
+        if shape is not None and not is_traced(x):  # whose sizes may be symbols
+            sizes = checked_shape(sizes)
+        return empty_tensor(x, sizes, torch_element(x) if chosen is None else chosen)
     view = view_of(x)
     extents = view.shape if shape is None else checked_shape(shape)
-    element = view.element if dtype is None else find_dtype(dtype) or np.dtype(dtype)
-    pattern = replace(view, shape=extents, element=element)
+    pattern = replace(view, shape=extents, element=view.element if chosen is None else chosen)
     if library := library_of(x):
         return library.empty(x, pattern)
     item = pattern.dtype

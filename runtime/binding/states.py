@@ -37,6 +37,7 @@ class State:
         self.is_fixed = True
         self._seen: dict[int, tuple[int, Any]] = {}
         self.key = self._key(value)
+        self.containers = set(self._seen)  # their ids
         self._seen.clear()
 
     def _key(self, value: Any) -> Any:

@@ -10,6 +10,7 @@ import builtins
 import importlib.util
 import inspect
 import os
+import re
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -94,6 +95,19 @@ class Surroundings:
                         if (id(owner), steps) not in tried:
                             tried.add((id(owner), steps))
                             self._follow(owner, ROOT, steps)
+
+    def objects(self) -> set[int]:
+        """The ids of those that the reads lead through."""
+        found = set(self._seen)
+        for read in self.reads.values():
+            found |= {id(read.root), *read.state.containers}
+            for step in re.finditer(r"[.\[]", read.source):
+                with suppress(Exception):  # the match lay within a step
+                    found.add(id(_getter(read.source[: step.start()])(read.root)))
+        return found
+
+    def may_read(self, attributes: set[str]) -> bool:
+        return bool(self.code.names & (attributes | _REFLECTION))
 
     def _reach(self, value: Any) -> None:
         self._pending += State(value).objects

@@ -79,6 +79,11 @@ class Variants(Generic[V]):
                     del by_key[key]
 
 
+def watch(subject: Any) -> Test:
+    """A test that all which the functions and constants in `subject` may read is as it is now."""
+    return _watched(subject, lambda: None)[1]
+
+
 def _watched(subject: Any, compute: Callable[[], V]) -> tuple[V, Test]:
     before = Surroundings(subject)
     items = {at: dict(x.value) for at, x in before.reads.items() if isinstance(x.value, dict)}

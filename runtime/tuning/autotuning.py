@@ -14,7 +14,7 @@ from typing import Any
 
 from tile.errors import TileError
 from tile.interop.arrays import is_array, view_of
-from tile.interop.tracing import untraced
+from tile.interop.tracing import traced_as, untraced
 from tile.interop.view import overlapping_runs
 from tile.runtime.binding.arguments import Binding
 from tile.runtime.binding.constant_keys import constant_key
@@ -31,6 +31,8 @@ from tile.runtime.launch.general import gpu_for, run
 from tile.runtime.launch.launchers import Launchers
 from tile.runtime.launch.ordering import Ordering
 from tile.runtime.launch.staging import Staging
+from tile.runtime.tracing.launches import has_traced, record_launch, trace_subscript
+from tile.runtime.tracing.stand_ins import StandIns
 from tile.runtime.tuning.sampling import measure
 from tile.runtime.tuning.shortcuts import MAX_CHOICES, Shortcuts
 from tile.runtime.tuning.store import Entry
@@ -67,7 +69,9 @@ class TunedKernel:
             if name not in base._rules:
                 raise TypeError(f"the key {name!r} is not a parameter of {base}")
         self.kernel, self.configs, self._key, self._quiet = base, configs, key, quiet
-        self._pyfunc = base._pyfunc
+        self._pyfunc, self._rules = base._pyfunc, base._rules
+        constants = ({x: each[x] for x in each if x in base._rules} for each in configs)
+        self._presets = tuple(base._presets[0] | each for each in constants)
         self._signature = inspect.signature(base._pyfunc, follow_wrapped=False)
         names, count = list(self._signature.parameters), base._pyfunc.__code__.co_argcount
         self._positional, self._keyword_only = names[:count], names[count:]
@@ -80,6 +84,7 @@ class TunedKernel:
         }
         self._launchers = [launchers[each] for each in self._kernels]
 
+    @traced_as(trace_subscript)
     def __getitem__(self, grid: GridLike) -> Callable[..., None]:
         return partial(self._entry, grid, None)
 
@@ -95,7 +100,7 @@ class TunedKernel:
     def compile(self, /, *args: Any, arch: str = "sm_90", **kwargs: Any) -> CompiledKernel:
         """As `kernel.compile`, with the first configuration for what the arguments leave open."""
         given = self._signature.bind_partial(*args, **kwargs).arguments
-        binding = self.kernel._bind(self._values(0, given))
+        binding = self.kernel._bind(StandIns().of(self._values(0, given)))
         return self._kernels[0]._compile(binding, arch)
 
     def _entry(self, grid: GridLike, stream: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -104,6 +109,8 @@ class TunedKernel:
         position = self._recall(grid, given) if is_each_once else None
         if position is None:
             self._signature.bind_partial(*args, **kwargs)  # for its errors
+            if has_traced(given):
+                return record_launch(self, stream, grid, given)
             position = self._choose(grid, stream, given)
         values, count = self._values(position, given), len(self._positional)
         by_keyword = dict(zip(self._keyword_only, values[count:], strict=True))

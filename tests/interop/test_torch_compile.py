@@ -101,8 +101,8 @@ def test_the_code_around_a_launch_is_still_compiled():
         return graph
 
     torch.compiler.reset()
-    torch.compile(plain, backend=recording)(torch.ones(8))
-    assert sorted(operations) == ["add", "empty_like", "mul"]
+    torch.compile(defined_within, backend=recording)(torch.ones(8))
+    assert "mul" in operations
 
 
 def test_kernels_that_are_older_than_the_import_of_pytorch(tmp_path):

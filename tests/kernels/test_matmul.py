@@ -1,5 +1,7 @@
 """`tile.kernels.matmul`."""
 
+import inspect
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -35,6 +37,7 @@ def plan(monkeypatch):
 
     def force(tiles=(64, 64, 64), parts=1, copies=False):
         monkeypatch.setattr(multiplying, "choose_plan", lambda *_: (Tiles(*tiles), parts))
+        monkeypatch.setattr(multiplying, "_plan", inspect.unwrap(multiplying._plan))
         if copies:
             monkeypatch.setattr(multiplying, "COPY_REUSE", 0)
             monkeypatch.setattr(multiplying, "COPY_PRODUCTS", 0)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,30 +11,32 @@ import tile
 Shape = tuple[int, ...]
 
 FLOATS = (tile.float16, tile.bfloat16, tile.float32, tile.float64)
+PLANS = 1024  # that a function remembers
 PROCESSORS = 132  # an H100's. It is fixed, so that every device splits a sum the same way
 
 
-def describe(array: Any, name: str) -> tile.DeviceArray:
-    """A view to read its layout from. Launches take the array itself, which has its stream."""
+def locate(array: Any, name: str) -> tuple[tile.ArrayLayout, int]:
     try:
-        return tile.asarray(array)
+        return tile.locate(array)
     except TypeError as error:
         if hasattr(array, "__dlpack__") or hasattr(array, "__cuda_array_interface__"):
             raise
         raise TypeError(f"{name} must be an array, not a {type(array).__name__}") from error
 
 
-def dtype_of(view: tile.DeviceArray) -> tile.DType:
-    return _known_dtype(view.dtype)
+def describe(array: Any, name: str) -> tile.ArrayLayout:
+    return locate(array, name)[0]
+
+
+def dtype_of(layout: tile.ArrayLayout) -> tile.DType:
+    dtype = layout.dtype
+    return dtype if isinstance(dtype, tile.DType) else chosen_dtype(dtype)
 
 
 def chosen_dtype(dtype: Any) -> tile.DType:
     if (found := tile.find_dtype(dtype)) is None:
         raise TypeError(f"{dtype!r} is not a dtype of numbers that a kernel can use")
     return found
-
-
-_known_dtype = cache(chosen_dtype)  # NumPy is slow to tell the name of a dtype
 
 
 def require_floats(dtype: tile.DType, function: str) -> None:
@@ -53,8 +54,6 @@ def lowest(dtype: tile.DType) -> float:
     return float(np.finfo(dtype.numpy).min)
 
 
-def check_output(out: Any, shape: Shape) -> tile.DeviceArray:
-    view = describe(out, "out")
-    if view.shape != shape:
-        raise ValueError(f"out has shape {view.shape}, but the result has shape {shape}")
-    return view
+def check_output(out: tile.ArrayLayout, shape: Shape) -> None:
+    if out.shape != shape:
+        raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import tile
 from tile.kernels.arrays import (
+    PLANS,
+    Shape,
     check_output,
     describe,
     dtype_of,
+    locate,
     lowest,
     require_floats,
     wide_float,
@@ -17,6 +21,7 @@ from tile.kernels.arrays import (
 from tile.kernels.copying import copy
 
 Int = tile.Constant[int]
+LOG2_E = math.log2(math.e)
 
 # Queries and keys in a tile, by bytes in an element and head size. A head is padded up to one.
 TILES = {
@@ -65,7 +70,16 @@ def attend(
     tile.store(out, (batch, head, i, 0), result.astype(out.dtype)[None, None])
 
 
+def _result(q: Any, k: Any, v: Any, out: Any = None, **options: Any) -> Any:
+    shape = _result_shape(describe(q, "q"), describe(k, "k"), describe(v, "v"))
+    if out is None:
+        return tile.empty_like(q, shape)
+    check_output(describe(out, "out"), shape)
+    return out
+
+
 @tile.differentiable()
+@tile.opaque(_result)
 def attention(
     q: Any, k: Any, v: Any, out: Any = None, *, causal: bool = False, scale: float | None = None
 ) -> Any:
@@ -74,33 +88,46 @@ def attention(
     `k` and `v` may have fewer heads, each shared by a run of query heads. With `causal`, query
     `i` sees keys 0 to `i`. `scale` is `1 / sqrt(head size)` by default.
     """
-    views = [describe(array, name) for array, name in zip((q, k, v), "qkv", strict=True)]
-    shapes, dtypes = [view.shape for view in views], [dtype_of(view) for view in views]
-    require_floats(dtypes[0], "attention")
-    if len(set(dtypes)) > 1:
-        raise TypeError(f"q, k and v must have one dtype, not {', '.join(map(str, dtypes))}")
-    _check_shapes(*shapes)
-    batch, heads, length, key_size = shapes[0]
-    shape = batch, heads, length, shapes[2][3]
-    tiles = TILES[dtypes[0].itemsize]
-    size = min((size for size in tiles if size >= max(key_size, shape[3])), default=None)
-    if size is None:
-        raise ValueError(f"attention takes head sizes of up to {max(tiles)}")
-
+    (queries, at_q), (keys, at_k), (values, at_v) = locate(q, "q"), locate(k, "k"), locate(v, "v")
+    shape, grid, size, rows, columns = _plan(queries, keys, values)
     if out is None:
         out = tile.empty_like(q, shape)
-    elif any(map(check_output(out, shape).may_overlap, views)):
-        with tile.scratch(q, shape, dtype_of(describe(out, "out"))) as result:
-            copy(attention(q, k, v, result, causal=causal, scale=scale), out)
-        return out
-    scale = max(key_size, 1) ** -0.5 if scale is None else float(scale)
-    grid = tile.cdiv(length, tiles[size][0]), heads, batch
-    attend[grid](q, k, v, out, scale * math.log2(math.e), bool(causal), size, *tiles[size])
+    else:
+        target, at = locate(out, "out")
+        check_output(target, shape)
+        overlaps = target.overlaps
+        if overlaps(queries, at_q - at) or overlaps(keys, at_k - at) or overlaps(values, at_v - at):
+            with tile.scratch(q, shape, dtype_of(target)) as result:
+                copy(attention(q, k, v, result, causal=causal, scale=scale), out)
+            return out
+    scale = (queries.shape[3] or 1) ** -0.5 if scale is None else float(scale)
+    attend[grid](q, k, v, out, scale * LOG2_E, bool(causal), size, rows, columns)
     return out
 
 
+@lru_cache(maxsize=PLANS)
+def _plan(
+    q: tile.ArrayLayout, k: tile.ArrayLayout, v: tile.ArrayLayout
+) -> tuple[Shape, Shape, int, int, int]:
+    """The result's shape, the grid, the padded head size, and a tile's queries and keys."""
+    batch, heads, length, value_size = shape = _result_shape(q, k, v)
+    tiles, needed = TILES[q.dtype.itemsize], max(q.shape[3], value_size)
+    for size, (rows, columns) in tiles.items():
+        if size >= needed:
+            return shape, (-(-length // rows), heads, batch), size, rows, columns
+    raise ValueError(f"attention takes head sizes of up to {max(tiles)}")
+
+
+def _result_shape(q: tile.ArrayLayout, k: tile.ArrayLayout, v: tile.ArrayLayout) -> Shape:
+    require_floats(dtype_of(q), "attention")
+    if not q.dtype is k.dtype is v.dtype:
+        raise TypeError(f"q, k and v must have one dtype, not {q.dtype}, {k.dtype}, {v.dtype}")
+    _check_shapes(q.shape, k.shape, v.shape)
+    return *q.shape[:3], v.shape[3]
+
+
 def _check_shapes(q: tuple[int, ...], k: tuple[int, ...], v: tuple[int, ...]) -> None:
-    if {len(q), len(k), len(v)} != {4}:
+    if not len(q) == len(k) == len(v) == 4:
         problem = "each must be (batch, heads, length, head size)"
     elif k[:3] != v[:3]:
         problem = "k and v must have the same batch, heads and length"

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index
 
 import tile
 from tile.kernels import gradients
-from tile.kernels.arrays import Shape, describe
+from tile.kernels.arrays import PLANS, Shape, describe
 from tile.kernels.tiling import count_tiles, grown, inner_first, tile_index
 
 TILE_SIZE = 4096
@@ -31,23 +32,38 @@ def copy_tiles(
 
 def copy(x: Any, out: Any, order: Shape | None = None, *, ours_is_next: bool = False) -> None:
     """Axis `i` of `out` takes axis `order[i]` of `x`. Where `out` is larger, it gets zeros."""
-    target = tile.asarray(out)
+    blocks, order, shape = _plan(describe(x, "x"), describe(out, "out"), order)
+    copy_tiles[blocks](x, out, order, shape, ours_is_next)
+
+
+@lru_cache(maxsize=PLANS)
+def _plan(
+    source: tile.ArrayLayout, target: tile.ArrayLayout, order: Shape | None
+) -> tuple[int, Shape, Shape]:
     axes = tuple(range(len(target.shape)))
-    order, written = order or axes, inner_first(target)
+    order, written = order or axes, list(inner_first(target))
     # A tile is long both where it is read and where it is written.
-    read = [order.index(axis) for axis in inner_first(tile.asarray(x))[:1]]
+    read = [order.index(axis) for axis in inner_first(source)[:1]]
     run = LONG_RUN if read == written[:1] else SHORT_RUN
     shape = grown((1,) * len(axes), target.shape, read, run)
     shape = grown(shape, target.shape, [i for i in written if i not in read] + read, TILE_SIZE)
-    copy_tiles[count_tiles(target.shape, shape, axes)](x, out, order, shape, ours_is_next)
+    return count_tiles(target.shape, shape, axes), order, shape
+
+
+def _swapped(rank: int, dim0: int, dim1: int) -> Shape:
+    first, second = (normalize_axis_index(dim, rank) for dim in (dim0, dim1))
+    return tuple({first: second, second: first}.get(axis, axis) for axis in range(rank))
+
+
+def _result(input: Any, dim0: int, dim1: int) -> Any:
+    shape = describe(input, "input").shape
+    return tile.empty_like(input, [shape[axis] for axis in _swapped(len(shape), dim0, dim1)])
 
 
 @tile.differentiable(input=gradients.of_transpose)
+@tile.opaque(_result)
 def transpose(input: Any, dim0: int, dim1: int) -> Any:
     """A row-major copy of `input` with two axes swapped."""
-    shape = describe(input, "input").shape
-    first, second = (normalize_axis_index(dim, len(shape)) for dim in (dim0, dim1))
-    order = tuple({first: second, second: first}.get(axis, axis) for axis in range(len(shape)))
-    out = tile.empty_like(input, [shape[axis] for axis in order])
-    copy(input, out, order)
+    out = _result(input, dim0, dim1)
+    copy(input, out, _swapped(len(out.shape), dim0, dim1))
     return out

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
 
 import tile
 from tile.kernels.arrays import PROCESSORS
@@ -57,7 +60,6 @@ def least_parts(k: int, depth: int, a: tile.DType, b: tile.DType) -> int:
     return -(-k // (steps * depth))
 
 
-@lru_cache(maxsize=1024)
 def choose_plan(
     batch: int, m: int, n: int, k: int, dtype: tile.DType, straddles: bool = False
 ) -> tuple[Tiles, int]:
@@ -65,25 +67,42 @@ def choose_plan(
 
     If the operands' rows straddle cache lines, the L2 cache gets twice the requests.
     """
-    table, peak = KINDS[dtype]
+    return _best(_rounded(batch), _rounded(m), _rounded(n), _rounded(k), dtype, straddles)
+
+
+def _rounded(n: int) -> int:
+    """Up to six significant bits, so that a size which changes at each call seldom needs a plan."""
+    if n <= 64:
+        return n
+    dropped = n.bit_length() - 6
+    return -(-n >> dropped) << dropped
+
+
+@lru_cache(maxsize=4096)
+def _best(
+    batch: int, m: int, n: int, k: int, dtype: tile.DType, straddles: bool
+) -> tuple[Tiles, int]:
+    plans, (rows, columns, depth, rate, parts) = _candidates(dtype)
+    blocks = batch * np.ceil(m / rows) * np.ceil(n / columns) * parts
+    work = 2 * rows * columns * depth * (np.ceil(k / (depth * parts)) + _STEPS_LOST)
+    multiplying = np.ceil(blocks / PROCESSORS) * work / rate
     reading = batch * (m + n) * k * dtype.itemsize / _BYTES_PER_MICROSECOND
+    fetched = blocks * (rows + columns) * k / parts * dtype.itemsize
+    fetching = fetched * (1 + straddles) / _CACHE_BYTES_PER_MICROSECOND
+    adding = _LAUNCH_MICROSECONDS + parts * (8 * batch * m * n) / _BYTES_PER_MICROSECOND
+    microseconds = np.maximum(np.maximum(multiplying, reading), fetching) + adding * (parts > 1)
+    microseconds[rows > max(2 * m - 1, rows.min())] = np.inf  # half of it would be padding
+    return plans[int(microseconds.argmin())]
 
-    def microseconds(tiles: Tiles, share: float, parts: int) -> float:
-        blocks = batch * tile.cdiv(m, tiles.rows) * tile.cdiv(n, tiles.columns) * parts
-        steps = tile.cdiv(k, tiles.depth * parts) + _STEPS_LOST
-        work = 2 * tiles.rows * tiles.columns * tiles.depth * steps
-        multiplying = tile.cdiv(blocks, PROCESSORS) * work / (share * peak * 1e6 / PROCESSORS)
-        adding = _LAUNCH_MICROSECONDS + 8 * parts * batch * m * n / _BYTES_PER_MICROSECOND
-        fetched = blocks * (tiles.rows + tiles.columns) * k / parts * dtype.itemsize
-        fetching = fetched * (1 + straddles) / _CACHE_BYTES_PER_MICROSECOND
-        return max(multiplying, reading, fetching) + adding * (parts > 1)
 
-    tallest = max(2 * m - 1, min(rows for rows, _, _ in table))  # or half of it is padding
-    costs = {
-        (tiles, parts): microseconds(tiles, share, parts)
+@cache
+def _candidates(dtype: tile.DType) -> tuple[list[tuple[Tiles, int]], Any]:
+    """Every plan, and a row for each of its numbers. A rate is one processor's, per microsecond."""
+    table, peak = KINDS[dtype]
+    rates = {
+        Tiles(rows, columns, depth_bytes // dtype.itemsize): share * peak * 1e6 / PROCESSORS
         for (rows, columns, depth_bytes), share in table.items()
-        if rows <= tallest
-        for tiles in [Tiles(rows, columns, depth_bytes // dtype.itemsize)]
-        for parts in _SPLITS
     }
-    return min(costs, key=costs.__getitem__)
+    plans = [(tiles, parts) for tiles in rates for parts in _SPLITS]
+    numbers = [(x.rows, x.columns, x.depth, rates[x], parts) for x, parts in plans]
+    return plans, tuple(np.array(numbers).T.copy())

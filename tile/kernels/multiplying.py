@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,17 @@ import numpy as np
 import tile
 from tile.kernels import gradients
 from tile.kernels.arrays import (
+    PLANS,
     Shape,
     check_output,
     chosen_dtype,
     describe,
     dtype_of,
+    locate,
 )
 from tile.kernels.copying import copy
 from tile.kernels.matmul_kernels import Epilogue, add_parts, multiply, sum_dtype
-from tile.kernels.matmul_plans import KINDS, choose_plan, least_parts
+from tile.kernels.matmul_plans import KINDS, Tiles, choose_plan, least_parts
 
 # An operand that tensor cores cannot be fed from directly is copied first, if each of its
 # elements takes part in this many products, and the tiles come to this many in all.
@@ -31,26 +34,44 @@ CACHE_LINE = 128  # bytes
 
 
 @dataclass(slots=True)
-class _Operand:
-    """An array for launches to take, and a view to read its layout from."""
+class _Plan:
+    tiles: Tiles
+    parts: int  # of K
+    grid: Shape
+    copies_a: bool
+    copies_b: bool
+    b_transposed: bool  # in its copy
 
-    array: Any
-    view: tile.DeviceArray
 
-    @classmethod
-    def of(cls, array: Any) -> _Operand:
-        return cls(array, tile.asarray(array))
-
-    @property
-    def place(self) -> tuple[int, Shape, Shape]:
-        return self.view.address, self.view.shape, self.view.strides
-
-    def __getitem__(self, key: Any) -> _Operand:
-        """Not every array can be indexed, but one that can keeps its library and stream."""
-        return self.of((self.array if hasattr(self.array, "__getitem__") else self.view)[key])
+def _result(
+    a: Any,
+    b: Any,
+    out: Any = None,
+    *,
+    out_dtype: Any = None,
+    epilogue: Epilogue = None,
+    epilogue_args: Sequence[Any] = (),
+    compute_dtype: Any = None,
+) -> Any:
+    """Check the arguments, and return the array for the result."""
+    left, right = describe(a, "a"), describe(b, "b")
+    shape = _result_shape(left.shape, right.shape)
+    convert_to = None if compute_dtype is None else chosen_dtype(compute_dtype)
+    default = _result_dtype(dtype_of(left), dtype_of(right), convert_to)
+    _check_extras(epilogue, epilogue_args, shape)
+    if out is None:
+        return tile.empty_like(a, shape, default if out_dtype is None else chosen_dtype(out_dtype))
+    target = describe(out, "out")
+    check_output(target, shape)
+    if out_dtype is not None and dtype_of(target) is not chosen_dtype(out_dtype):
+        raise TypeError(
+            f"out has dtype {dtype_of(target)}, but out_dtype is {chosen_dtype(out_dtype)}"
+        )
+    return out
 
 
 @tile.differentiable(a=gradients.of_left_factor, b=gradients.of_right_factor)
+@tile.opaque(_result)
 def matmul(
     a: Any,
     b: Any,
@@ -69,128 +90,156 @@ def matmul(
     `epilogue(acc, *tiles)` maps each finished tile of sums to the tile to store. It is given the
     matching tile of each array in `epilogue_args`, broadcast to the result, and each number.
     """
-    left, right = _Operand(a, describe(a, "a")), _Operand(b, describe(b, "b"))
-    shape = _result_shape(left.view.shape, right.view.shape)
+    # `_plan` checks the factors and `out`, and only once for like arrays.
+    if out is None or out_dtype is not None or type(epilogue_args) is not tuple or epilogue_args:
+        options = {"out_dtype": out_dtype, "epilogue": epilogue, "compute_dtype": compute_dtype}
+        out = _result(a, b, out, epilogue_args=epilogue_args, **options)
     convert_to = None if compute_dtype is None else chosen_dtype(compute_dtype)
-    result_dtype = _result_dtype(dtype_of(left.view), dtype_of(right.view), convert_to)
-    extras = _checked_extras(epilogue, epilogue_args, shape)
-    if out is None:
-        out = tile.empty_like(
-            a, shape, result_dtype if out_dtype is None else chosen_dtype(out_dtype)
-        )
-    target = check_output(out, shape)
-    if out_dtype is not None and dtype_of(target) is not chosen_dtype(out_dtype):
-        raise TypeError(
-            f"out has dtype {dtype_of(target)}, but out_dtype is {chosen_dtype(out_dtype)}"
-        )
-
-    # A vector is a matrix of one column, or of one row.
-    column, row = right.view.ndim == 1, left.view.ndim == 1
-    result = _Operand(out, target)
-    if row and column:
-        result = result[None, None]
-    else:
-        result, *extras = (_with_matrix_axes(x, row, column) for x in (result, *extras))
-    left, right = left[None] if row else left, right[:, None] if column else right
-
-    if not _is_read_by_other_blocks(result, (left, right), extras):
-        _launch(left, right, result, convert_to, epilogue, extras)
-        return out
-    with tile.scratch(a, result.view.shape, dtype_of(target)) as fresh:
-        _launch(left, right, _Operand.of(fresh), convert_to, epilogue, extras)
-        copy(fresh, result.array)
+    _multiply(a, b, out, convert_to, epilogue, tuple(epilogue_args))
     return out
 
 
-def _launch(
-    left: _Operand,
-    right: _Operand,
-    out: _Operand,
-    convert_to: tile.DType | None,
-    epilogue: Epilogue,
-    extras: list[Any],
+def _multiply(
+    a: Any, b: Any, out: Any, convert_to: tile.DType | None, epilogue: Epilogue, extras: Any
 ) -> None:
-    a, b, shape = left.array, right.array, out.view.shape
-    batch, (m, n), k = math.prod(shape[:-2]), shape[-2:], left.view.shape[-1]
-    dtype = convert_to or dtype_of(left.view)
-    straddles = any(max(x.view.strides[-2:]) % CACHE_LINE for x in (left, right))
+    (left, at_a), (right, at_b), (target, at) = locate(a, "a"), locate(b, "b"), locate(out, "out")
+    plan = _plan(left, right, target, convert_to, not at_a % 16, not at_b % 16)
+    if plan is None:
+        a, b, out, extras = _as_matrices(a, b, out, extras)
+        return _multiply(a, b, out, convert_to, epilogue, extras)
+    repeats, is_shared = _read_extras(extras, target, at) if extras else ((), False)
+    if is_shared or target.overlaps(left, at_a - at) or target.overlaps(right, at_b - at):
+        with tile.scratch(a, target.shape, dtype_of(target)) as fresh:
+            _multiply(a, b, fresh, convert_to, epilogue, extras)
+            return copy(fresh, out)
+
+    tiles, grid, transposed = plan.tiles, plan.grid, plan.b_transposed
+    if plan.parts == 1 and not plan.copies_a and not plan.copies_b:
+        return multiply[grid](a, b, out, tiles, convert_to, False, False, epilogue, extras, repeats)
+    with ExitStack() as stack:
+        a = _aligned_copy(stack, a, left, transposed=False) if plan.copies_a else a
+        b = _aligned_copy(stack, b, right, transposed) if plan.copies_b else b
+        ending = epilogue, extras, repeats
+        if plan.parts == 1:
+            return multiply[grid](a, b, out, tiles, convert_to, transposed, False, *ending)
+        dtype, (*_, m, n) = sum_dtype(convert_to or left.dtype), target.shape
+        sums = stack.enter_context(tile.scratch(out, (plan.parts, *target.shape), dtype))
+        multiply[grid[0], grid[1], plan.parts * grid[2]](
+            a, b, sums, tiles, convert_to, transposed, True
+        )
+        add_parts[-(-m // PARTS_TILE[0]), -(-n // PARTS_TILE[1]), grid[2]](
+            sums, out, PARTS_TILE, *ending
+        )
+
+
+@lru_cache(maxsize=PLANS)
+def _plan(
+    a: tile.ArrayLayout,
+    b: tile.ArrayLayout,
+    out: tile.ArrayLayout,
+    convert_to: tile.DType | None,
+    a_starts_aligned: bool,
+    b_starts_aligned: bool,
+) -> _Plan | None:
+    """None if a factor is a vector."""
+    shape = _result_shape(a.shape, b.shape)
+    _result_dtype(dtype_of(a), dtype_of(b), convert_to)
+    check_output(out, shape)
+    if len(a.shape) == 1 or len(b.shape) == 1:
+        return None
+    batch, m, n, k = math.prod(shape[:-2]), shape[-2], shape[-1], a.shape[-1]
+    dtype = convert_to or a.dtype
+    straddles = bool(max(a.strides[-2:]) % CACHE_LINE or max(b.strides[-2:]) % CACHE_LINE)
     tiles, parts = choose_plan(batch, m, n, k, dtype, straddles)
-    parts = max(parts, least_parts(k, tiles.depth, dtype, convert_to or dtype_of(right.view)))
-    rows, columns = tile.cdiv(m, tiles.rows), tile.cdiv(n, tiles.columns)
-    repeats = tuple(
-        tuple(n == 1 for n in x.view.shape) if isinstance(x, _Operand) else None for x in extras
-    )
-    ending = epilogue, tuple(x.array if isinstance(x, _Operand) else x for x in extras), repeats
+    parts = max(parts, least_parts(k, tiles.depth, dtype, convert_to or b.dtype))
+    rows, columns = -(-m // tiles.rows), -(-n // tiles.columns)
 
     # Tensor cores can transpose only 16-bit elements.
     needs_k_inner = dtype.itemsize == 1 or dtype is tile.tfloat32
     a_inner, b_inner = ((-1,), (-2,)) if needs_k_inner else ((-1, -2), (-1, -2))
-    products = batch * rows * tiles.rows * columns * tiles.columns * k
-    is_large, b_transposed = products >= COPY_PRODUCTS, False
-    with ExitStack() as stack:
-        if is_large and n >= COPY_REUSE and not _is_aligned(left.view, a_inner):
-            a = _aligned_copy(stack, left, transposed=False)
-        if is_large and m >= COPY_REUSE and not _is_aligned(right.view, b_inner):
-            b_transposed = needs_k_inner or n < tiles.columns  # short rows would be mostly padding
-            b = _aligned_copy(stack, right, b_transposed)
-
-        options = tiles, convert_to, b_transposed
-        if parts == 1:
-            multiply[rows, columns, batch](a, b, out.array, *options, False, *ending)
-            return
-        sums = stack.enter_context(tile.scratch(out.array, (parts, *shape), sum_dtype(dtype)))
-        multiply[rows, columns, parts * batch](a, b, sums, *options, True)
-        grid = tile.cdiv(m, PARTS_TILE[0]), tile.cdiv(n, PARTS_TILE[1]), batch
-        add_parts[grid](sums, out.array, PARTS_TILE, *ending)
+    is_large = batch * rows * tiles.rows * columns * tiles.columns * k >= COPY_PRODUCTS
+    copies_a = is_large and n >= COPY_REUSE and not (a_starts_aligned and _is_aligned(a, a_inner))
+    copies_b = is_large and m >= COPY_REUSE and not (b_starts_aligned and _is_aligned(b, b_inner))
+    # Short rows would be mostly padding.
+    transposed = copies_b and (needs_k_inner or n < tiles.columns)
+    return _Plan(tiles, parts, (rows, columns, batch), copies_a, copies_b, transposed)
 
 
-def _is_aligned(view: tile.DeviceArray, inner_axes: Shape) -> bool:
-    """Whether it is made of runs along one of `inner_axes`, which start on 16 bytes."""
+def _is_aligned(layout: tile.ArrayLayout, inner_axes: Shape) -> bool:
+    """Whether it is made of runs along one of `inner_axes`, multiples of 16 bytes apart."""
     for axis in inner_axes:
-        strides = list(view.strides)
-        if strides.pop(axis) == view.dtype.itemsize:
-            return all(n >= 0 and n % 16 == 0 for n in (view.address, *strides))
+        strides = list(layout.strides)
+        if strides.pop(axis) == layout.dtype.itemsize:
+            return min(strides) >= 0 and math.gcd(*strides) % 16 == 0
     return False
 
 
-def _aligned_copy(stack: ExitStack, x: _Operand, transposed: bool) -> Any:
+def _aligned_copy(stack: ExitStack, x: Any, layout: tile.ArrayLayout, transposed: bool) -> Any:
     """Its rows are padded with zeros, which add nothing to the product."""
-    *batch, first, second = range(x.view.ndim)
+    *batch, first, second = range(len(layout.shape))
     order = (*batch, second, first) if transposed else (*batch, first, second)
-    *outer, inner = (x.view.shape[axis] for axis in order)
-    line = CACHE_LINE // x.view.dtype.itemsize
+    *outer, inner = (layout.shape[axis] for axis in order)
+    line = CACHE_LINE // layout.dtype.itemsize
     shape = *outer, tile.cdiv(inner, line) * line
-    padded = stack.enter_context(tile.scratch(x.array, shape, dtype_of(x.view)))
-    copy(x.array, padded, order, ours_is_next=True)
+    padded = stack.enter_context(tile.scratch(x, shape, layout.dtype))
+    copy(x, padded, order, ours_is_next=True)
     return padded
 
 
-def _with_matrix_axes(x: Any, row: bool, column: bool) -> Any:
-    """`x`, which broadcasts to the result, with the axis that a vector operand took out of it."""
-    if not isinstance(x, _Operand) or not x.view.shape:
-        return x
-    return x[..., None] if column else x[..., None, :] if row else x
+def _as_matrices(a: Any, b: Any, out: Any, extras: Any) -> tuple[Any, Any, Any, Any]:
+    """A vector is a matrix of one row, or of one column. The result gets that axis too."""
+    row, column = len(describe(a, "a").shape) == 1, len(describe(b, "b").shape) == 1
+    a, b = _indexed(a, None) if row else a, _indexed(b, np.s_[:, None]) if column else b
+    if row and column:
+        return a, b, _indexed(out, (None, None)), extras
+    key = np.s_[..., None] if column else np.s_[..., None, :]
+    extras = tuple(_indexed(x, key) if _shape_if_array(x) else x for x in extras)
+    return a, b, _indexed(out, key), extras
 
 
-def _is_read_by_other_blocks(out: _Operand, factors: Sequence[_Operand], extras: list[Any]) -> bool:
-    """An epilogue array that is `out` itself is safe: each block reads only what it then writes."""
-    others = [x for x in extras if isinstance(x, _Operand) and x.place != out.place]
-    return any(out.view.may_overlap(x.view) for x in (*factors, *others))
+def _indexed(array: Any, key: Any) -> Any:
+    """Not every array can be indexed, but one that can keeps its library and stream."""
+    return (array if hasattr(array, "__getitem__") else tile.asarray(array))[key]
+
+
+def _read_extras(extras: Any, out: tile.ArrayLayout, address: int) -> tuple[Any, bool]:
+    """The axes along which each repeats, and whether a block would read what another writes.
+
+    An epilogue array that is `out` itself is safe: each block reads only what it then writes.
+    """
+    repeats, is_shared = list[Any](), False
+    for layout, at in map(_locate_if_array, extras):
+        repeats.append(layout and tuple([n == 1 for n in layout.shape]))
+        if layout and out.overlaps(layout, at - address):
+            is_shared |= (at, layout.shape, layout.strides) != (address, out.shape, out.strides)
+    return tuple(repeats), is_shared
 
 
 def _result_shape(a: Shape, b: Shape) -> Shape:
-    refusal = f"cannot multiply arrays of shapes {a} and {b}"
+    if len(a) == len(b) == 2 and a[1] == b[0]:
+        return a[0], b[1]
     if not a or not b:
-        raise ValueError(f"{refusal}: one is a scalar")
-    if a[-1] != b[-2:][0]:
-        raise ValueError(f"{refusal}: the inner sizes {a[-1]} and {b[-2:][0]} differ")
-    try:
-        batch = np.broadcast_shapes(a[:-2], b[:-2])
-    except ValueError:
-        raise ValueError(f"{refusal}: their batch axes do not broadcast") from None
-    return *batch, *a[-2:-1], *b[1:][-1:]
+        problem = "one is a scalar"
+    elif a[-1] != b[-2:][0]:
+        problem = f"the inner sizes {a[-1]} and {b[-2:][0]} differ"
+    elif (batch := _broadcast(a[:-2], b[:-2])) is None:
+        problem = "their batch axes do not broadcast"
+    else:
+        return *batch, *a[-2:-1], *b[1:][-1:]
+    raise ValueError(f"cannot multiply arrays of shapes {a} and {b}: {problem}")
 
 
+def _broadcast(a: Shape, b: Shape) -> Shape | None:
+    """NumPy's own function would turn a tracer's symbols into numbers."""
+    if not a or not b:
+        return a or b
+    rest = _broadcast(a[:-1], b[:-1])
+    if rest is None or not (a[-1] == b[-1] or a[-1] == 1 or b[-1] == 1):
+        return None
+    return *rest, b[-1] if a[-1] == 1 else a[-1]
+
+
+@cache
 def _result_dtype(a: tile.DType, b: tile.DType, convert_to: tile.DType | None) -> tile.DType:
     if convert_to is None and a is not b and {a, b} != {tile.int8, tile.uint8}:
         raise TypeError(f"cannot multiply {a} by {b}; give compute_dtype to convert them to one")
@@ -202,24 +251,25 @@ def _result_dtype(a: tile.DType, b: tile.DType, convert_to: tile.DType | None) -
     return dtype if dtype.itemsize == 2 else sum_dtype(dtype)
 
 
-def _checked_extras(epilogue: Epilogue, extras: Sequence[Any], shape: Shape) -> list[Any]:
+def _check_extras(epilogue: Epilogue, extras: Sequence[Any], shape: Shape) -> None:
     if not isinstance(extras, tuple | list):
         raise TypeError("epilogue_args must be a tuple; write (x,) for one array")
     if extras and epilogue is None:
         raise TypeError("epilogue_args were given without an epilogue")
-    checked = list(map(_operand_if_array, extras))
-    for position, x in enumerate(checked):
-        own = x.view.shape if isinstance(x, _Operand) else ()
-        pairs = zip(reversed(own), reversed(shape), strict=False)
-        if len(own) > len(shape) or any(n not in (1, extent) for n, extent in pairs):
+    for position, own in enumerate(map(_shape_if_array, extras)):
+        if own and _broadcast(own, shape) != shape:
             raise ValueError(
                 f"epilogue_args[{position}] has shape {own}, which does not broadcast to {shape}"
             )
-    return checked
 
 
-def _operand_if_array(x: Any) -> Any:
+def _locate_if_array(x: Any) -> tuple[tile.ArrayLayout | None, int]:
     try:
-        return _Operand.of(x)
+        return (None, 0) if isinstance(x, int | float) else tile.locate(x)
     except TypeError:  # the launch will take it as it is, or say why not
-        return x
+        return None, 0
+
+
+def _shape_if_array(x: Any) -> Shape:
+    layout = _locate_if_array(x)[0]
+    return layout.shape if layout else ()

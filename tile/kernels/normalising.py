@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.lib.array_utils import normalize_axis_index
 import tile
 from tile.kernels import gradients
 from tile.kernels.arrays import (
+    PLANS,
     Shape,
     chosen_dtype,
     describe,
@@ -22,7 +23,7 @@ from tile.kernels.arrays import (
     require_floats,
     wide_float,
 )
-from tile.kernels.tiling import count_tiles, other_axes, row_index, row_tile
+from tile.kernels.tiling import count_tiles, row_index, row_tiles
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,12 @@ class Rows:
     dtype: tile.DType  # to compute in
 
 
-def _plan(view: tile.DeviceArray, axes: Shape, dtype: tile.DType) -> tuple[int, Rows]:
-    shape = row_tile(view, axes)
-    blocks = count_tiles(view.shape, shape, other_axes(len(shape), axes))
-    return blocks, Rows(shape, axes, count_tiles(view.shape, shape, axes) <= 1, dtype)
+_rows = lru_cache(maxsize=PLANS)(Rows)  # a launch soonest recognises an object that it has seen
+
+
+def _plan(layout: tile.ArrayLayout, axes: Shape, dtype: tile.DType) -> tuple[int, Rows]:
+    shape, blocks, pieces = row_tiles(layout, axes)
+    return blocks, _rows(shape, axes, pieces <= 1, dtype)
 
 
 def _reader(x: Any, rows: Rows, padding: float) -> Any:
@@ -117,42 +120,72 @@ def normalise_rows(
         tile.store(out, at, result.astype(out.dtype))
 
 
+def _softmax_dtype(layout: tile.ArrayLayout, dtype: Any) -> tile.DType:
+    result = dtype_of(layout) if dtype is None else chosen_dtype(dtype)
+    for each in (dtype_of(layout), result):
+        require_floats(each, "softmax")
+    return result
+
+
+def _softmax_result(input: Any, dim: int = -1, dtype: Any = None) -> Any:
+    layout = describe(input, "input")
+    normalize_axis_index(dim, len(layout.shape))
+    return tile.empty_like(input, dtype=_softmax_dtype(layout, dtype))
+
+
 @tile.differentiable(input=gradients.of_softmax)
+@tile.opaque(_softmax_result)
 def softmax(input: Any, dim: int = -1, dtype: Any = None) -> Any:
     """`exp(x) / sum(exp(x))` along `dim`, as an array of `dtype` or else of the input's."""
-    view = describe(input, "input")
-    result = dtype_of(view) if dtype is None else chosen_dtype(dtype)
-    for each in (dtype_of(view), result):
-        require_floats(each, "softmax")
-    axis = normalize_axis_index(dim, len(view.shape))
-    wide = wide_float(result if result is tile.float64 else dtype_of(view))
-    blocks, rows = _plan(view, (axis,), wide)
+    layout = describe(input, "input")
+    result, axis = _softmax_dtype(layout, dtype), normalize_axis_index(dim, len(layout.shape))
+    wide = wide_float(result if result is tile.float64 else layout.dtype)
+    blocks, rows = _plan(layout, (axis,), wide)
     out = tile.empty_like(input, dtype=result)
     softmax_rows[blocks](input, out, rows)
     return out
 
 
-def _normalise(
-    input: Any, shape: int | Sequence[int], weight: Any, bias: Any, eps: float, centres: bool
-) -> Any:
-    view = describe(input, "input")
-    require_floats(dtype_of(view), "layer_norm" if centres else "rms_norm")
-    row = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
-    if not row or view.shape[-len(row) :] != row:
+def _row_axes(layout: tile.ArrayLayout, shape: Any, weight: Any, bias: Any, name: str) -> Shape:
+    require_floats(dtype_of(layout), name)
+    row, rank = tuple(shape) if isinstance(shape, Sequence) else (shape,), len(layout.shape)
+    if not all(hasattr(extent, "__index__") for extent in row):
+        raise TypeError(f"normalized_shape must be made of integers, not {shape!r}")
+    if not row or layout.shape[-len(row) :] != row:
         raise ValueError(
-            f"normalized_shape {row} must be the end of the input's shape {view.shape}"
+            f"normalized_shape {row} must be the end of the input's shape {layout.shape}"
         )
     for name, array in (("weight", weight), ("bias", bias)):
         if array is not None and (found := describe(array, name).shape) != row:
             raise ValueError(f"{name} has shape {found}, but normalized_shape is {row}")
-    axes = tuple(range(len(view.shape)))[-len(row) :]
-    blocks, rows = _plan(view, axes, wide_float(dtype_of(view)))
+    return tuple(range(rank - len(row), rank))
+
+
+def _rms_result(input: Any, normalized_shape: Any, weight: Any = None, eps: Any = None) -> Any:
+    _row_axes(describe(input, "input"), normalized_shape, weight, None, "rms_norm")
+    return tile.empty_like(input)
+
+
+def _layer_result(
+    input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: Any = None
+) -> Any:
+    _row_axes(describe(input, "input"), normalized_shape, weight, bias, "layer_norm")
+    return tile.empty_like(input)
+
+
+def _normalise(
+    input: Any, shape: int | Sequence[int], weight: Any, bias: Any, eps: float, centres: bool
+) -> Any:
+    layout = describe(input, "input")
+    axes = _row_axes(layout, shape, weight, bias, "layer_norm" if centres else "rms_norm")
+    blocks, rows = _plan(layout, axes, wide_float(layout.dtype))
     out = tile.empty_like(input)
     normalise_rows[blocks](input, weight, bias, out, float(eps), rows, centres)
     return out
 
 
 @tile.differentiable(**gradients.of_norm(centres=False))
+@tile.opaque(_rms_result)
 def rms_norm(
     input: Any, normalized_shape: int | Sequence[int], weight: Any = None, eps: float | None = None
 ) -> Any:
@@ -166,6 +199,7 @@ def rms_norm(
 
 
 @tile.differentiable(**gradients.of_norm(centres=True))
+@tile.opaque(_layer_result)
 def layer_norm(
     input: Any,
     normalized_shape: int | Sequence[int],

@@ -17,7 +17,7 @@ from tile.kernels.arrays import (
     dtype_of,
     wide_float,
 )
-from tile.kernels.tiling import count_tiles, other_axes, row_index, row_tile
+from tile.kernels.tiling import count_tiles, other_axes, row_index, row_tiles
 
 ENOUGH_BLOCKS = 16 * PROCESSORS
 FEWEST_STEPS = 4  # for a part to be worth its own block
@@ -54,25 +54,39 @@ def _is_whole(dtype: tile.DType) -> bool:
 
 
 def _sum_into(x: Any, out: Any, axes: Shape, dtype: tile.DType) -> None:
-    view = tile.asarray(x)
-    shape = row_tile(view, axes)
-    blocks = count_tiles(view.shape, shape, other_axes(len(shape), axes))
-    parts = min(
-        ENOUGH_BLOCKS // max(blocks, 1), count_tiles(view.shape, shape, axes) // FEWEST_STEPS
-    )
+    layout = describe(x, "input")
+    shape, blocks, pieces = row_tiles(layout, axes)
+    parts = min(ENOUGH_BLOCKS // max(blocks, 1), pieces // FEWEST_STEPS)
     wide = tile.int64 if _is_whole(dtype) else wide_float(dtype)
     if parts <= 1:
         sum_rows[blocks](x, out, shape, axes, dtype, wide)
         return
     extents = tuple(
-        parts if i == axes[0] else 1 if i in axes else n for i, n in enumerate(view.shape)
+        parts if i == axes[0] else 1 if i in axes else n for i, n in enumerate(layout.shape)
     )
     with tile.scratch(x, extents, wide) as partial_sums:
         sum_rows[blocks, parts](x, partial_sums, shape, axes, dtype, wide, True)
         _sum_into(partial_sums, out, axes, wide)
 
 
+def _prepare(input: Any, dim: Any, keepdim: bool, dtype: Any) -> tuple[Any, Shape, tile.DType]:
+    """An array for the result, the axes to sum along, and the result's dtype."""
+    layout = describe(input, "input")
+    shape, own = layout.shape, dtype_of(layout)
+    chosen = normalize_axis_tuple(() if dim is None else dim, len(shape), "dim")
+    axes = tuple(sorted(chosen or range(len(shape))))
+    default = tile.int64 if _is_whole(own) else own
+    result = default if dtype is None else chosen_dtype(dtype)
+    extents = [1 if i in axes else n for i, n in enumerate(shape) if keepdim or i not in axes]
+    return tile.empty_like(input, extents, result), axes, result
+
+
+def _result(input: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
+    return _prepare(input, dim, keepdim, dtype)[0]
+
+
 @tile.differentiable(input=gradients.of_sum)
+@tile.opaque(_result)
 def sum(
     input: Any, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Any:
@@ -80,14 +94,6 @@ def sum(
 
     Integers and bools give int64 by default. The same input always gives the same bits.
     """
-    view = describe(input, "input")
-    rank, own = len(view.shape), dtype_of(view)
-    axes = tuple(
-        sorted(normalize_axis_tuple(() if dim is None else dim, rank, "dim") or range(rank))
-    )
-    default = tile.int64 if _is_whole(own) else own
-    result = default if dtype is None else chosen_dtype(dtype)
-    extents = [1 if i in axes else n for i, n in enumerate(view.shape) if keepdim or i not in axes]
-    out = tile.empty_like(input, extents, result)
+    out, axes, result = _prepare(input, dim, keepdim, dtype)
     _sum_into(input, out, axes, result)
     return out

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import tile
-from tile.kernels.arrays import Shape
+from tile.kernels.arrays import PLANS, Shape
 
 # In elements.
 LONGEST_ROW = 16384  # that a block holds whole
@@ -21,9 +22,10 @@ def power_of_two(n: int) -> int:
     return 1 << max(n - 1, 0).bit_length()
 
 
-def inner_first(view: tile.DeviceArray) -> list[int]:
+def inner_first(layout: tile.ArrayLayout) -> Shape:
     """The axes, from the one whose elements lie closest together."""
-    return sorted(range(len(view.shape)), key=lambda i: (view.shape[i] == 1, abs(view.strides[i])))
+    shape, strides = layout.shape, layout.strides
+    return tuple(sorted(range(len(shape)), key=lambda i: (shape[i] == 1, abs(strides[i]))))
 
 
 def grown(shape: Shape, extents: Shape, axes: Iterable[int], size: int) -> Shape:
@@ -35,15 +37,24 @@ def grown(shape: Shape, extents: Shape, axes: Iterable[int], size: int) -> Shape
     return tuple(result)
 
 
-def row_tile(view: tile.DeviceArray, axes: Shape) -> Shape:
-    """The tile for a reduction along `axes`, which together make a row."""
-    order = inner_first(view)
+@lru_cache(maxsize=PLANS)
+def row_tiles(layout: tile.ArrayLayout, axes: Shape) -> tuple[Shape, int, int]:
+    """The tile for a reduction along `axes`, and how many lie across the rows and along them."""
+    shape = _row_tile(tuple(map(power_of_two, layout.shape)), inner_first(layout), axes)
+    counts = [1, 1]
+    for axis, extent in enumerate(layout.shape):
+        counts[axis in axes] *= -(-extent // shape[axis])
+    return shape, counts[0], counts[1]
+
+
+@lru_cache(maxsize=PLANS)
+def _row_tile(extents: Shape, order: Shape, axes: Shape) -> Shape:
     across = [axis for axis in order[:1] if axis not in axes]
-    shape = grown((1,) * len(order), view.shape, across, CONTIGUOUS_RUN)
-    whole = math.prod(shape) * math.prod(power_of_two(view.shape[axis]) for axis in axes)
+    shape = grown((1,) * len(order), extents, across, CONTIGUOUS_RUN)
+    whole = math.prod(shape) * math.prod(extents[axis] for axis in axes)
     along = [axis for axis in order if axis in axes]
-    shape = grown(shape, view.shape, along, whole if whole <= LONGEST_ROW else ROW_PIECE)
-    return grown(shape, view.shape, order, SMALLEST_TILE)
+    shape = grown(shape, extents, along, whole if whole <= LONGEST_ROW else ROW_PIECE)
+    return grown(shape, extents, order, SMALLEST_TILE)
 
 
 def other_axes(rank: int, axes: Shape) -> Shape:

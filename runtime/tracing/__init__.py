@@ -1,0 +1,1 @@
+"""Launches as operations in PyTorch's graphs. Only `operators` and `dynamo` import PyTorch."""

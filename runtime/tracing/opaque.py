@@ -1,0 +1,62 @@
+"""Host functions that a tracer records as one operation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+from tile.interop.tracing import is_symbolic, is_traced, is_tracing, traceable, under_dynamo
+from tile.runtime.binding.watching import watch
+from tile.runtime.tracing.launches import has_traced
+from tile.runtime.tracing.templates import leaves
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def opaque(result: Callable[..., Any]) -> Callable[[F], F]:
+    """Have `torch.compile` run a host function as it is, as one operation of the graph.
+
+    That suits one that plans its launches from sizes or addresses, since any size then shares one
+    graph. `result` takes the same arguments, as tensors with no data, and launches nothing. It
+    returns an empty tensor like the function's new one, or else the one argument that is written.
+    """
+
+    def decorate(function: F) -> F:
+        @traceable
+        @wraps(function)
+        def whole(*args: Any, **kwargs: Any) -> Any:
+            if under_dynamo():
+                return _trace_whole(whole, args, kwargs)
+            if is_tracing() and has_traced((args, kwargs)):
+                return _record(function, result, args, kwargs)
+            return function(*args, **kwargs)
+
+        vars(whole)["_tile_opaque"] = whole, _trace_whole
+        return cast(F, whole)
+
+    return decorate
+
+
+def _trace_whole(function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
+    from tile.runtime.tracing.dynamo import in_graph
+
+    return in_graph(function, *args, **kwargs)
+
+
+def _apply(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    return function(*args, **kwargs)
+
+
+def _record(function: Any, result: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    from tile.runtime.tracing import operators
+
+    like, call = result(*args, **kwargs), (function, args, kwargs)
+    if not is_traced(like):
+        raise TypeError(f"PyTorch can trace {function.__name__}() only if its result is a tensor")
+    constants = [x for x in leaves((args, kwargs)) if not is_traced(x) and not is_symbolic(x)]
+    operators.depend_on((function, result, constants), watch((result, constants)))
+    if not any(like is each for each in leaves(call)):
+        return operators.record_result(function.__name__, _apply, call, like)
+    operators.record_writes(function.__name__, _apply, call, [like], "")
+    return like
