@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -17,15 +19,21 @@ _lock = threading.Lock()
 
 
 def compile_to_ptx(source: str, target: Target) -> str:
-    # A module must go before its context, which the garbage collector would not ensure.
-    with _lock, llvm.create_context() as context, _parse(source, context) as module:
+    with parsed(source) as module:
         machine = _machine(target.llvm_cpu, _ptx_version(source, target))
         module.data_layout = str(machine.target_data)
         uses_libdevice = "@__nv_" in source
         if uses_libdevice:
             _link_libdevice(module)
-        _optimise(module, machine, thoroughly=uses_libdevice)
+        run_passes(module, machine, thoroughly=uses_libdevice)
         return str(machine.emit_assembly(module))
+
+
+@contextmanager
+def parsed(source: str) -> Iterator[Any]:
+    # A module must go before its context, which the garbage collector would not ensure.
+    with _lock, llvm.create_context() as context, _parse(source, context) as module:
+        yield module
 
 
 def _ptx_version(source: str, target: Target) -> int:
@@ -59,7 +67,7 @@ def _machine(cpu: str, ptx_version: int) -> Any:
     return nvptx.create_target_machine(cpu=cpu, features=f"+ptx{ptx_version}", opt=2)
 
 
-def _optimise(module: Any, machine: Any, thoroughly: bool) -> None:
+def run_passes(module: Any, machine: Any, thoroughly: bool) -> None:
     """The emitter's code is nearly final: a few passes serve, unless there are calls to inline."""
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_unrolling = options.slp_vectorization = options.loop_vectorization = False

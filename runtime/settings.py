@@ -10,6 +10,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from tile.errors import TileUnsupportedFeatureError
 from tile.lowering.target import find_target
 from tile.runtime.driver import DriverError, NoGpuError, current_driver
@@ -20,6 +22,7 @@ class Settings:
     device: str | None = None
     compiler_timeout: float | None = None
     checked: bool = False
+    threads: int | None = None
 
 
 settings: ContextVar[Settings] = ContextVar("settings", default=Settings())  # noqa: B039
@@ -34,13 +37,19 @@ def _changed(**changes: Any) -> Iterator[None]:
         settings.reset(token)
 
 
-def device(name: str) -> AbstractContextManager[None]:
-    """Within the `with` block, run kernels on host arrays on "cpu" or on "cuda"."""
-    return _changed(device=_checked_device(name, "the device"))
+def device(name: str, *, threads: int | None = None) -> AbstractContextManager[None]:
+    """Within the `with` block, run kernels on host arrays on "cpu", "cuda" or the "interpreter".
+
+    "cpu" is native code, on at most `threads` threads. The interpreter is the NumPy reference.
+    """
+    if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
+        raise ValueError(f"threads must be a positive integer, not {threads!r}")
+    limit = {} if threads is None else {"threads": int(threads)}
+    return _changed(device=_checked_device(name, "the device"), **limit)
 
 
 def checked() -> AbstractContextManager[None]:
-    """Within the `with` block, run kernels on the CPU executor and check what they do.
+    """Within the `with` block, run kernels on the interpreter and check what they do.
 
     A race between blocks raises `TileRaceError`, and a broken promise such as `check_bounds=False`
     raises `TileBoundsError`. Device arrays are copied to the host and back.
@@ -54,13 +63,13 @@ def compiler_timeout(timeout_sec: float | None) -> AbstractContextManager[None]:
 
 
 def _checked_device(name: str, what: str) -> str:
-    if name not in ("cpu", "cuda"):
-        raise ValueError(f"{what} must be 'cpu' or 'cuda', not {name!r}")
+    if name not in ("cpu", "cuda", "interpreter"):
+        raise ValueError(f"{what} must be 'cpu', 'cuda' or 'interpreter', not {name!r}")
     return name
 
 
 def current_device() -> str:
-    """Where kernels on host arrays run: "cpu" or "cuda"."""
+    """Where kernels on host arrays run: "cpu", "cuda" or "interpreter"."""
     if name := settings.get().device or os.environ.get("TILE_DEVICE"):
         return _checked_device(name, "TILE_DEVICE")
     try:

@@ -15,7 +15,7 @@ from typing import Any
 import tile
 
 DEFAULT_BYTES = 1 << 30
-_ENTRY = re.compile(r"[0-9a-f]{64}\.(host|program|tuning)\.json(\.[\d.]+\.tmp)?")
+_ENTRY = re.compile(r"[0-9a-f]{64}\.(host|native|program|tuning)\.json(\.[\d.]+\.tmp)?")
 
 
 def directory() -> Path | None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 from tile import dtypes
 from tile.errors import TileCompilerTimeoutError
@@ -22,6 +22,8 @@ from tile.recursion import room_to_compile
 from tile.runtime.binding.hints import Hint, demands_on
 from tile.runtime.memo import Memo
 from tile.runtime.settings import settings
+
+T = TypeVar("T")
 
 
 class Translation:
@@ -64,7 +66,8 @@ class Translation:
         name = disk_cache.entry_name("program", disk_cache.compiler_version(), *inputs)
         if content := disk_cache.read(name):
             return _decode(content)  # type: ignore[no-any-return]
-        program = _lower_in_time(self.function, specialisation, target, demands)
+        lower = partial(_lower, specialisation=specialisation, target=target, demands=demands)
+        program = compile_in_time(self.function, lower)
         disk_cache.write(name, _encode(program))
         return program
 
@@ -87,21 +90,23 @@ def _lower(
 ) -> Program:
     from tile.lowering.compiler import lower  # loads LLVM
 
-    with room_to_compile(function.name):
-        return lower(function, specialisation, target, demands)
+    return lower(function, specialisation, target, demands)
 
 
-def _lower_in_time(
-    function: Function, specialisation: Specialisation, target: Target, demands: Demands
-) -> Program:
-    lower = partial(_lower, function, specialisation, target, demands)
+def compile_in_time(function: Function, back_end: Callable[[Function], T]) -> T:
+    """Run a back end, for as long as `compiler_timeout` allows."""
+
+    def lower() -> T:
+        with room_to_compile(function.name):
+            return back_end(function)
+
     seconds = settings.get().compiler_timeout
     if seconds is None:
         return lower()
 
     from concurrent.futures import Future
 
-    future: Future[Program] = Future()
+    future: Future[T] = Future()
 
     def work() -> None:
         try:

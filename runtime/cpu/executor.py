@@ -178,17 +178,18 @@ def _take_turns(waiting: list[Turns]) -> None:
         if stuck_rounds >= 2:
             is_alone = threading.active_count() == 1
             if is_alone or time.monotonic() > stuck_since + _SECONDS_FOR_THREADS:
-                raise _deadlock(stuck)
+                raise deadlock([(wait.block, wait.loop) for wait in stuck])
             time.sleep(0.001)
 
 
-def _deadlock(waits: Sequence[Wait]) -> TileDeadlockError:
-    first = min(waits, key=lambda wait: wait.block[::-1])
+def deadlock(waits: Sequence[tuple[Triple, Op]]) -> TileDeadlockError:
+    """The error for blocks, each with the loop that it is stuck in."""
+    block, loop = min(waits, key=lambda wait: wait[0][::-1])
     others = len(waits) - 1
     rest = f"{others} more wait{'s' * (others == 1)} too, and the rest" if others else "all others"
     return TileDeadlockError(
-        f"block {first.block} can never leave this loop: nothing that it depends on changes any "
+        f"block {block} can never leave this loop: nothing that it depends on changes any "
         f"more, since {rest} have finished",
-        first.loop.loc,
+        loop.loc,
         hint="Check the value that it waits for, and that it reads it again on each trip.",
     )

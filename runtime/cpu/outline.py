@@ -6,13 +6,12 @@ import math
 from functools import cache
 
 from tile.enums import MemoryOrder
-from tile.ir.core import Function, Op, Region, Value
+from tile.ir.core import Op, Region, Value
 from tile.ir.types import TileType
 from tile.ops.assembly import InlinePtx
 from tile.ops.control import Repeat
-from tile.ops.debug import Assert
 from tile.ops.memory import Access
-from tile.passes.dead_code import needed_by
+from tile.passes.polling import steering_positions
 
 _SMALL_TILE = 1024  # elements; forgetting one would cost more than it saves
 
@@ -23,7 +22,7 @@ class Outline:
         self.dead_after: dict[Op | Region, list[Value]] = {}
         self.may_wait: set[Op] = set()  # the `while` loops, and the ops around them
         self.polls: set[Op] = set()  # the ops with a read that other blocks' writes must reach
-        self.steering = cache(_steering)
+        self.steering = cache(steering_positions)
         self._survey(body)
 
     def _survey(self, region: Region) -> set[Value]:
@@ -49,10 +48,3 @@ class Outline:
             if isinstance(value.type, TileType) and math.prod(value.shape) > _SMALL_TILE:
                 self.dead_after.setdefault(last_uses[value], []).append(value)
         return last_uses.keys() - own
-
-
-def _steering(loop: Repeat) -> list[int]:
-    """Which carried values can affect memory or the loop's end. A count of its trips cannot."""
-    seeds = [op for op in loop.walk() if isinstance(op, Access | Assert)]
-    live = needed_by(Function("loop", Region(ops=[loop])), [loop, *seeds])
-    return [position for position, value in enumerate(loop.carried) if value in live]

@@ -26,6 +26,7 @@ LAYERS = {
         "llvm",
         "workarounds",
         "compiler",
+        "cpu",
         "__init__",
     ],
     "runtime": [
@@ -35,6 +36,7 @@ LAYERS = {
         "compiling",
         "host",
         "cpu",
+        "native",
         "launch",
         "kernel pickling",
         "arrays",

@@ -1,10 +1,11 @@
-"""Refuses a loop that waits for another block by a plain load, which need never see the change."""
+"""Loops that wait for another block. One that waits by a plain load is refused."""
 
 from __future__ import annotations
 
 from tile.errors import TileTypeError
-from tile.ir.core import Function
+from tile.ir.core import Function, Region
 from tile.ops.control import Repeat
+from tile.ops.debug import Assert
 from tile.ops.memory import Access
 from tile.passes.dead_code import needed_by
 
@@ -21,3 +22,10 @@ def check_polling(function: Function) -> None:
                 reads[0].loc,
                 hint='Load with `memory_order="ACQUIRE", memory_scope="DEVICE"`.',
             )
+
+
+def steering_positions(loop: Repeat) -> list[int]:
+    """Which carried values can affect memory or the loop's end. A count of its trips cannot."""
+    seeds = [op for op in loop.walk() if isinstance(op, Access | Assert)]
+    live = needed_by(Function("loop", Region(ops=[loop])), [loop, *seeds])
+    return [position for position, value in enumerate(loop.carried) if value in live]

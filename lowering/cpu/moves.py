@@ -1,0 +1,41 @@
+"""The rearrangements that are more than a renaming. They work on tiles in row-major order."""
+
+from __future__ import annotations
+
+from tile.lowering.cpu.axes import last_long_axis
+from tile.lowering.cpu.buffers import (
+    Buffer,
+    Place,
+    from_memory,
+    place_at,
+    read_lanes,
+    stored_element,
+)
+from tile.lowering.cpu.context import Context, emit_op
+from tile.lowering.cpu.vectors import Vector
+from tile.ops.views import Reshape, Take
+
+
+@emit_op.register
+def _reshape(op: Reshape, context: Context) -> None:
+    home = context.home(op.result, last_long_axis(op.result))
+    context.assign(Buffer.dense(home.address, op.x.dtype, op.x.shape, None), op.x)
+
+
+@emit_op.register
+def _take(op: Take, context: Context) -> None:
+    code, dtype, size = context.code, op.x.dtype, op.x.tile_type.size
+    flat = Buffer.dense(context.in_rows(op.x).address, dtype, (size,), 0)
+    known, element = context.facts[op.index], stored_element(dtype)
+
+    def elements(place: Place) -> Vector:
+        index = context.read(op.index, place)
+        if index.ramp and index.ramp.step == 1 and known.low >= 0 and known.high < size:
+            return flat.read(place_at([index.ramp.first.resized("i64")], 0, place.lanes))
+        address = flat.address.indexed(element, index.call("smax", 0).call("smin", size - 1))
+        if index.lanes == 1:
+            return from_memory(address.load(element), dtype)
+        unused = Vector(code, element, index.lanes, "poison")
+        return from_memory(read_lanes(address, code.every(), unused), dtype)
+
+    context.define(op.result, elements)
