@@ -38,6 +38,7 @@ LAYERS = {
         "cpu",
         "native",
         "launch",
+        "tracing",
         "kernel pickling",
         "arrays",
         "tuning",
