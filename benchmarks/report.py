@@ -24,6 +24,7 @@ TITLES = {
     "ready_kernels": "Ready kernels bound by memory",
     "structs": "Structs",
     "host": "Costs on the host",
+    "export": "Exported kernels",
 }
 
 

@@ -83,7 +83,7 @@ def test_launch(report, library, form):
         "Triton": lambda: triton_kernels.add[(1,)](a, b, c, 128, 128),
         "cuLaunchKernel": bare_launch(),
     }
-    report(*host_times(functions, {"cuLaunchKernel": 1 / 1.8, "Triton": 1 / 0.6}), unit="us")
+    report(*host_times(functions, {"cuLaunchKernel": 1 / 1.3, "Triton": 1 / 0.6}), unit="us")
     assert (tile.to_device(out).to_numpy() == 2).all()
 
 
@@ -115,7 +115,7 @@ def test_check_of_globals(report):
 def test_launch_gemm(report, library):
     a, b, c = (ones(library, (256, 256), np.float16) for _ in range(3))
     functions = {"tile": lambda: matmul[2, 1](a, b, c), "cuLaunchKernel": bare_launch()}
-    report(*host_times(functions, {"cuLaunchKernel": 1 / 2.5}), unit="us")
+    report(*host_times(functions, {"cuLaunchKernel": 1 / 2}), unit="us")
     assert (tile.to_device(c).to_numpy() == 256).all()
 
 
@@ -131,7 +131,7 @@ def test_launch_tuned(report):
         "tile": lambda: tuned[lambda args: 128 // args["TM"]](x, y, out),
         "cuLaunchKernel": bare_launch(),
     }
-    report(*host_times(functions, {}), unit="us")
+    report(*host_times(functions, {"cuLaunchKernel": 1 / 2}), unit="us")
     assert (out == 2).all()
 
 
@@ -149,14 +149,16 @@ def test_launch_on_another_stream(report, way):
         scope = torch.cuda.stream(stream)
     functions = {"tile": ours, "cuLaunchKernel": bare_launch()}
     with scope:
-        report(*host_times(functions, {}), unit="us")
+        report(
+            *host_times(functions, {"cuLaunchKernel": 1 / 2} if how == "current" else {}), unit="us"
+        )
     tile.synchronize()
     assert (out == 2).all()
 
 
 @needs_gpu
 def test_launch_new_shapes(report):
-    """More of them than a launcher remembers."""
+    """No length comes twice within 8,000 launches."""
     from benchmarks import triton_kernels
 
     x, y, out = (ones("torch", 1 << 17, np.float32) for _ in range(3))
@@ -165,8 +167,32 @@ def test_launch_new_shapes(report):
         "tile": lambda: add[1](next(firsts), y, out),
         "Triton": lambda: triton_kernels.add[(1,)](next(firsts), y, rest, 128, 128),
     }
-    report(*host_times(functions, {}, rounds=11), unit="us")
-    assert (out[:256] == 2).all()
+    report(*host_times(functions, {"Triton": 1 / 0.6}, rounds=19), unit="us")
+    assert (out[:128] == 2).all()
+
+
+@needs_gpu
+def test_launch_new_shapes_gemm(report):
+    """Each launch has another number of rows. Triton's kernel makes its tensor maps on the GPU."""
+    from benchmarks import triton_kernels
+    from benchmarks.peers.common import allocate_descriptors_with_torch
+
+    allocate_descriptors_with_torch()
+    a, c = (ones("torch", (8192, 64), np.float16) for _ in range(2))
+    b, rows = a[:64].clone(), cycle([(a[:m], c[:m], m) for m in range(2, len(a))])
+
+    def ours():
+        left, out, m = next(rows)
+        matmul[(m + 63) // 64, 1](left, b, out, 64, 64, 64)
+
+    def theirs():
+        left, out, m = next(rows)
+        triton_kernels.matmul[(m + 63) // 64, 1](left, b, out, m, 64, 64, 64, 64, 64)
+
+    report(*host_times({"tile": ours, "Triton": theirs}, {"Triton": 1 / 0.6}, rounds=19), unit="us")
+    c.zero_()
+    ours()
+    assert (c[0] == 64).all()
 
 
 @tile.kernel

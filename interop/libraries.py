@@ -7,9 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import cache, cached_property
-from operator import methodcaller
-from typing import Any, ClassVar
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -22,13 +21,6 @@ from tile.interop.view import ArrayView, element_named
 class Library(ABC):
     """A library whose arrays are used on its current stream."""
 
-    # Python expressions on an array `{0}`, for generated launchers. Two arrays that agree in every
-    # one of `layout_codes` differ in nothing but their addresses.
-    address_code: ClassVar[str]
-    size_code: ClassVar[str]  # any number that is quick to read, and tells most layouts apart
-    layout_codes: ClassVar[tuple[str, ...]]
-    ordinal_code: ClassVar[str]
-
     current_stream: Callable[[int], int]  # from a GPU's ordinal
     # Its allocator keeps memory for a graph, and reuses it within one if we do not hold on to it.
     knows_graphs = False
@@ -36,14 +28,6 @@ class Library(ABC):
     def other_producers(self, ordinal: int) -> set[int]:
         """The streams, besides the one that a view names, on which work on it may be pending."""
         return set()
-
-    def matcher(self, arrays: Sequence[Any]) -> Callable[..., bool] | None:
-        """A test that other arrays have these layouts, if there is one quicker than the codes.
-
-        The arrays are distinct objects. The test may refuse any that are not. It also notices
-        whether they require gradients.
-        """
-        return None
 
     def guard(self, stream: int, ordinal: int) -> Callable[[Any], None] | None:
         """A function that keeps the library from reusing an array that `stream` still needs."""
@@ -71,17 +55,6 @@ class ForeignLibrary(Library):
 
 
 class Torch(ForeignLibrary):
-    address_code = "{0}.data_ptr()"
-    size_code = "{0}.nbytes"
-    layout_codes = (
-        "{0}.dtype",
-        "{0}.shape",
-        "{0}.stride()",
-        "{0}.get_device()",
-        "{0}.is_neg()",
-        "{0}.is_conj()",
-    )
-    ordinal_code = "{0}.get_device()"
     knows_graphs = True
 
     def __init__(self, module: Any) -> None:
@@ -92,30 +65,6 @@ class Torch(ForeignLibrary):
 
     def _public_stream(self, ordinal: int) -> int:
         return int(self.torch.cuda.current_stream(ordinal).cuda_stream)
-
-    def matcher(self, arrays: Sequence[Any]) -> Callable[..., bool] | None:
-        # A subclass may answer for its attributes itself.
-        are_plain = {*map(type, arrays)} <= {self.array_type, self.torch.nn.Parameter}
-        return self._guards(*arrays) if are_plain and self._has_guards else None
-
-    def _guards(self, *tensors: Any) -> Any:
-        """The test with which `torch.compile` recognises its inputs, all in one call."""
-        guards = self.torch._C._dynamo.guards.TensorGuards
-        return guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
-
-    @cached_property
-    def _has_guards(self) -> bool:
-        """They are not public, so they are trusted only if they notice each kind of change."""
-        try:
-            x = self.torch.empty((2, 2), dtype=self.torch.complex64, device="cpu")
-            elsewhere = self.torch.empty_like(x, device="meta")
-            others: tuple[Any, ...]
-            others = x[:1], x.T, x.view(self.torch.int64), x.conj(), x._neg_view(), elsewhere
-            others += (self.torch.empty_like(x, requires_grad=True),)
-            matches = self._guards(x)
-            return matches(self.torch.empty_like(x)) is True and not any(map(matches, others))
-        except Exception:
-            return False
 
     def view(self, array: Any) -> ArrayView:
         on_host = not array.is_cuda
@@ -146,7 +95,15 @@ class Torch(ForeignLibrary):
         # any other is its handle.
         if current.cuda_stream != stream or current.stream_id == stream:
             return None
-        return methodcaller("record_stream", current)
+
+        def record(tensor: Any) -> None:
+            # The allocator remembers a stream until the memory is freed, and is slow to be told.
+            storage = tensor.untyped_storage()
+            if getattr(storage, "_tile_recorded", None) != (use := (storage.data_ptr(), stream)):
+                tensor.record_stream(current)
+                storage._tile_recorded = use
+
+        return record
 
 
 def torch_element(tensor: Any) -> np.dtype[Any] | DType:
@@ -172,11 +129,6 @@ def _torch_dtype(dtype: Any) -> np.dtype[Any] | DType:
 
 
 class CuPy(ForeignLibrary):
-    address_code = "{0}.data.ptr"
-    size_code = "{0}.size"
-    layout_codes = "{0}.dtype", "{0}.shape", "{0}.strides", "{0}.data.device_id"
-    ordinal_code = "{0}.data.device_id"
-
     def __init__(self, module: Any) -> None:
         self.cupy = module
         self.array_type = module.ndarray

@@ -1,10 +1,11 @@
-"""What tile found on this machine, and what is in its cache."""
+"""`python -m tile`: what it found on this machine, what is in its cache, and exports."""
 
 from __future__ import annotations
 
 import argparse
 import importlib.metadata
 import platform
+import sys
 import time
 from collections.abc import Iterator
 
@@ -84,6 +85,27 @@ def cache(action: str) -> None:
     print(_cache_summary())
 
 
+def export(arguments: argparse.Namespace) -> None:
+    from tile.runtime.export.spelling import examples, find_kernel
+
+    kernel, scope = find_kernel(arguments.kernel)
+    args, constants = examples(arguments.arguments, scope)
+    options = {"arch": arguments.arch} if arguments.arch else {}
+    paths = kernel.export(arguments.folder, *args, name=arguments.name, **options, **constants)
+    print(*paths, sep="\n")
+
+
+def _export_parser(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    parser.add_argument("kernel", help="FILE.py:NAME or MODULE:NAME")
+    parser.add_argument("folder")
+    parser.add_argument("arguments", nargs="*", help="such as 'float16[:,:]', 0.5 or TILE=128")
+    parser.add_argument(
+        "--arch", action="append", help="may be repeated; sm_80 and sm_90 if absent"
+    )
+    parser.add_argument("--name", help="of the C function and the files; the kernel's if absent")
+    return parser
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tile")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -91,11 +113,19 @@ def main() -> None:
     cache_parser = commands.add_parser("cache", help="list or clear the disk cache")
     cache_parser.add_argument("action", nargs="?", choices=("list", "clear"), default="list")
     cache_parser.add_argument("--clear", action="store_true", help="the same as `clear`")
-    arguments = parser.parse_args()
+    exporting = _export_parser(commands.add_parser("export", help="write a kernel as C"))
+    if sys.argv[1:2] == ["export"]:  # only a parser with no commands lets options come anywhere
+        arguments = exporting.parse_intermixed_args(
+            sys.argv[2:], argparse.Namespace(command="export")
+        )
+    else:
+        arguments = parser.parse_args()
     try:
         if arguments.command == "info":
             info()
+        elif arguments.command == "export":
+            export(arguments)
         else:
             cache("clear" if arguments.clear else arguments.action)
-    except (OSError, ValueError) as error:
+    except (ImportError, OSError, TileError, TypeError, ValueError) as error:
         parser.exit(1, f"error: {error}\n")

@@ -10,7 +10,6 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -166,13 +165,6 @@ class Driver(ABC):
         """Push everything out of the device's last-level cache."""
         return
 
-    def prepare(self, launch: Launch) -> Callable[[], object]:
-        """A quick way to repeat a launch, with whatever `launch.parameters` holds by then.
-
-        If the call returns something true, nothing was launched, and `launch` will say why.
-        """
-        return partial(self.launch, launch)
-
     def activate(self, ordinal: int) -> AbstractContextManager[None]:
         """Make a device current in this thread, and afterwards restore the one before.
 
@@ -197,7 +189,7 @@ class Driver(ABC):
     def usable(self, stream: int) -> int:
         """`stream`, or a stand-in for the default one while a capture forbids its use.
 
-        Every method but `launch` and `prepare` applies this itself.
+        Every method but `launch` applies this itself.
         """
         return stream
 
@@ -209,6 +201,13 @@ class Driver(ABC):
         """A test of whether what is now on `stream` has finished."""
         return lambda: True
 
+    def renewer(self, mark: Callable[[], bool], stream: int) -> Callable[[], bool]:
+        """A function that moves a `mark` of `stream` behind what is on it by then, if it can.
+
+        It says whether it did. That needs no active device, and a stream that is not captured.
+        """
+        return lambda: False
+
     def mark_graph(self, stream: int) -> Callable[[], bool]:
         """A test of whether the graph that `stream` is capturing is gone, with its instances."""
         return lambda: True
@@ -217,7 +216,10 @@ class Driver(ABC):
         return False
 
     def queue_name(self, stream: int) -> Hashable:
-        """Launches under one name run in order. No other stream or capture ever has that name."""
+        """Launches under one name run in order. No other stream or capture ever has that name.
+
+        The device need not be active. If the driver cannot tell, it is None.
+        """
         return stream
 
     def create_stream(self) -> int:

@@ -26,6 +26,7 @@ class Gpu:
         self.card = driver.cards()[ordinal]
         self.modules = Modules(driver, self.card.processors)
         self._held = Holding(partial(driver.activate, ordinal))
+        self.hold_more = self._held.extend
         self._unfreed: list[int] = []
         self._lock = threading.RLock()
 
@@ -64,9 +65,15 @@ class Gpu:
         """For setting memory up. Nothing captures it, and no kernel runs on it."""
         return self.driver.create_stream()
 
-    def hold(self, owners: Iterable[Any], stream: int) -> None:
-        """Keep objects alive until what is now on `stream` has finished."""
-        self._held.add(stream, self.driver.mark(stream), list(owners))
+    def hold(self, owners: Iterable[Any], stream: int, *, is_open: bool = False) -> None:
+        """Keep objects alive until what is now on `stream` has finished.
+
+        If it `is_open`, then for a moment `hold_more(stream, owners)` can do the same for others,
+        with no active GPU. That says whether it did.
+        """
+        mark = self.driver.mark(stream)
+        renew = self.driver.renewer(mark, stream) if is_open else None
+        self._held.add(stream, mark, list(owners), renew)
 
     def hold_for_graph(self, owners: Iterable[Any], stream: int) -> None:
         """Keep objects alive for as long as the graph that `stream` is capturing."""

@@ -6,13 +6,21 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NamedTuple
 
 from tile.runtime.driver import DriverError
 
 POLL_SECONDS = 0.1
+BATCH_SECONDS = 5e-4  # launches this close together may be let go together
+
+
+class _Batch(NamedTuple):
+    is_finished: Callable[[], bool]
+    owners: list[Any]
+    renew: Callable[[], bool] | None  # moves `is_finished` behind the work that has been added
+    closes: float
 
 
 class Holding:
@@ -20,23 +28,40 @@ class Holding:
 
     def __init__(self, activate: Callable[[], AbstractContextManager[None]]) -> None:
         self._activate = activate
-        self._queues: dict[Hashable, deque[tuple[Callable[[], bool], Any]]] = {}
+        self._queues: dict[Hashable, deque[_Batch]] = {}
         self._lock = threading.RLock()
         self._is_watched = False
 
-    def add(self, key: Hashable, is_finished: Callable[[], bool], owners: Any) -> None:
+    def add(
+        self,
+        key: Hashable,
+        is_finished: Callable[[], bool],
+        owners: list[Any],
+        renew: Callable[[], bool] | None = None,
+    ) -> None:
         """What has one `key` finishes in the order in which it is added."""
+        batch = _Batch(is_finished, owners, renew, time.monotonic() + BATCH_SECONDS)
         with self._lock:
-            self._queues.setdefault(key, deque()).append((is_finished, owners))
-            finished = self._take_finished(key)
+            self._queues.setdefault(key, deque()).append(batch)
+            finished = self._take_finished(key, keep=renew is not None)
             if self._queues and not self._is_watched:
                 self._is_watched, myself = True, weakref.ref(self)
                 threading.Thread(None, _watch, "tile-holding", (myself,), daemon=True).start()
         del finished  # outside the lock, since it may run any finaliser
 
-    def _take_finished(self, key: Hashable) -> list[Any]:
+    def extend(self, key: Hashable, owners: Iterable[Any]) -> bool:
+        """Add to the last batch of that key, if it is still open. That is much quicker."""
+        with self._lock:
+            if queue := self._queues.get(key):
+                _, held, renew, closes = queue[-1]
+                if renew and time.monotonic() < closes and renew():
+                    held += owners
+                    return True
+        return False
+
+    def _take_finished(self, key: Hashable, keep: int = 0) -> list[Any]:
         queue, finished = self._queues.get(key), []
-        while queue and queue[0][0]():
+        while queue and len(queue) > keep and queue[0].is_finished():
             finished.append(queue.popleft())
         if not queue:
             self._queues.pop(key, None)

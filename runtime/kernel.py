@@ -27,6 +27,9 @@ from tile.runtime.tracing.launches import has_traced, record_launch, trace_launc
 from tile.runtime.tracing.stand_ins import StandIns
 
 if TYPE_CHECKING:
+    from os import PathLike
+    from pathlib import Path
+
     from tile.runtime.compiling.compiled import CompiledKernel
 
 Extents: TypeAlias = SupportsIndex | tuple[SupportsIndex, ...]
@@ -107,6 +110,30 @@ class kernel:
         strides and alignment.
         """
         return self._compile(self._bind(StandIns().of(self._values(args, kwargs))), arch)
+
+    def export(
+        self,
+        folder: str | PathLike[str],
+        /,
+        *args: Any,
+        arch: str | Sequence[str] = ("sm_80", "sm_90"),
+        name: str | None = None,
+        **constants: Any,
+    ) -> tuple[Path, Path]:
+        """Write NAME.h and NAME.c, which need only the CUDA driver, and return their paths.
+
+        The arguments give dtypes, ranks and constants. The C function takes any shapes and strides.
+        """
+        return self._export(folder, self._values(args, constants), arch, name)
+
+    def _export(
+        self, folder: str | PathLike[str], values: Sequence[Any], arch: Any, name: str | None
+    ) -> tuple[Path, Path]:
+        from tile.runtime.export.exporting import export
+
+        self._bind(values := StandIns().of(values))  # for its errors
+        name = self._pyfunc.__name__ if name is None else name
+        return export(folder, name, arch, self._rules, values, self._translate)
 
     def _compile(self, binding: Binding, arch: str) -> CompiledKernel:
         from tile.runtime.compiling.compiled import CompiledKernel

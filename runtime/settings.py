@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,9 @@ from tile.errors import TileUnsupportedFeatureError
 from tile.lowering.target import find_target
 from tile.runtime.driver import DriverError, NoGpuError, current_driver
 
+_places: dict[Hashable, int] = {}
+_numbers = itertools.count()
+
 
 @dataclass(frozen=True, eq=False)
 class Settings:
@@ -23,6 +27,11 @@ class Settings:
     compiler_timeout: float | None = None
     checked: bool = False
     threads: int | None = None
+    place: int = field(init=False)  # equal for settings that send a launch to the same program
+
+    def __post_init__(self) -> None:
+        where = self.device, self.checked, self.threads, os.environ.get("TILE_ARCH")
+        object.__setattr__(self, "place", _places.setdefault(where, next(_numbers)))
 
 
 settings: ContextVar[Settings] = ContextVar("settings", default=Settings())  # noqa: B039

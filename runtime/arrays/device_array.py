@@ -42,11 +42,6 @@ ShapeLike = SupportsIndex | Sequence[SupportsIndex]
 class _OwnLibrary(Library):
     """Our arrays belong to the default stream: work elsewhere is ordered against it both ways."""
 
-    address_code = "{0}._view.address"
-    size_code = "{0}._nbytes"
-    layout_codes = ("{0}._layout",)
-    ordinal_code = "{0}._view.ordinal"
-
     def __init__(self) -> None:
         self.current_stream = ambient_stream
 
@@ -102,8 +97,9 @@ class DeviceArray(OwnArray):
     def __init__(self, view: ArrayView, gpu: Gpu | None) -> None:
         super().__init__(view)
         self._gpu, self._nbytes = gpu, view.size * view.itemsize
-        item = view.dtype, id(view.dtype)  # the id tells structs apart
-        self._layout = *item, view.shape, view.strides, view.read_only, view.library, gpu
+        # A launch is repeated on arrays of an equal kind, whatever their addresses and shapes.
+        place = gpu, view.library, view.stream, view.hides_stream
+        self._kind = view.dtype, view.read_only, is_tensor(view.owner), *place
 
     @property
     def shape(self) -> tuple[int, ...]:

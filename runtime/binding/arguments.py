@@ -29,6 +29,7 @@ from tile.record_types import (
 )
 from tile.runtime.binding.constant_keys import constant_key, dtype_key, is_record
 from tile.runtime.binding.parameters import Rule
+from tile.runtime.terms import Number, Strided, greatest, some, within
 
 INT32 = range(-(2**31), 2**31)
 INT64 = range(-(2**63), 2**63)
@@ -44,6 +45,7 @@ class Argument:
     scalar: np.generic | None = None
     views: Sequence[ArrayView] = ()
     is_list: bool = False
+    annotation: ArrayAnnotation = _PLAIN_ARRAY
 
 
 class Binding:
@@ -182,28 +184,22 @@ class Binding:
     def _arrays(self, annotation: ArrayAnnotation, arrays: list[Any], is_list: bool) -> Placeholder:
         views = [view_of(array, self._stream) for array in arrays]
         dtype, rank = _element_dtype(views[0].element), len(views[0].shape)
-        index_dtype, long_axes = annotation.index_dtype, set()
         for view in views:
             if _element_dtype(view.element) != dtype or len(view.shape) != rank:
                 raise TypeError(
                     f"the arrays of a list must have one dtype and rank, not {dtype} of rank "
                     f"{rank} and {view.dtype} of rank {len(view.shape)}"
                 )
-            for axis, (extent, stride) in enumerate(zip(view.shape, view.strides, strict=True)):
-                if extent not in INT32:
-                    long_axes.add(axis)
-                if extent not in INT32 or stride // view.itemsize not in INT32:
-                    index_dtype = int64
+        is_large, has_long_stride, *is_long = self._geometry(views)
+        long_axes = [axis for axis in range(rank) if is_long[axis]]
+        index_dtype = int64 if long_axes or has_long_stride else annotation.index_dtype
 
         extents = _static(annotation.static_shape_dims, [view.shape for view in views], 1)
         strides = _static(annotation.static_stride_dims, [v.strides for v in views], dtype.itemsize)
         array_type = ArrayType(dtype, rank, index_dtype)
-        self.arguments.append(Argument(self._name, views=views, is_list=is_list))
+        self.arguments.append(Argument(self._name, None, views, is_list, annotation))
         statics = tuple(extents.items()), tuple(strides.items()), frozenset(long_axes)
-        is_large = any(map(_is_large, views))
-        # Strides are counted in elements, and those of a field in the field's own.
-        unit = dtype.itemsize * (int64.itemsize if isinstance(dtype, RecordType) else 1)
-        divisor = math.gcd(unit, *(stride for view in views for stride in view.strides))
+        divisor = self._stride_divisor(views)
         self._keys.append(
             (is_list, dtype_key(dtype), rank, index_dtype, statics, is_large, divisor)
         )
@@ -216,11 +212,31 @@ class Binding:
             stride_divisor=divisor,
         )
 
+    def _geometry(self, views: Sequence[ArrayView]) -> list[bool]:
+        return list(map(any, zip(*map(geometry, views), strict=True)))
 
-def _is_large(view: ArrayView) -> bool:
-    """Whether int32 may be too narrow for an element's number, or its distance from the first."""
-    reach = sum((n - 1) * abs(stride) for n, stride in zip(view.shape, view.strides, strict=True))
-    return max(view.size, *view.shape, reach // view.itemsize) > _MOST_ORDINARY_ELEMENTS
+    def _stride_divisor(self, views: Sequence[ArrayView]) -> int:
+        return math.gcd(stride_unit(views[0]), *(step for view in views for step in view.strides))
+
+
+def geometry(array: Strided) -> list[Number]:
+    """Whether int32 may be too narrow for an element's number or its distance from the first,
+    whether it is for a stride, and then whether it is for each extent."""
+    shape, strides, size = array.shape, array.strides, array.itemsize
+    reach = sum((n - 1) * greatest(step, -step) for n, step in zip(shape, strides, strict=True))
+    counts = (count > _MOST_ORDINARY_ELEMENTS for count in (math.prod(shape), *shape))
+    short_strides = range(INT32.start * size, INT32.stop * size)
+    return [
+        some(counts) | (reach >= (_MOST_ORDINARY_ELEMENTS + 1) * size),
+        some(within(stride, short_strides) == 0 for stride in strides),
+        *(extent >= INT32.stop for extent in shape),
+    ]
+
+
+def stride_unit(view: ArrayView) -> int:
+    """Strides are counted in elements, and those of a field in the field's own."""
+    is_record_array = isinstance(_element_dtype(view.element), RecordType)
+    return view.itemsize * (int64.itemsize if is_record_array else 1)
 
 
 def _static(axes: tuple[int, ...], rows: list[tuple[int, ...]], unit: int) -> dict[int, int]:

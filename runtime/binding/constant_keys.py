@@ -47,6 +47,14 @@ def dtype_key(dtype: DType) -> Any:
 def constant_key(value: Any, enclosing: tuple[int, ...] = ()) -> Any:
     """1, 1.0 and True get three keys, 0.0 and -0.0 two, and a NaN is equal to itself."""
     kind: Any = type(value)
+    if kind is FunctionType and not (
+        value.__closure__
+        or value.__defaults__
+        or value.__kwdefaults__
+        or vars(value)
+        or is_builtin(value)
+    ):
+        return value.__code__, Identity(value.__globals__), ()  # as most are, so this comes first
     if is_record(value):
         layout = dtype_key(record_dtype(np.asarray(value).dtype))
         return kind, layout, b"".join(element.tobytes() for element in elements_of(value))

@@ -25,12 +25,6 @@ from tile.runtime.terms import (
 
 HARDWARE_EXTENT = 65535  # of a grid's second and third axes
 
-# Python expressions that are equal for two ints `{0}` only if their dtypes and facts are.
-INTEGER_CLASS_CODES = (
-    "{0} & 7 and 1 or {0} & 8",
-    "1 < {0} < 2**31 or (-(2**31) <= {0} < 2**31, -(2**63) <= {0} < 2**63, {0} > 0, {0} == 1)",
-)
-
 
 def specialise(arguments: Sequence[Argument], grid: Grid = (1, 1, 1)) -> Specialisation:
     facts = (

@@ -19,6 +19,7 @@ from tile.ops.memory import Atomic
 from tile.passes.origins import written_parameters
 from tile.passes.simplify import optimise
 from tile.recursion import room_to_compile
+from tile.runtime.binding.bounding import Specialisations
 from tile.runtime.binding.hints import Hint, demands_on
 from tile.runtime.memo import Memo
 from tile.runtime.settings import settings
@@ -35,6 +36,9 @@ class Translation:
             optimise(self.function)
         self.written = written_parameters(self.function)
         self._programs: Memo[tuple[Specialisation, str], Program] = Memo()
+        self._specialisations = Specialisations(
+            [x.type.dtype.itemsize for x in function.parameters]
+        )
 
     @cached_property
     def text(self) -> str:
@@ -57,6 +61,10 @@ class Translation:
     def program(self, specialisation: Specialisation, target: Target) -> Program:
         key = specialisation, target.name
         return self._programs.get(key, lambda: self._read_or_lower(specialisation, target))
+
+    def program_to_launch(self, exact: Specialisation, target: Target) -> Program:
+        """One that may know less than `exact`, if changing shapes have caused many already."""
+        return self.program(self._specialisations.choose(exact), target)
 
     def _read_or_lower(self, specialisation: Specialisation, target: Target) -> Program:
         from tile.runtime.compiling import disk_cache  # which the CPU executor never needs

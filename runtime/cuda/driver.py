@@ -15,7 +15,7 @@ from tile.lowering.program import TENSOR_MAP_BYTES
 from tile.runtime.cuda.calls import OLDEST_VERSION, Calls, pointer
 from tile.runtime.cuda.events import Event, Events
 from tile.runtime.cuda.graphs import Lifetimes, capture_on
-from tile.runtime.cuda.launching import launch_once, prepare_launch
+from tile.runtime.cuda.launching import launch_once
 from tile.runtime.cuda.memory import PlainMemory, PooledMemory
 from tile.runtime.cuda.transfers import PinnedBuffers
 from tile.runtime.driver import (
@@ -164,9 +164,6 @@ class CudaDriver(Driver):
     def launch(self, launch: Launch) -> None:
         launch_once(self._call, launch)
 
-    def prepare(self, launch: Launch) -> Callable[[], object]:
-        return prepare_launch(self._call, launch)
-
     def _memory(self) -> PooledMemory | PlainMemory:
         ordinal = self.current_ordinal()
         if ordinal in self._memories:
@@ -254,8 +251,20 @@ class CudaDriver(Driver):
             self._record(waiting)  # work for the default stream to follow
 
     def mark(self, stream: int) -> Callable[[], bool]:
-        event = self._record(stream)
-        return lambda: not self.cu.cuEventQuery(event.handle)[0]
+        return self._record(stream)
+
+    def renewer(self, mark: Callable[[], bool], stream: int) -> Callable[[], bool]:
+        if not stream or not isinstance(mark, Event):
+            return super().renewer(mark, stream)
+        cu, handle = self.cu, self.cu.CUstream(stream)
+        status_of, number_of, record = cu.cuStreamIsCapturing, cu.cuStreamGetId, cu.cuEventRecord
+        idle, number = (0, 0), number_of(handle)  # a new stream may get the handle of an old one
+
+        def renew() -> bool:
+            is_same = status_of(handle) == idle and number_of(handle) == number
+            return is_same and not number[0] and not record(mark.handle, handle)[0]
+
+        return renew
 
     def mark_graph(self, stream: int) -> Callable[[], bool]:
         capture = capture_on(self._call, stream)
@@ -265,13 +274,14 @@ class CudaDriver(Driver):
         return bool(stream and self._call(self.cu.cuStreamIsCapturing, stream))
 
     def queue_name(self, stream: int) -> Hashable:
-        if capture := capture_on(self._call, stream):
-            return capture.number, stream
         if stream == 0:
             return stream
-        number = ctypes.c_uint64()
-        self._call.in_c("cuStreamGetId", pointer(stream), ctypes.byref(number))
-        return (number.value,)
+        failure, is_capturing = self.cu.cuStreamIsCapturing(stream)
+        if failure or is_capturing:
+            capture = capture_on(self._call, stream)
+            return capture and (capture.number, stream)
+        failure, number = self.cu.cuStreamGetId(stream)
+        return None if failure else (int(number),)
 
     def create_stream(self) -> int:
         flags = self.cu.CUstream_flags.CU_STREAM_NON_BLOCKING.value

@@ -9,8 +9,12 @@ from tile.runtime.cuda.calls import Calls
 
 
 class Event:
-    def __init__(self, handle: Any, spares: list[Any]) -> None:
-        self.handle, self._spares = handle, spares
+    def __init__(self, handle: Any, spares: list[Any], query: Any) -> None:
+        self.handle, self._spares, self._query = handle, spares, query
+
+    def __call__(self) -> bool:
+        """Whether the work before it has finished."""
+        return not self._query(self.handle)[0]
 
     def __del__(self) -> None:
         self._spares.append(self.handle)
@@ -29,6 +33,6 @@ class Events:
         except IndexError:
             flags = 0 if timing else cu.CUevent_flags.CU_EVENT_DISABLE_TIMING.value
             handle = call(cu.cuEventCreate, flags)
-        event = Event(handle, spares)
+        event = Event(handle, spares, cu.cuEventQuery)
         call(cu.cuEventRecord, handle, stream)
         return event

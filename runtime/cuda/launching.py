@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-from tile.runtime.cuda.calls import Calls, pointer
+from tile.runtime.cuda.calls import Calls
 from tile.runtime.driver import Launch
 
 
@@ -30,12 +28,3 @@ def _arguments(cu: Any, launch: Launch) -> tuple[Any, Any]:
 def launch_once(call: Calls, launch: Launch) -> None:
     config, table = _arguments(call.cu, launch)
     call(call.cu.cuLaunchKernelEx, config, launch.function, ctypes.addressof(table), 0)
-
-
-def prepare_launch(call: Calls, launch: Launch) -> Callable[[], object]:
-    # The bindings would convert the arguments again at each call.
-    config, table = _arguments(call.cu, launch)
-    addresses = config.getPtr(), launch.function, ctypes.addressof(table)
-    start = partial(call.entry("cuLaunchKernelEx"), *map(pointer, addresses), None)
-    start.__dict__["memory"] = config, table, launch
-    return start

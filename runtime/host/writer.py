@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,10 +11,15 @@ from tile.runtime.host.machine_code import ENTRY
 from tile.runtime.terms import Number, Term
 
 WORD = 8
+BYTES_OFFSET = bytes.__basicsize__ - 1  # from a `bytes` object to its contents
 
 _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "sdiv", "%": "srem"}
 _ARITHMETIC |= {"&": "and", "|": "or", "<<": "shl", ">>": "ashr"}
 _COMPARISONS = {"<": "slt", "<=": "sle", ">": "sgt", ">=": "sge", "==": "eq", "!=": "ne"}
+
+
+def address_of(data: bytes) -> int:
+    return id(data) + BYTES_OFFSET
 
 
 def _operand(value: Number) -> str:
@@ -110,8 +116,11 @@ class HostWriter:
 
     def jump(self, label: str, condition: Number = True) -> None:
         following = self.label()
-        self._lines.append(f"br i1 {self._truth(condition)}, label %{label}, label %{following}")
-        self._lines.append(f"{following}:")
+        if isinstance(condition, Term):
+            branch = f"br i1 {self._truth(condition)}, label %{label}, label %{following}"
+        else:
+            branch = f"br label %{label if condition else following}"
+        self._lines += branch, f"{following}:"
 
     @contextmanager
     def when(self, condition: Number) -> Iterator[None]:
@@ -120,8 +129,20 @@ class HostWriter:
         yield
         self.place(end)
 
+    @contextmanager
+    def loop(self, count: Number) -> Iterator[Term]:
+        self.store(counter := self.variable(), 0)
+        self.place(again := self.label())
+        with self.when((index := self.load(counter)) < count):
+            yield index
+            self.store(counter, index + 1)
+            self.jump(again)
+
     def leave(self, result: Number) -> None:
         self._lines += f"ret i64 {_operand(result)}", f"{self.label()}:"
+
+    def packed_table(self) -> bytes:
+        return struct.pack(f"{len(self.table)}Q", *(word % 2**64 for word in self.table))
 
     def text(self) -> str:
         parameters = ", ".join(f"i64 {each}" for each in self.parameters)

@@ -15,12 +15,13 @@ from tile.runtime.binding.arguments import Argument
 from tile.runtime.binding.facts import specialise
 from tile.runtime.binding.grid import Grid
 from tile.runtime.compiling.translation import Translation
-from tile.runtime.driver import DriverError, Launch, current_driver
+from tile.runtime.driver import DriverError, current_driver
 from tile.runtime.gpu import Gpu, current_gpu, find_gpu
+from tile.runtime.launch.native import Start, native_launch
 from tile.runtime.launch.ordering import Ordering, choose_stream
 from tile.runtime.launch.packing import list_tables, pack
 from tile.runtime.launch.staging import Staging, copied_to_host
-from tile.runtime.launch.workspaces import workspace_for
+from tile.runtime.launch.workspaces import workspaces_of
 from tile.runtime.settings import settings
 
 # Launches whose atomics work on copies of host arrays take turns, or one's updates would be lost.
@@ -28,13 +29,14 @@ _host_atomics = threading.Lock()
 
 
 class Launched(NamedTuple):
-    """A launch that copied nothing, and so can be repeated on other addresses."""
+    """A launch that copied nothing, and so can be repeated on other arguments with its facts."""
 
     translation: Translation
     arguments: Sequence[Argument]
-    program: Program
-    launch: Launch
-    ordering: Ordering
+    start: Callable[[], Start] | None  # makes the machine code; None if the grid is empty
+    gpu: Gpu | None = None
+    program: Program | None = None
+    again: Callable[[], None] | None = None  # queues this very launch, with the GPU active
     is_current: Callable[[], bool] = lambda: True  # whether the kernel still means `translation`
 
 
@@ -44,7 +46,7 @@ def run(
     _check_memory(translation, arguments)
     gpu = gpu_for(arguments)
     if 0 in grid:
-        return None
+        return Launched(translation, arguments, None, gpu)
     if gpu is None:
         _run_on_cpu(translation, arguments, grid, stream)
         return None
@@ -157,7 +159,7 @@ def _run_on_gpu(
         gpu.modules.unload_unused()
 
     # Staging changes none of the facts, so an error in compiling comes before any copy.
-    program = translation.program(specialise(arguments, grid), gpu.target())
+    program = translation.program_to_launch(specialise(arguments, grid), gpu.target())
     results = {view for view in _written(translation, arguments) if view.on_host}
     takes_turn = results and translation.has_atomics
     turn = _host_atomics if takes_turn else nullcontext()
@@ -172,7 +174,7 @@ def _run_on_gpu(
             for slot, table in tables.items()
         }
 
-        workspace = workspace_for(gpu, program, stream, *grid)
+        workspace = workspaces_of(gpu).lease(program, stream, *grid) if program.workspace else 0
         launch = pack(gpu, program, staged, addresses, grid, stream, workspace)
         ordering = Ordering(gpu, stream, on_device)
         ordering.around(lambda: driver.launch(launch), [view.owner for view in on_device])
@@ -182,6 +184,14 @@ def _run_on_gpu(
             staging.write_back(view)
         if on_host and not on_device and not results:
             driver.wait(stream)  # for what it prints or asserts
-    if on_host or workspace or any(argument.is_list for argument in arguments):
+    if on_host or any(argument.is_list for argument in arguments):
         return None
-    return Launched(translation, arguments, program, launch, ordering)
+
+    def start() -> Start:
+        with gpu.active():
+            return native_launch(gpu, program)
+
+    def again(lease: int = workspace) -> None:  # which must last as long as the parameters
+        driver.launch(launch)
+
+    return Launched(translation, arguments, start, gpu, program, again)

@@ -9,19 +9,19 @@ error. It checks no facts. Any number of threads may call it at once, with any c
 
 from __future__ import annotations
 
-import struct
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tile.lowering.program import TENSOR_MAP_ALIGNMENT, ArrayFacts, Program
+from tile.lowering.program import TENSOR_MAP_ALIGNMENT, ArrayFacts, Program, Recipe
 from tile.runtime.driver import EntryPoints, TensorMap
 from tile.runtime.gpu import Gpu
 from tile.runtime.host.machine_code import machine_code
-from tile.runtime.host.writer import WORD, HostWriter
+from tile.runtime.host.writer import WORD, HostWriter, address_of
 from tile.runtime.launch.recipes import Inputs, launched_grid, slot_offsets, slot_value
 from tile.runtime.terms import ArrayTerms, Number, Term
 
-STREAM_WORD, WORKSPACE_WORD = 3, 4
+STREAM_WORD, WORKSPACE_WORD, OPERAND_WORD = 3, 4, 5
 
 _CONFIG_BYTES, _ATTRIBUTE_BYTES = 56, 72  # of CUlaunchConfig and CUlaunchAttribute
 _PROGRAMMATIC_STREAM_SERIALISATION = 6
@@ -58,7 +58,7 @@ def native_launch(gpu: Gpu, program: Program) -> Start:
     loaded, entries = gpu.load(program), gpu.driver.entry_points(gpu.ordinal)
     code = HostWriter(2)
     words, code.table_address = code.parameters
-    inputs, stream = _read_words(code, words, program)
+    inputs, stream = read_words(program, lambda index: code.load(words + WORD * index))
 
     before, status, end = code.variable(), code.variable(), code.label()
 
@@ -79,36 +79,20 @@ def native_launch(gpu: Gpu, program: Program) -> Start:
     with code.when((code.load(before) != context) & (code.load(before) != 0)):
         code.call(code.constant(entries.set_context), code.load(before), size=4)
     code.leave(code.load(status))
-    return finish(code, loaded, gpu)
+    function, table = machine_code(code.text()), code.packed_table()
+    return Start(function.address, address_of(table), (function, table, loaded, gpu))
 
 
-def finish(code: HostWriter, *owners: Any) -> Start:
-    function, table = machine_code(code.text()), table_of(code)
-    return Start(function.address, address_of(table), (function, table, *owners))
+def read_words(recipe: Recipe, word: Callable[[int], Term]) -> tuple[Inputs, Term]:
+    """The inverse of `words_of`."""
+    words = map(word, itertools.count())
 
+    def take(count: int) -> list[Term]:
+        return list(itertools.islice(words, count))
 
-def table_of(code: HostWriter) -> bytes:
-    return struct.pack(f"{len(code.table)}Q", *(word % 2**64 for word in code.table))
-
-
-BYTES_OFFSET = bytes.__basicsize__ - 1  # from a `bytes` object to its contents
-
-
-def address_of(data: bytes) -> int:
-    return id(data) + BYTES_OFFSET
-
-
-def _read_words(code: HostWriter, words: Term, program: Program) -> tuple[Inputs, Term]:
-    count = 0
-
-    def take(many: int) -> list[Term]:
-        nonlocal count
-        count += many
-        return [code.load(words + WORD * index) for index in range(count - many, count)]
-
-    *grid, stream, workspace = take(5)
+    *grid, stream, workspace = take(OPERAND_WORD)
     operands: list[Any] = []
-    for parameter in program.parameters:
+    for parameter in recipe.parameters:
         (first,) = take(1)
         if isinstance(parameter.facts, ArrayFacts):
             rank = len(parameter.facts.stride_divisors)

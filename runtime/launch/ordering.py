@@ -83,12 +83,31 @@ class Ordering:
         result = start()
         for other in others:
             driver.order(stream, other)
+        self._keep(owners, is_capturing)
+        return result
+
+    def _keep(self, owners: Sequence[Any], is_capturing: bool, is_open: bool = False) -> None:
+        gpu, stream = self.gpu, self.stream
         if is_capturing:
             if self.held_in_graphs:
-                self.gpu.hold_for_graph([owners[each] for each in self.held_in_graphs], stream)
-            return result
-        if self.waits:
-            driver.wait(stream)
+                gpu.hold_for_graph([owners[each] for each in self.held_in_graphs], stream)
+        elif self.waits:
+            gpu.driver.wait(stream)
         elif self.held:
-            self.gpu.hold([owners[each] for each in self.held], stream)
-        return result
+            gpu.hold([owners[each] for each in self.held], stream, is_open=is_open)
+
+    def follower(self) -> Callable[..., None] | None:
+        """Where there are no other streams: all that `around` does, as a function of the owners
+        to call after each launch. None if there is nothing to do."""
+        assert not self.others
+        gpu, stream, guarded = self.gpu, self.stream, self.guarded
+        holds_all = self.held and not (guarded or self.waits)
+
+        def follow(*owners: Any) -> None:
+            if self.uses_driver and not (holds_all and gpu.hold_more(stream, owners)):
+                with gpu.active():
+                    self._keep(owners, gpu.driver.is_capturing(stream), is_open=True)
+            for position, guard in guarded:
+                guard(owners[position])
+
+        return follow if self.uses_driver or guarded else None

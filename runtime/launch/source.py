@@ -33,8 +33,9 @@ class Signature:
     can hide one of ours or a built-in. Callers see the real names.
     """
 
-    def __init__(self, pyfunc: FunctionType, leading: Sequence[str]) -> None:
-        self._pyfunc, self.leading = pyfunc, leading
+    def __init__(self, pyfunc: FunctionType, leading: Sequence[str], default: Any = None) -> None:
+        """With a `default`, every parameter has that one in place of its own."""
+        self._pyfunc, self.leading, self._default = pyfunc, leading, default
         parameters = inspect.signature(pyfunc, follow_wrapped=False).parameters.values()
         self._parameters = {f"v{index}": each for index, each in enumerate(parameters)}
         self.names = {variable: each.name for variable, each in self._parameters.items()}
@@ -47,6 +48,10 @@ class Signature:
             for name, each in self._parameters.items()
         ]
         return ", ".join([*self.leading, *arguments])
+
+    def by_name(self) -> str:
+        """A dict of the arguments."""
+        return f"{{{', '.join(f'{name!r}: {variable}' for variable, name in self.names.items())}}}"
 
     def define(self, body: Sequence[str], names: Mapping[str, Any]) -> FunctionType:
         pyfunc = self._pyfunc
@@ -62,5 +67,8 @@ class Signature:
         renamed = (self.names.get(name, f"<{name}>") for name in function.__code__.co_varnames)
         function.__code__ = function.__code__.replace(co_varnames=tuple(renamed))
         function.__defaults__, function.__kwdefaults__ = pyfunc.__defaults__, pyfunc.__kwdefaults__
+        if self._default is not None:
+            function.__defaults__ = (self._default,) * pyfunc.__code__.co_argcount
+            function.__kwdefaults__ = dict.fromkeys(self.names.values(), self._default)
         function.__qualname__ = pyfunc.__name__
         return untraced(function)

@@ -32,9 +32,9 @@ class Lease(int):
 
 
 class _Buffer:
-    def __init__(self, gpu: Gpu, scratch_bytes: int, stream: int) -> None:
-        self.scratch_bytes = scratch_bytes
-        self.address = gpu.driver.allocate(MAX_ZEROED_BYTES + scratch_bytes, stream)
+    def __init__(self, gpu: Gpu, size: int, stream: int) -> None:
+        self.size = size
+        self.address = gpu.driver.allocate(size, stream)
         gpu.driver.upload(self.address, np.zeros(MAX_ZEROED_BYTES, np.uint8), stream)
 
 
@@ -44,31 +44,53 @@ class Workspaces:
         self._of_streams: dict[Hashable, _Buffer] = {}
         self._of_graphs = weakref.WeakValueDictionary[Hashable, _Buffer]()
 
-    def lease(self, slot: WorkspaceSlot, size: int, stream: int) -> int:
-        gpu, driver, scratch_bytes = self._gpu, self._gpu.driver, size - slot.zeroed_bytes
-        start = MAX_ZEROED_BYTES - slot.zeroed_bytes
+    def lender(self, program: Program, stream: int) -> Callable[[int, int, int], int]:
+        """A `lease` that is quick where the buffer is there already."""
+        slot, name_of = program.workspace, self._gpu.driver.queue_name
+        assert slot
+        resident, start = self._gpu.load(program).resident_blocks, _start(slot)
+
+        def lease(*grid: int) -> int:
+            buffer = self._of_streams.get(name := name_of(stream)) or self._of_graphs.get(name)
+            if buffer and buffer.size >= start + workspace_bytes(
+                slot, launched_grid(program, grid, resident)
+            ):
+                return buffer.address + start
+            return self.lease(program, stream, *grid)
+
+        return lease
+
+    def lease(self, program: Program, stream: int, *grid: int) -> int:
+        """The address for a launch that is about to be queued."""
+        gpu, driver, slot = self._gpu, self._gpu.driver, program.workspace
+        assert slot
+        launched, start = (
+            launched_grid(program, grid, gpu.load(program).resident_blocks),
+            _start(slot),
+        )
+        size = start + workspace_bytes(slot, launched)
         with gpu.active(), self._lock:
             # A handle would not do: that of a destroyed stream is used again while its work runs.
             is_capturing, name = driver.is_capturing(stream), driver.queue_name(stream)
             known = self._of_graphs if is_capturing else self._of_streams
             buffer = known.get(name)
-            if buffer and buffer.scratch_bytes >= scratch_bytes:
+            if buffer and buffer.size >= size:
                 return buffer.address + start
-            if not (is_capturing or buffer or len(known) < MAX_STREAMS):
-                address = _Buffer(gpu, scratch_bytes, stream).address
+            if name is None or not (is_capturing or buffer or len(known) < MAX_STREAMS):
+                address = _Buffer(gpu, size, stream).address
                 lease = Lease(address + start)
                 lease.release = partial(_free, gpu, address, stream)
                 return lease
             # An outgrown buffer stays, since another thread may be about to launch on it.
-            scratch_bytes = max(scratch_bytes, 2 * buffer.scratch_bytes if buffer else 0)
+            size = max(size, 2 * buffer.size if buffer else 0)
             make = self._for_graph if is_capturing else partial(_Buffer, gpu)
-            known[name] = buffer = make(scratch_bytes, stream)
+            known[name] = buffer = make(size, stream)
             return buffer.address + start
 
-    def _for_graph(self, scratch_bytes: int, stream: int) -> _Buffer:
+    def _for_graph(self, size: int, stream: int) -> _Buffer:
         """It is made outside the graph: one that allocates cannot be cloned, and is slower."""
         gpu = self._gpu
-        buffer = _Buffer(gpu, scratch_bytes, gpu.private_stream)
+        buffer = _Buffer(gpu, size, gpu.private_stream)
         gpu.driver.wait(gpu.private_stream)
         weakref.finalize(buffer, gpu.release, buffer.address).atexit = False
         gpu.hold_for_graph([buffer], stream)
@@ -80,12 +102,10 @@ def _free(gpu: Gpu, address: int, stream: int) -> None:
         gpu.driver.free(address, stream)
 
 
-def workspace_for(gpu: Gpu, program: Program, stream: int, *grid: int) -> int:
-    """The address for a launch that is about to be queued, or 0 if the program needs none."""
-    if (slot := program.workspace) is None:
-        return 0
-    workspaces = vars(gpu).get("_workspaces") or vars(gpu).setdefault(
-        "_workspaces", Workspaces(gpu)
-    )
-    size = workspace_bytes(slot, launched_grid(program, grid, gpu.load(program).resident_blocks))
-    return workspaces.lease(slot, size, stream)  # type: ignore[no-any-return]
+def _start(slot: WorkspaceSlot) -> int:
+    return MAX_ZEROED_BYTES - slot.zeroed_bytes
+
+
+def workspaces_of(gpu: Gpu) -> Workspaces:
+    known: dict[str, Workspaces] = vars(gpu)  # they die with their GPU
+    return known.get("_workspaces") or known.setdefault("_workspaces", Workspaces(gpu))

@@ -9,8 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cache, partial
-from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tile.errors import TileError
 from tile.interop.arrays import is_array, view_of
@@ -21,7 +20,7 @@ from tile.runtime.binding.constant_keys import constant_key
 from tile.runtime.binding.facts import specialise
 from tile.runtime.binding.grid import Grid
 from tile.runtime.binding.hints import ALLOWED, check_hints, obeyed
-from tile.runtime.binding.watching import Variants
+from tile.runtime.binding.watching import Variant, Variants
 from tile.runtime.compiling.compiled import CompiledKernel
 from tile.runtime.compiling.translation import Translation
 from tile.runtime.driver import DriverError
@@ -34,9 +33,13 @@ from tile.runtime.launch.staging import Staging
 from tile.runtime.tracing.launches import has_traced, record_launch, trace_subscript
 from tile.runtime.tracing.stand_ins import StandIns
 from tile.runtime.tuning.sampling import measure
-from tile.runtime.tuning.shortcuts import MAX_CHOICES, Shortcuts
+from tile.runtime.tuning.shortcuts import MAX_CHOICES, Choice, Shortcuts
 from tile.runtime.tuning.store import Entry
 from tile.runtime.tuning.timing import Clock, Work, clock_for
+
+if TYPE_CHECKING:
+    from os import PathLike
+    from pathlib import Path
 
 Config = Mapping[str, Any]
 Key = Sequence[str] | Callable[[dict[str, Any]], Hashable] | None
@@ -73,10 +76,10 @@ class TunedKernel:
         constants = ({x: each[x] for x in each if x in base._rules} for each in configs)
         self._presets = tuple(base._presets[0] | each for each in constants)
         self._signature = inspect.signature(base._pyfunc, follow_wrapped=False)
-        names, count = list(self._signature.parameters), base._pyfunc.__code__.co_argcount
-        self._positional, self._keyword_only = names[:count], names[count:]
         self._choices: Variants[int] = Variants(MAX_CHOICES)
-        self._shortcuts = Shortcuts()
+        quick_key = self._own_key if callable(key) else key or ()
+        self._shortcuts = Shortcuts(base._pyfunc, self._choose_and_launch, quick_key)
+        self._cutile_launchers = self._shortcuts  # cuTile source has no tuned kernels
         self._kernels = _kernels_for(base, configs)
         launchers = {
             each: Launchers(base._pyfunc, each._launch, takes_stream=True)
@@ -86,7 +89,7 @@ class TunedKernel:
 
     @traced_as(trace_subscript)
     def __getitem__(self, grid: GridLike) -> Callable[..., None]:
-        return partial(self._entry, grid, None)
+        return partial(self._shortcuts.entry, grid, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TunedKernel, (self.kernel, self.configs, self._key, self._quiet)
@@ -103,25 +106,35 @@ class TunedKernel:
         binding = self.kernel._bind(StandIns().of(self._values(0, given)))
         return self._kernels[0]._compile(binding, arch)
 
-    def _entry(self, grid: GridLike, stream: Any, /, *args: Any, **kwargs: Any) -> None:
-        given = dict(zip(self._positional, args, strict=False), **kwargs)
-        is_each_once = len(given) == len(args) + len(kwargs)
-        position = self._recall(grid, given) if is_each_once else None
-        if position is None:
-            self._signature.bind_partial(*args, **kwargs)  # for its errors
-            if has_traced(given):
-                return record_launch(self, stream, grid, given)
-            position = self._choose(grid, stream, given)
-        values, count = self._values(position, given), len(self._positional)
-        by_keyword = dict(zip(self._keyword_only, values[count:], strict=True))
+    def export(
+        self,
+        folder: str | PathLike[str],
+        /,
+        *args: Any,
+        arch: str | Sequence[str] = ("sm_80", "sm_90"),
+        name: str | None = None,
+        **constants: Any,
+    ) -> tuple[Path, Path]:
+        """As `kernel.export`, with the first configuration for what the arguments leave open."""
+        given = self._signature.bind_partial(*args, **constants).arguments
+        return self._kernels[0]._export(folder, self._values(0, given), arch, name)
+
+    def _choose_and_launch(self, grid: GridLike, stream: Any, given: dict[str, Any]) -> None:
+        if has_traced(given):
+            return record_launch(self, stream, grid, given)
+        position = self._choose(grid, stream, given)
+        values, count = self._values(position, given), self._pyfunc.__code__.co_argcount
+        by_keyword = dict(zip(list(self._rules)[count:], values[count:], strict=True))
         self._launchers[position].entry(grid, stream, *values[:count], **by_keyword)
 
-    def _recall(self, grid: GridLike, given: Config) -> int | None:
-        return self._shortcuts.find((callable(grid), self._own_key(given)), given)
-
-    @property
-    def _cutile_launchers(self) -> SimpleNamespace:
-        return SimpleNamespace(entry=self._entry)  # cuTile source has no tuned kernels
+    def _recall_later(
+        self, grid: GridLike, given: Config, binding: Binding, choice: Variant[int]
+    ) -> int:
+        values = zip(self._rules, self._values(choice.value, given), strict=True)
+        presets = tuple(None if name in given else value for name, value in values)
+        recalled = Choice(choice.is_current, self._launchers[choice.value].entry, presets)
+        self._shortcuts.add(grid, given, binding.arguments, recalled)
+        return choice.value
 
     def _values(self, position: int, given: Config) -> list[Any]:
         """What the caller gives pins a constant."""
@@ -139,15 +152,15 @@ class TunedKernel:
         call = binding.key, frozenset(given), callable(grid)
         subject = self._pyfunc, binding.template, self.configs
         if gpu is None:  # the executor's times say nothing about a GPU's
-            return self._choices.compute(call, subject, lambda: candidates()[0].position).value
+            first = self._choices.compute(call, subject, lambda: candidates()[0].position)
+            return self._recall_later(grid, given, binding, first)
 
         # Launches with the same constants and the same problem share one choice.
         own_key = self._own_key(given)
         problem = specialise(binding.arguments), _buckets(binding) if self._key is None else own_key
         key = gpu, gpu.target().name, call, problem
         if choice := self._choices.find(key):
-            self._shortcuts.add((callable(grid), own_key), given, binding.arguments, choice)
-            return choice.value
+            return self._recall_later(grid, given, binding, choice)
         pinned = sorted(name for name in given if any(name in each for each in self.configs))
         options = obeyed(self.kernel._hints).items()
         entry = Entry(self._pyfunc, self.configs, binding, (pinned, problem, *options), gpu)
@@ -242,7 +255,7 @@ def _load(gpu: Gpu, candidate: _Candidate) -> Exception | None:
     facts = specialise(candidate.binding.arguments, candidate.grid)
     try:
         with gpu.active():
-            gpu.load(candidate.translation.program(facts, gpu.target()))
+            gpu.load(candidate.translation.program_to_launch(facts, gpu.target()))
     except (TileError, DriverError) as error:
         return error
     return None
@@ -273,7 +286,7 @@ def _microseconds(clock: Clock, gpu: Gpu, candidate: _Candidate) -> float:
             staged = staging.staged(arguments)
             general = partial(run, translation, staged, candidate.grid, clock.stream)
             launched = general()
-            launch = partial(gpu.driver.launch, launched.launch) if launched else general
+            launch = (launched and launched.again) or general
 
             def prepare() -> Work:
                 staging.refresh()

@@ -10,7 +10,7 @@ import tile
 from benchmarks.gemm_kernels import matmul
 from tests.interop.test_dlpack import OnlyDLPack
 from tests.runtime.common import copy, copy_2d, double, increment
-from tile.interop.libraries import library_of
+from tile.runtime.launch import array_forms
 
 pytestmark = [
     pytest.mark.cuda,
@@ -148,11 +148,11 @@ def test_our_arrays_go_out_with_no_copy(torch, cupy):
     assert torch.from_dlpack(tile.empty(3, tile.bfloat16)).dtype == torch.bfloat16
 
 
-@pytest.mark.parametrize("has_guards", [True, False])
-def test_repeated_launches_notice_what_changes_in_a_tensor(torch, monkeypatch, has_guards):
+@pytest.mark.parametrize("has_exchange", [True, False])
+def test_repeated_launches_notice_what_changes_in_a_tensor(torch, monkeypatch, has_exchange):
     x, out = torch.arange(64.0, device="cuda").view(8, 8), torch.zeros(8, 8, device="cuda")
-    assert library_of(x)._has_guards
-    monkeypatch.setattr(library_of(x), "_has_guards", has_guards)
+    if not has_exchange:
+        monkeypatch.setattr(array_forms, "_exchange_function", lambda _: None)
     fresh = copy_2d.replace_hints()
     for source in [x, x, x, x.T, x.cpu(), x.T, x]:
         fresh[1](source, out)

@@ -40,7 +40,7 @@ class FakeCuda:
         self.has_pools, self.simulator = has_pools, SimulatedDriver()
         self.captures, self.allocated, self.query_status = {}, set(), OK
         self._thread, self._numbers = threading.local(), itertools.count(200)
-        self._entries, self._objects = [], {}
+        self._entries, self._objects, self.stream_ids = [], {}, {}
 
     def __getattr__(self, name):
         if name.startswith(("CU", "cuuint")):
@@ -126,9 +126,8 @@ class FakeCuda:
     def c_cuTensorMapEncodeTiled(self, *arguments):
         self.simulator.in_c.encode(*arguments)
 
-    @in_c(c_void_p, POINTER(c_uint64))
-    def c_cuStreamGetId(self, stream, number):
-        number[0] = stream
+    def cuStreamGetId(self, stream):
+        return OK, self.stream_ids.get(int(stream), int(stream))
 
     def cuMemPoolCreate(self, properties):
         return OK if self.has_pools else Status.CUDA_ERROR_NOT_SUPPORTED, 1
@@ -171,7 +170,7 @@ class FakeCuda:
         return (self._use(stream) or self._unsafe(),)
 
     def cuEventRecord(self, event, stream):
-        return (self._use(stream),)
+        return (self._use(int(stream)),)
 
     def cuStreamWaitEvent(self, stream, event, flags):
         return (self._use(stream),)
@@ -191,6 +190,7 @@ class FakeCuda:
         mode[0], self._thread.mode = getattr(self._thread, "mode", 0), mode[0]
 
     def cuStreamIsCapturing(self, stream):
+        stream = int(stream)
         is_forbidden = not stream and self._graphs(100)
         status = Status.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT if is_forbidden else OK
         return status, stream in self.captures

@@ -1,14 +1,12 @@
 """What the back end is told about arguments."""
 
-import itertools
-
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from tile.dtypes import int32, int64
 from tile.lowering.program import ArrayFacts, ScalarFacts
 from tile.runtime.binding.arguments import Binding
-from tile.runtime.binding.facts import INTEGER_CLASS_CODES, specialise
+from tile.runtime.binding.facts import specialise
 from tile.runtime.binding.parameters import Rule
 
 
@@ -41,18 +39,6 @@ def test_integers():
         ScalarFacts(1),
         ScalarFacts(1),
     )
-
-
-def test_the_launchers_integer_classes_imply_equal_facts():
-    edges = [0, 2**31, -(2**31), 2**40, 2**63 - 20, 20 - 2**63]
-    seen = {}
-    for edge, step in itertools.product(edges, range(-19, 19)):
-        known = bind(edge + step).key, facts(edge + step)
-        assert (
-            seen.setdefault(eval(", ".join(INTEGER_CLASS_CODES).format(f"({edge + step})")), known)
-            == known
-        )
-    assert eval(", ".join(INTEGER_CLASS_CODES).format(2**63)) not in seen
 
 
 def test_alias_groups():

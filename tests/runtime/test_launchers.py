@@ -118,7 +118,7 @@ def test_layouts_of_one_size_take_turns(device, general_launches):
     for change in changes * 3:
         convert[1](change(x), out)
         np.testing.assert_array_equal(out.to_numpy(), change(data).astype(np.float32))
-    assert len(general_launches) == len(changes) + 1
+    assert len(general_launches) == len(changes) + 2  # each dtype is a form, which starts with two
 
 
 def test_one_array_twice_and_then_two(device):

@@ -38,6 +38,7 @@ LAYERS = {
         "cpu",
         "native",
         "launch",
+        "export",
         "tracing",
         "kernel pickling",
         "arrays",

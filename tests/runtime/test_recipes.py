@@ -88,14 +88,14 @@ def cuda():
 def lease(stream, zeroed=256, blocks=1):
     program = copy.compile(np.zeros(8), np.zeros(8)).program
     program = replace(program, slots=(*program.slots, WorkspaceSlot(zeroed, 512)))
-    address = workspaces.workspace_for(find_gpu(), program, stream, blocks, 1, 1)
+    address = workspaces.workspaces_of(find_gpu()).lender(program, stream)(blocks, 1, 1)
     return address, find_gpu().driver.cu.simulator.device.memory.view(
         address, zeroed + 512 * blocks
     )
 
 
 def test_a_workspace_starts_with_zeros_whatever_ran_before(cuda):
-    for zeroed, blocks in [(256, 1), (1024, 1), (0, 9), (65536, 2), (256, 40)]:
+    for zeroed, blocks in [(256, 1), (1024, 1), (0, 9), (65536, 2), (256, 400)]:
         _, memory = lease(7, zeroed, blocks)
         assert not memory[:zeroed].any()
         memory[zeroed:] = 255
