@@ -13,7 +13,6 @@ VECTOR_BYTES = 16  # the widest access, and so the largest divisor worth knowing
 TENSOR_MAP_BYTES, TENSOR_MAP_ALIGNMENT = 128, 64
 SLIDE_STRIDES = 1 << 4, 1 << 34  # in bytes. Each axis takes 30 bits of a 64-bit offset
 MAX_SLOTS = 8  # of a ring
-MAX_ZEROED_BYTES, WORKSPACE_ALIGNMENT = 1 << 16, 256
 
 
 @dataclass(frozen=True)
@@ -113,23 +112,6 @@ class GridSlot:
 
 
 @dataclass(frozen=True)
-class WorkspaceSlot:
-    """64 bits: the address of global memory that no other running launch uses. At most one.
-
-    It starts with `zeroed_bytes` of zeros, which the kernel must leave as zeros. Then come
-    `bytes_per_block` with any contents for each block that is launched. Both parts are aligned.
-    """
-
-    zeroed_bytes: int
-    bytes_per_block: int
-
-    size = 8
-
-    def __post_init__(self) -> None:
-        assert self.zeroed_bytes in range(0, MAX_ZEROED_BYTES + 1, WORKSPACE_ALIGNMENT)
-
-
-@dataclass(frozen=True)
 class TensorMapSlot:
     """A tiled tensor map by value: 128 bytes, aligned to 64. Elements outside read as zero.
 
@@ -159,7 +141,7 @@ class TensorMapSlot:
         return 8 if self.is_list else TENSOR_MAP_BYTES
 
 
-Slot = ScalarSlot | AddressSlot | ExtentSlot | StrideSlot | GridSlot | WorkspaceSlot | TensorMapSlot
+Slot = ScalarSlot | AddressSlot | ExtentSlot | StrideSlot | GridSlot | TensorMapSlot
 
 
 @dataclass(frozen=True)
@@ -207,10 +189,6 @@ class Recipe:
     # programmatic stream serialisation, whatever the kernel before it. It never lets the next
     # kernel start early unless the user asks, since that one may read before it waits.
     starts_early: bool
-
-    @property
-    def workspace(self) -> WorkspaceSlot | None:
-        return next((slot for slot in self.slots if isinstance(slot, WorkspaceSlot)), None)
 
 
 @dataclass(frozen=True)

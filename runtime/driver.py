@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
@@ -214,13 +214,6 @@ class Driver(ABC):
 
     def is_capturing(self, stream: int) -> bool:
         return False
-
-    def queue_name(self, stream: int) -> Hashable:
-        """Launches under one name run in order. No other stream or capture ever has that name.
-
-        The device need not be active. If the driver cannot tell, it is None.
-        """
-        return stream
 
     def create_stream(self) -> int:
         """A stream that does not synchronise with the default one, and is never destroyed."""

@@ -60,11 +60,6 @@ class Gpu:
     def timing_stream(self) -> int:
         return self.driver.create_stream()
 
-    @cached_property
-    def private_stream(self) -> int:
-        """For setting memory up. Nothing captures it, and no kernel runs on it."""
-        return self.driver.create_stream()
-
     def hold(self, owners: Iterable[Any], stream: int, *, is_open: bool = False) -> None:
         """Keep objects alive until what is now on `stream` has finished.
 

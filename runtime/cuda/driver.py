@@ -6,7 +6,7 @@ import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
@@ -272,16 +272,6 @@ class CudaDriver(Driver):
 
     def is_capturing(self, stream: int) -> bool:
         return bool(stream and self._call(self.cu.cuStreamIsCapturing, stream))
-
-    def queue_name(self, stream: int) -> Hashable:
-        if stream == 0:
-            return stream
-        failure, is_capturing = self.cu.cuStreamIsCapturing(stream)
-        if failure or is_capturing:
-            capture = capture_on(self._call, stream)
-            return capture and (capture.number, stream)
-        failure, number = self.cu.cuStreamGetId(stream)
-        return None if failure else (int(number),)
 
     def create_stream(self) -> int:
         flags = self.cu.CUstream_flags.CU_STREAM_NON_BLOCKING.value

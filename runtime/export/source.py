@@ -17,7 +17,6 @@ from tile.runtime.launch.recipes import (
     launched_grid,
     slot_offsets,
     slot_value,
-    workspace_bytes,
 )
 from tile.runtime.terms import ArrayTerms, Number, Term
 
@@ -78,14 +77,13 @@ def _holds(variant: Variant, name: str) -> str:
     return code.text(f"bool {name}(const int64_t *w)")
 
 
-def _sizes(program: Program, name: str) -> str:
+def _grid(program: Program, name: str) -> str:
     code = _Function(program)
     grid = launched_grid(program, code.inputs.grid, Term(code, "resident"))
-    scratch = workspace_bytes(program.workspace, grid) if program.workspace else 0
     code.lines.append("(void)resident;")
-    for index, size in enumerate([*grid, scratch]):
-        code.lines.append(f"sizes[{index}] = {code.use(size)};")
-    return code.text(f"void {name}(const int64_t *w, int64_t resident, int64_t *sizes)")
+    for index, extent in enumerate(grid):
+        code.lines.append(f"grid[{index}] = {code.use(extent)};")
+    return code.text(f"void {name}(const int64_t *w, int64_t resident, int64_t *grid)")
 
 
 def _start(program: Program, name: str) -> str:
@@ -114,8 +112,7 @@ def _variant_entry(variant: Variant, number: int, ptx: str) -> str:
         "threads": program.threads,
         "shared_bytes": program.shared_bytes,
         "starts_early": int(program.starts_early),
-        "zeroed_bytes": program.workspace.zeroed_bytes if program.workspace else 0,
-        **{each: f"tile_{each}_{number}" for each in ("holds", "sizes", "start")},
+        **{each: f"tile_{each}_{number}" for each in ("holds", "grid", "start")},
     }
     return f"{{{', '.join(f'.{name} = {value}' for name, value in fields.items())}}},"
 
@@ -129,7 +126,7 @@ def _parts(interface: Interface, variants: Sequence[Variant]) -> Iterator[str]:
         yield f"static const char {name}[] =\n{string_literal(ptx)};\n"
     for number, variant in enumerate(variants):
         yield _holds(variant, f"tile_holds_{number}")
-        yield _sizes(variant.program, f"tile_sizes_{number}")
+        yield _grid(variant.program, f"tile_grid_{number}")
         yield _start(variant.program, f"tile_start_{number}")
     entries = (_variant_entry(x, i, ptx_names[x.program.ptx]) for i, x in enumerate(variants))
     yield "\n    ".join(["static tile_variant tile_variants[] = {", *entries]) + "\n};\n"

@@ -18,11 +18,6 @@ typedef struct {
     unsigned attribute_count;
 } tile_config;
 
-typedef struct {
-    int kind, handles, location_kind, device;
-    uint64_t reserved[9];
-} tile_pool_properties;
-
 int cuCtxGetDevice(int *);
 int cuDeviceGetAttribute(int *, int, int);
 int cuThreadExchangeStreamCaptureMode(int *);
@@ -35,29 +30,22 @@ int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *, void *, int, size_t);
 int cuTensorMapEncodeTiled(void *, int, uint32_t, void *, const uint64_t *, const uint64_t *,
                            const uint32_t *, const uint32_t *, int, int, int, int);
 int cuLaunchKernelEx(const tile_config *, void *, void **, void **);
-int cuMemPoolCreate(void **, const tile_pool_properties *);
-int cuMemPoolDestroy(void *);
-int cuMemPoolSetAttribute(void *, int, void *);
-int cuMemAllocFromPoolAsync(uint64_t *, size_t, void *, void *);
-int cuMemsetD8Async(uint64_t, unsigned char, size_t, void *);
-int cuMemFreeAsync(uint64_t, void *);
 
 enum {
     TILE_PROCESSORS = 16, TILE_MAJOR = 75, TILE_MINOR = 76, TILE_MOST_SHARED = 97, /* of a device */
     TILE_DYNAMIC_SHARED = 8, TILE_EARLY_START = 6, TILE_RELAXED_CAPTURE = 2,
-    TILE_RELEASE_THRESHOLD = 4, TILE_INVALID_DEVICE = 101
+    TILE_INVALID_DEVICE = 101
 };
 
 #define TILE_DEVICES 64
-#define TILE_WORKSPACE_WORD 4
 #define TILE_TRY(call) do { int tile_status = (call); if (tile_status) return tile_status; } while (0)
 
-/* The words of a launch are its grid, an unused one, its workspace, and then its arguments. */
+/* The words of a launch are its grid, an unused one, and then its arguments. */
 typedef struct {
     const char *ptx, *entry;
-    int arch, is_for_one_arch, threads, shared_bytes, starts_early, zeroed_bytes;
+    int arch, is_for_one_arch, threads, shared_bytes, starts_early;
     bool (*holds)(const int64_t *words);
-    void (*sizes)(const int64_t *words, int64_t resident, int64_t *grid_and_workspace);
+    void (*grid)(const int64_t *words, int64_t resident, int64_t *launched);
     int (*start)(const int64_t *words, const tile_config *config, void *function);
     _Atomic(void *) kernel;
     atomic_int resident[TILE_DEVICES]; /* the blocks that each holds at once; 0 until it is set up */
@@ -115,42 +103,25 @@ static int tile_set_up(tile_variant *variant, int device) {
     return 0;
 }
 
-/* The device's default pool would give its memory back whenever the host waits. */
-static int tile_allocate(uint64_t *address, size_t size, int device, void *stream) {
-    static _Atomic(void *) pools[TILE_DEVICES];
-    if (!pools[device]) {
-        tile_pool_properties properties = {.kind = 1, .location_kind = 1, .device = device};
-        uint64_t threshold = UINT64_MAX;
-        void *pool, *none = NULL;
-        TILE_TRY(cuMemPoolCreate(&pool, &properties));
-        cuMemPoolSetAttribute(pool, TILE_RELEASE_THRESHOLD, &threshold);
-        if (!atomic_compare_exchange_strong(&pools[device], &none, pool)) cuMemPoolDestroy(pool);
-    }
-    return cuMemAllocFromPoolAsync(address, size, pools[device], stream);
-}
-
 static int tile_run(tile_variant *variant, int device, int64_t *words, void *stream) {
     void *function;
-    int64_t sizes[4];
-    if (!variant->resident[device]) TILE_TRY(tile_set_up(variant, device));
+    int64_t grid[3];
+    if (!variant->resident[device]) {
+        int mode = TILE_RELAXED_CAPTURE; /* or loading could spoil a graph that is being captured */
+        TILE_TRY(cuThreadExchangeStreamCaptureMode(&mode));
+        int status = tile_set_up(variant, device);
+        cuThreadExchangeStreamCaptureMode(&mode);
+        TILE_TRY(status);
+    }
     TILE_TRY(cuKernelGetFunction(&function, variant->kernel));
-    variant->sizes(words, variant->resident[device], sizes);
+    variant->grid(words, variant->resident[device], grid);
     tile_attribute early = {.id = TILE_EARLY_START, .value = {1}};
     tile_config config = {
-        {(unsigned)sizes[0], (unsigned)sizes[1], (unsigned)sizes[2]},
+        {(unsigned)grid[0], (unsigned)grid[1], (unsigned)grid[2]},
         {(unsigned)variant->threads, 1, 1}, (unsigned)variant->shared_bytes,
         stream, &early, (unsigned)variant->starts_early,
     };
-    if (!sizes[3]) return variant->start(words, &config, function);
-
-    uint64_t workspace;
-    TILE_TRY(tile_allocate(&workspace, (size_t)sizes[3], device, stream));
-    words[TILE_WORKSPACE_WORD] = (int64_t)workspace;
-    size_t zeroed = (size_t)variant->zeroed_bytes;
-    int status = zeroed ? cuMemsetD8Async(workspace, 0, zeroed, stream) : 0;
-    if (!status) status = variant->start(words, &config, function);
-    cuMemFreeAsync(workspace, stream);
-    return status;
+    return variant->start(words, &config, function);
 }
 
 static int tile_launch(tile_variant *variants, int count, int64_t *words, void *stream) {
@@ -171,12 +142,7 @@ static int tile_launch(tile_variant *variants, int count, int64_t *words, void *
     for (tile_variant *variant = variants; variant < variants + count; variant++) {
         bool runs = variant->is_for_one_arch ? variant->arch == arch : variant->arch <= arch;
         if (!runs || variant->shared_bytes > most_shared || !variant->holds(words)) continue;
-        /* Otherwise loading code or making a pool would spoil a graph that is being captured. */
-        int mode = TILE_RELAXED_CAPTURE;
-        TILE_TRY(cuThreadExchangeStreamCaptureMode(&mode));
-        int status = tile_run(variant, device, words, stream);
-        cuThreadExchangeStreamCaptureMode(&mode);
-        return status;
+        return tile_run(variant, device, words, stream);
     }
     return TILE_NO_PROGRAM;
 }

@@ -26,7 +26,7 @@ from tile.runtime.host.python import PythonWriter
 from tile.runtime.host.writer import BYTES_OFFSET, WORD
 from tile.runtime.launch.forms import Form, Reading
 from tile.runtime.launch.general import Launched
-from tile.runtime.launch.native import STREAM_WORD, WORKSPACE_WORD, words_of
+from tile.runtime.launch.native import STREAM_WORD, words_of
 from tile.runtime.launch.recipes import Inputs
 from tile.runtime.launch.routes import Route, Routes
 from tile.runtime.terms import Term, every, some, within
@@ -162,7 +162,7 @@ class _Launch:
 
     def __init__(self, reading: Reading, entry: Term, grid: list[Term]) -> None:
         self.code = code = reading.code
-        self.reading, self.entry, self.grid = reading, entry, grid
+        self.reading, self.entry = reading, entry
         self.arrays = [value for _, value, _ in reading.arrays]
         header = _field(code, entry, Entry, "header") + BYTES_OFFSET
         self.header = _Header(*(code.load(header + WORD * index) for index in range(4)))
@@ -218,11 +218,8 @@ class _Launch:
 
     def _start_on(self, route: Term) -> None:
         code = self.code
-        stream, workspace, after, instead = (_field(code, route, Route, x) for x in Route._fields)
+        stream, after, instead = (_field(code, route, Route, x) for x in Route._fields)
         code.store(self.words + WORD * STREAM_WORD, code.unsigned(stream))
-        with code.when(code.is_none(workspace) == 0):
-            lease = code.invoke(workspace, *map(code.boxed, self.grid))
-            code.store(self.words + WORD * WORKSPACE_WORD, code.unsigned(lease))
         with code.when(code.is_none(instead) == 0):
             status = code.invoke(instead, code.boxed(self.words), *self.arrays)
             code.store(self.status, code.unsigned(status))

@@ -21,7 +21,6 @@ from tile.runtime.launch.native import Start, native_launch
 from tile.runtime.launch.ordering import Ordering, choose_stream
 from tile.runtime.launch.packing import list_tables, pack
 from tile.runtime.launch.staging import Staging, copied_to_host
-from tile.runtime.launch.workspaces import workspaces_of
 from tile.runtime.settings import settings
 
 # Launches whose atomics work on copies of host arrays take turns, or one's updates would be lost.
@@ -174,8 +173,7 @@ def _run_on_gpu(
             for slot, table in tables.items()
         }
 
-        workspace = workspaces_of(gpu).lease(program, stream, *grid) if program.workspace else 0
-        launch = pack(gpu, program, staged, addresses, grid, stream, workspace)
+        launch = pack(gpu, program, staged, addresses, grid, stream)
         ordering = Ordering(gpu, stream, on_device)
         ordering.around(lambda: driver.launch(launch), [view.owner for view in on_device])
         gpu.hold_program(gpu.load(program), stream)
@@ -191,7 +189,4 @@ def _run_on_gpu(
         with gpu.active():
             return native_launch(gpu, program)
 
-    def again(lease: int = workspace) -> None:  # which must last as long as the parameters
-        driver.launch(launch)
-
-    return Launched(translation, arguments, start, gpu, program, again)
+    return Launched(translation, arguments, start, gpu, program, lambda: driver.launch(launch))

@@ -21,7 +21,7 @@ from tile.runtime.host.writer import WORD, HostWriter, address_of
 from tile.runtime.launch.recipes import Inputs, launched_grid, slot_offsets, slot_value
 from tile.runtime.terms import ArrayTerms, Number, Term
 
-STREAM_WORD, WORKSPACE_WORD, OPERAND_WORD = 3, 4, 5
+STREAM_WORD, OPERAND_WORD = 3, 4
 
 _CONFIG_BYTES, _ATTRIBUTE_BYTES = 56, 72  # of CUlaunchConfig and CUlaunchAttribute
 _PROGRAMMATIC_STREAM_SERIALISATION = 6
@@ -41,12 +41,12 @@ class Start(NamedTuple):
 
 
 def words_of(inputs: Inputs, stream: Number) -> list[Number]:
-    """The grid's three extents, the stream, the workspace's address, and then each operand.
+    """The grid's three extents, the stream, and then each operand.
 
     A scalar is one word, whose lowest bytes are its own. An array is its address, its extents,
     and its strides in bytes.
     """
-    words = [*inputs.grid, stream, inputs.workspace]
+    words = [*inputs.grid, stream]
     for operand in inputs.operands:
         is_scalar = isinstance(operand, int | Term)
         words += [operand] if is_scalar else [operand.address, *operand.shape, *operand.strides]
@@ -90,7 +90,7 @@ def read_words(recipe: Recipe, word: Callable[[int], Term]) -> tuple[Inputs, Ter
     def take(count: int) -> list[Term]:
         return list(itertools.islice(words, count))
 
-    *grid, stream, workspace = take(OPERAND_WORD)
+    *grid, stream = take(OPERAND_WORD)
     operands: list[Any] = []
     for parameter in recipe.parameters:
         (first,) = take(1)
@@ -99,7 +99,7 @@ def read_words(recipe: Recipe, word: Callable[[int], Term]) -> tuple[Inputs, Ter
             operands.append(ArrayTerms(first, take(rank), take(rank), parameter.itemsize))
         else:
             operands.append(first)
-    return Inputs(operands, grid, workspace), stream
+    return Inputs(operands, grid), stream
 
 
 def _configuration(

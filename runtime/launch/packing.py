@@ -51,10 +51,9 @@ def pack(
     tables: dict[Slot, int],
     grid: Grid,
     stream: int,
-    workspace: int = 0,
 ) -> Launch:
     """`arguments` are in device memory, and so are the `list_tables`, at `tables`."""
-    loaded, inputs = gpu.load(program), Inputs(list(map(operand_of, arguments)), grid, workspace)
+    loaded, inputs = gpu.load(program), Inputs(list(map(operand_of, arguments)), grid)
     offsets, size = slot_offsets(program)
     parameters = bytearray(size)
     for slot, offset in zip(program.slots, offsets, strict=True):

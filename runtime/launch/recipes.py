@@ -23,7 +23,6 @@ from tile.lowering.program import (
     Slot,
     StrideSlot,
     TensorMapSlot,
-    WorkspaceSlot,
 )
 from tile.runtime.binding.facts import is_large_grid, is_regular, overlap, span
 from tile.runtime.driver import TensorMap
@@ -35,7 +34,6 @@ _LONGEST_SLIDE = 1 << 30  # of a clipped map; the kernel keeps it within the arr
 class Inputs(NamedTuple):
     operands: Sequence[Any]
     grid: Sequence[Number]  # the user's
-    workspace: Number = 0  # its address
 
 
 def conditions(recipe: Recipe, inputs: Inputs) -> Iterator[Number]:
@@ -86,10 +84,6 @@ def launched_grid(recipe: Recipe, grid: Sequence[Number], resident: Number) -> t
     return total if recipe.blocks_may_wait else least(total, resident), 1, 1
 
 
-def workspace_bytes(slot: WorkspaceSlot, launched: Sequence[Number]) -> Number:
-    return slot.zeroed_bytes + slot.bytes_per_block * math.prod(launched)
-
-
 def slot_offsets(recipe: Recipe) -> tuple[tuple[int, ...], int]:
     """Where each slot starts among the packed parameters, and the size of them all."""
     offsets, end = [], 0
@@ -105,8 +99,6 @@ def slot_value(slot: Slot, inputs: Inputs) -> Number | TensorMap:
     match slot:
         case GridSlot():
             return inputs.grid[slot.axis]
-        case WorkspaceSlot():
-            return inputs.workspace
         case ScalarSlot():
             return operands[slot.parameter]
         case AddressSlot():

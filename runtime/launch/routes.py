@@ -15,7 +15,6 @@ from tile.lowering.program import Program
 from tile.runtime.gpu import Gpu
 from tile.runtime.launch.native import Start
 from tile.runtime.launch.ordering import Ordering, choose_stream
-from tile.runtime.launch.workspaces import workspaces_of
 
 MAX_ROUTES = 256  # per program and form
 
@@ -24,7 +23,6 @@ _Function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 
 class Route(NamedTuple):
     stream: int
-    workspace: Callable[[int, int, int], int] | None  # its address, from the grid
     after: Callable[..., None] | None  # of the arrays
     instead: Callable[..., int] | None  # of the words' address and the arrays; it starts the launch
 
@@ -47,7 +45,6 @@ class Routes:
         gpu, program, views = self._gpu, self._program, list(map(view_of, arrays))
         stream = choose_stream(gpu, views) if given is None else stream_handle(given)
         ordering, loaded = Ordering(gpu, stream, views), gpu.load(program)
-        workspace = workspaces_of(gpu).lender(program, stream) if program.workspace else None
         if stream != DEFAULT:
             gpu.modules.make_permanent(loaded)
         call = partial(_call, _Function(self._start.address), self._start)
@@ -60,9 +57,9 @@ class Routes:
             return status
 
         if ordering.others or not (stream == DEFAULT or loaded.is_permanent):
-            route = Route(stream, workspace, None, between_events)
+            route = Route(stream, None, between_events)
         else:
-            route = Route(stream, workspace, ordering.follower(), None)
+            route = Route(stream, ordering.follower(), None)
         if len(self.known) >= MAX_ROUTES:
             self.known.clear()
         self.known[key] = route

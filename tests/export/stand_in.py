@@ -4,8 +4,6 @@ import ctypes
 import subprocess
 from ctypes import POINTER, c_char_p, c_int, c_uint64
 
-import numpy as np
-
 from tests.sim.entry_points import ENCODER_TYPES, LAUNCHER_TYPES
 from tile.interop.view import host_bytes
 
@@ -30,15 +28,14 @@ class StandIn:
     """`launches` has the PTX and the stream of each."""
 
     def __init__(self, driver):
-        self.driver, self.launches, self.allocated = driver, [], set()
+        self.driver, self.launches = driver, []
         self.attributes = {16: driver.device.processors, 75: int(driver.arch[3]), 76: 0}
         self.attributes[97] = driver.device.architecture.shared_per_block
         self._kernels, self._functions = [None], {}
 
     cuInit, cuCtxSetCurrent, cuCtxSynchronize = accepted(), accepted(), accepted()
     cuThreadExchangeStreamCaptureMode, cuLibraryUnload = accepted(), accepted()
-    cuMemPoolSetAttribute, cuMemPoolDestroy = accepted(), accepted()
-    cuDevicePrimaryCtxRetain, cuStreamCreate, cuMemPoolCreate = giving(1), giving(7), giving(1)
+    cuDevicePrimaryCtxRetain, cuStreamCreate = giving(1), giving(7)
 
     @takes(INT_OUT)
     def cuCtxGetDevice(self, device):
@@ -83,18 +80,6 @@ class StandIn:
     @takes(OUT, WORD)
     def cuMemAlloc_v2(self, address, size):
         address[0] = self.driver.allocate(size, 0)
-        self.driver.upload(address[0], np.full(size, 255, np.uint8), 0)
-        self.allocated.add(address[0])
-
-    cuMemAllocFromPoolAsync = cuMemAlloc_v2
-
-    @takes(WORD)
-    def cuMemFreeAsync(self, address):
-        self.allocated.remove(address)
-
-    @takes(WORD, ctypes.c_uint8, WORD)
-    def cuMemsetD8Async(self, address, value, size):
-        self.driver.upload(address, np.full(size, value, np.uint8), 0)
 
     @takes(WORD, WORD, WORD)
     def cuMemcpyHtoD_v2(self, target, source, size):

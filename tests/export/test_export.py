@@ -2,7 +2,7 @@
 
 import ctypes
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
@@ -11,10 +11,8 @@ import pytest
 import tile
 from benchmarks.gemm_kernels import matmul
 from tests.export.stand_in import STRICT, StandIn, call, int64s, run, shared_library
-from tests.runtime.common import ROOT, copy, copy_2d, increment, run_python, start_python
-from tile.lowering.program import AddressSlot, WorkspaceSlot
+from tests.runtime.common import ROOT, copy_2d, increment, run_python, start_python
 from tile.runtime.driver import current_driver
-from tile.runtime.export import exporting
 from tile.runtime.export.names import comment, string_literal
 from tile.runtime.gpu import find_gpu
 
@@ -201,22 +199,6 @@ def test_text_survives_the_compiler(cuda, tmp_path):
     function = shared_library(tmp_path, "text.c").text
     function.restype = ctypes.c_char_p
     assert function().decode() == text
-
-
-@on_the_simulator
-def test_a_workspace_is_zeroed_and_freed(exported, cuda, monkeypatch):
-    """The kernel's input is made to be the workspace."""
-
-    def with_workspace(*arguments):
-        for variant in real(*arguments):
-            slots = variant.program.slots
-            slots = [WorkspaceSlot(256, 128) if x == AddressSlot(0) else x for x in slots]
-            yield variant._replace(program=replace(variant.program, slots=tuple(slots)))
-
-    real, out = exporting.variants, tile.empty(128, np.int32)
-    monkeypatch.setattr(exporting, "variants", with_workspace)
-    assert call(exported(copy, out, out), (2,), tile.empty(128, np.int32), out) == 0
-    assert out.to_numpy().tolist() == [0] * 64 + [-1] * 64 and not cuda.allocated
 
 
 def test_what_cannot_be_exported_writes_nothing(tmp_path):

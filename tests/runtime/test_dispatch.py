@@ -14,17 +14,15 @@ from numpy.lib.stride_tricks import as_strided
 
 import tile
 from benchmarks.gemm_kernels import matmul
-from tests.runtime.common import copy, increment, run_python, write_script
+from tests.runtime.common import increment, run_python, write_script
 from tests.sim.errors import SimulationError
 from tile.interop.libraries import Library
-from tile.lowering.program import AddressSlot, WorkspaceSlot
 from tile.runtime import holding
 from tile.runtime import kernel as kernel_module
 from tile.runtime.binding import bounding
 from tile.runtime.binding.arguments import Binding
 from tile.runtime.binding.facts import specialise
 from tile.runtime.binding.parameters import Rule, parameter_rules
-from tile.runtime.compiling import translation
 from tile.runtime.cuda.driver import CudaDriver
 from tile.runtime.driver import current_driver, use_driver
 from tile.runtime.gpu import find_gpu
@@ -218,26 +216,6 @@ def test_tensor_maps_follow_the_shapes(device, general):
         arrays = [tile.to_device(each.astype(np.float16)) for each in (a, b, 0 * (a @ b))]
         fresh[-(-m // 64), -(-n // 64)](*arrays, 64, 64, TK=32)
         np.testing.assert_array_equal(arrays[2].to_numpy(), a @ b)
-    assert len(general) == 2
-
-
-@on_a_gpu
-def test_a_workspace_reaches_the_kernel(device, general, monkeypatch):
-    """The kernel's input is made to be the workspace."""
-
-    def with_workspace(*arguments, **options):
-        program = lower(*arguments, **options)
-        slots = (WorkspaceSlot(512, 256) if x == AddressSlot(0) else x for x in program.slots)
-        return replace(program, slots=tuple(slots))
-
-    lower, fresh = translation._lower, copy.replace_hints()
-    monkeypatch.setattr(translation, "_lower", with_workspace)
-    with current_driver().activate(0):
-        side = current_driver().create_stream()
-    for stream in (0, 0, 0, side, side):
-        x, out = (tile.to_device(np.ones(128, np.int32)) for _ in range(2))
-        tile.launch(stream, 2, fresh, (x, out))
-        assert not out.to_numpy().any()
     assert len(general) == 2
 
 

@@ -1,8 +1,6 @@
 """A recipe gives the same launch in Python and as machine code, whatever the shapes."""
 
 import ctypes
-import gc
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,14 +8,10 @@ import pytest
 import tile
 from benchmarks.gemm_kernels import matmul
 from tests.runtime.common import copy
-from tile.lowering.program import WorkspaceSlot
 from tile.runtime.compiling import disk_cache
-from tile.runtime.cuda.driver import CudaDriver
-from tile.runtime.driver import use_driver
 from tile.runtime.gpu import find_gpu
 from tile.runtime.host import machine_code
 from tile.runtime.host.writer import HostWriter
-from tile.runtime.launch import workspaces
 from tile.runtime.launch.native import native_launch, words_of
 from tile.runtime.launch.recipes import Inputs, conditions
 
@@ -76,42 +70,3 @@ def test_cached_machine_code_is_used_only_if_nobody_else_could_write_it(tmp_path
         code = machine_code.machine_code.__wrapped__(doubling())
         assert Function(code.address)(4, 0) == 8 and len(compiles) == count
         disk_cache.entries()[0][0].chmod(mode)
-
-
-@pytest.fixture
-def cuda():
-    fake = pytest.importorskip("tests.runtime.fake_cuda").FakeCuda()
-    with use_driver(CudaDriver(fake)), tile.device("cuda"):
-        yield fake
-
-
-def lease(stream, zeroed=256, blocks=1):
-    program = copy.compile(np.zeros(8), np.zeros(8)).program
-    program = replace(program, slots=(*program.slots, WorkspaceSlot(zeroed, 512)))
-    address = workspaces.workspaces_of(find_gpu()).lender(program, stream)(blocks, 1, 1)
-    return address, find_gpu().driver.cu.simulator.device.memory.view(
-        address, zeroed + 512 * blocks
-    )
-
-
-def test_a_workspace_starts_with_zeros_whatever_ran_before(cuda):
-    for zeroed, blocks in [(256, 1), (1024, 1), (0, 9), (65536, 2), (256, 400)]:
-        _, memory = lease(7, zeroed, blocks)
-        assert not memory[:zeroed].any()
-        memory[zeroed:] = 255
-    assert len(cuda.allocated) == 3
-
-
-def test_streams_and_graphs_have_their_own_workspaces(cuda, monkeypatch):
-    monkeypatch.setattr(workspaces, "MAX_STREAMS", 2)
-    own = [lease(stream)[0] for stream in (0, 7, 0, 7, 8, 9)]
-    assert own[:2] == own[2:4] and len(set(own)) == len(cuda.allocated) == 4
-    graph = cuda.begin_capture(7)
-    assert lease(7)[0] == lease(7)[0] not in own and not graph.is_spoilt
-    del cuda.captures[7], own
-    tile.synchronize()
-    assert len(cuda.allocated) == 3
-    graph.destroy()
-    gc.collect()
-    tile.synchronize()
-    assert len(cuda.allocated) == 2
