@@ -62,6 +62,7 @@ from tile.frontend.static import (
     static_iter,
 )
 from tile.frontend.strings import print
+from tile.hints import instead_of as _instead_of
 from tile.interop.autograd import differentiable
 from tile.interop.locating import ArrayLayout, locate
 from tile.library.assembly import inline_ptx
@@ -92,6 +93,7 @@ from tile.library.grid import (
 )
 from tile.library.indexing import cat, extract, flip, insert, roll, take_along_axis
 from tile.library.matmul import matmul, mma
+from tile.library.matrices import diagonal, outer, searchsorted, stack
 from tile.library.memory.arrays import Array
 from tile.library.memory.atomics import (
     atomic_add,
@@ -113,10 +115,12 @@ from tile.library.memory.indexed import (
 from tile.library.memory.tiled import TiledView, in_bounds, load, num_tiles, store
 from tile.library.printing import printf
 from tile.library.random import philox, random_normal, random_uniform
+from tile.library.records.complex_numbers import angle, conj, imag, real
 from tile.library.records.operations import replace
 from tile.library.shapes import broadcast_to, expand_dims, permute, reshape, transpose
 from tile.library.sorting import argsort, sort, topk
 from tile.library.values import Tile
+from tile.record_types import complex64, complex128
 from tile.runtime.gpu import synchronize
 from tile.runtime.kernel import kernel, launch
 from tile.runtime.settings import checked, compiler_timeout, current_device, device
@@ -173,6 +177,8 @@ __all__ = [  # noqa: RUF022
     "store_advanced_indexing", "struct", "sum", "synchronize", "take_along_axis", "tfloat32",
     "to_device", "topk", "transpose", "tune", "uint16", "uint32", "uint64", "uint8",
     "unpack_from_bytes", "zeros",
+    "angle", "complex128", "complex64", "conj", "diagonal", "imag", "outer", "real", "searchsorted",
+    "stack",
 ]  # fmt: skip
 
 if _typing.TYPE_CHECKING:
@@ -205,7 +211,9 @@ else:
         if name in ("kernels", "tune"):
             return _importlib.import_module(f"tile.{name}")
         if name not in _HOMES:
-            raise AttributeError(f"module 'tile' has no attribute {name!r}")
+            raise AttributeError(
+                f"module 'tile' has no attribute {name!r}. {_instead_of(name)}".removesuffix(". ")
+            )
         globals()[name] = getattr(_importlib.import_module(_HOMES[name]), name)
         return globals()[name]
 

@@ -1,7 +1,7 @@
-"""Values that only group other values: tuples, dataclasses, dicts and bound methods.
+"""Values that only group other values: tuples, lists, dataclasses, dicts, slices and methods.
 
 They exist at compile time alone. Whatever moves values through branches, loops and arguments
-takes them apart with `split`, so a new kind of group needs a case here and nowhere else.
+takes them apart with `split`, so a new kind of group needs only a case here, or to be a `Group`.
 """
 
 from __future__ import annotations
@@ -27,6 +27,13 @@ class Parts:
     form: object
     items: Sequence[Any]
     rebuild: Callable[[Sequence[Any]], Any]
+
+
+class Group:
+    """A class that takes its own instances apart."""
+
+    def parts(self) -> Parts | None:
+        raise NotImplementedError
 
 
 def is_dataclass_instance(value: object) -> bool:
@@ -56,6 +63,12 @@ def make_instance(cls: type[T], fields: dict[str, Any]) -> T:
 def split(value: Any) -> Parts | None:
     """Take a group apart by one level. Anything else gives None."""
     cls = type(value)
+    if isinstance(value, Group):
+        return value.parts()
+    if cls is list:
+        return Parts((list, len(value)), value, list)
+    if cls is slice:
+        return Parts(slice, (value.start, value.stop, value.step), lambda items: slice(*items))
     if isinstance(value, tuple):
         form = cls if hasattr(cls, "_make") else tuple  # a named tuple keeps its class
         return Parts((form, len(value)), value, getattr(cls, "_make", tuple))

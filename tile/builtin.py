@@ -14,6 +14,7 @@ from contextvars import ContextVar
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from tile.errors import StaticException, TileTypeError
+from tile.hints import for_call
 from tile.ir.builder import is_building
 from tile.ir.core import Op, Value
 
@@ -41,6 +42,8 @@ class Inlinable:
 
 class Compiler(Protocol):
     """The front end, as the code that it calls sees it."""
+
+    admitted: dict[int, tuple[Any, Any]]  # by identity: a table of the host's, and what it became
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
 
@@ -118,5 +121,6 @@ def bind_arguments(
             each.replace(annotation=each.empty, default=each.empty)
             for each in signature.parameters.values()
         ]
-        hint = f"Its parameters are {inspect.Signature(shown)}."
+        hint = for_call(name, len(args), kwargs.keys() - signature.parameters.keys())
+        hint = hint or f"Its parameters are {inspect.Signature(shown)}."
         raise TileTypeError(f"{name}(): {error}", hint=hint) from None

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import Any
 
 _MOST_CALLERS_SHOWN = 8
 
@@ -44,6 +45,10 @@ class Location:
 
 class TileError(Exception):
     """The base of every error about a kernel. `hint` suggests a way out."""
+
+    # While a kernel compiles: IR values that had to be constants, or had no common dtype.
+    unknowns: tuple[Any, ...] = ()
+    clashing: tuple[Any, ...] = ()
 
     def __init_subclass__(cls, cutile_name: str = "") -> None:
         """cuTile exports most of its exceptions under an alias, so their `__name__` differs."""

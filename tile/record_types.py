@@ -75,9 +75,13 @@ class RecordType(DType):
     __numpy_dtype__ = numpy
 
     @property
+    def is_complex(cls) -> bool:
+        return cls.layout.kind == "c"
+
+    @property
     def label(cls) -> str:
         """A short name for messages."""
-        if cls.layout.kind == "c":
+        if cls.is_complex:
             return cls.layout.name
         return cls.struct.__name__ if cls.struct else "record"
 
@@ -105,6 +109,7 @@ class RecordType(DType):
 
 # Those of struct classes, by the identity of the NumPy dtype, which arrays and their views keep.
 _declared: dict[int, RecordType] = {}
+_TORCH_COMPLEX = "torch.complex64", "torch.complex128"
 
 
 def is_record_layout(dtype: np.dtype[Any]) -> bool:
@@ -124,6 +129,8 @@ def find_record_dtype(value: object) -> RecordType | None:
         value = np.dtype(value)
     elif isinstance(value, type):
         value = vars(value).get("dtype")
+    elif type(value).__module__ == "torch" and str(value) in _TORCH_COMPLEX:
+        value = np.dtype(str(value).removeprefix("torch."))
     return record_dtype(value) if isinstance(value, np.dtype) and is_record_layout(value) else None
 
 
@@ -235,3 +242,6 @@ def elements_of(record: Any) -> list[np.generic]:
         for leaf in record_dtype(array.dtype).leaves
         for offset in leaf.element_offsets
     ]
+
+
+complex64, complex128 = (record_dtype(np.dtype(each)) for each in (np.complex64, np.complex128))

@@ -41,6 +41,45 @@ def _swap_loop(op: Atomic) -> str:
     )
 
 
+# How a narrow element's `new` bits come from its `old` ones and the operands `x` and `y`.
+_NARROW_UPDATES = {
+    **{kind: f"{kind}.{{type}} new, old, x;" for kind in ("add", "max", "min")},
+    **{kind: f"{kind}.b32 new, old, x;" for kind in ("and", "or", "xor")},
+    "exch": "mov.b32 new, x;",
+    "cas": "setp.eq.b32 p, old, x; selp.b32 new, y, old, p;",
+}
+
+
+def _narrow_loop(op: Atomic) -> str:
+    """The only narrow atomic swaps 16 bits. A byte's neighbour is swapped for itself.
+
+    Operands: old value, address, each input, is active. The first swap guesses that memory is zero.
+    """
+    bits, count = op.array.dtype.bitwidth, len(op.inputs)
+    type = "s32" if op.array.dtype.kind is Kind.SIGNED else "u32"
+    inputs = " ".join(
+        f"cvt.u32.u16 {name}, ${2 + k}; bfe.{type} {name}, {name}, 0, {bits};"
+        for k, name in enumerate("xy"[:count])
+    )
+    return (
+        "{ .reg .pred p; .reg .b16 guess, seen, next; .reg .b32 at, pair, old, new, x, y; "
+        f".reg .b64 base; @!${2 + count} bra DONE; and.b64 base, $1, -2; cvt.u32.u64 at, $1; "
+        f"and.b32 at, at, 1; shl.b32 at, at, 3; {inputs} mov.b16 guess, 0; "
+        f"AGAIN: cvt.u32.u16 pair, guess; bfe.{type} old, pair, at, {bits}; "
+        f"{_NARROW_UPDATES[op.kind].format(type=type)} bfi.b32 pair, new, pair, at, {bits}; "
+        f"cvt.u16.u32 next, pair; atom.{semantics(op)}.cas.b16 seen, [base], guess, next; "
+        "setp.ne.b16 p, seen, guess; mov.b16 guess, seen; @p bra AGAIN; "
+        "cvt.u16.u32 $0, old; DONE: }"
+    )
+
+
+def _loop_for(op: Atomic) -> str:
+    """The code of an update that has no instruction."""
+    if op.array.dtype in _FLOATS and op.kind in ("add", "max", "min"):
+        return "" if op.kind == "add" else _swap_loop(op)
+    return _narrow_loop(op) if op.array.dtype.itemsize < 4 else ""
+
+
 def _check_supported(op: Atomic, context: Context) -> None:
     if op.array.dtype is bfloat16 and op.kind == "add" and not context.target.is_hopper:
         message = (
@@ -81,8 +120,8 @@ def _reduce(op: Atomic, context: Context) -> None:
 @emit_op.register
 def _atomic(op: Atomic, context: Context) -> None:
     _check_supported(op, context)
-    is_swap_loop = op.array.dtype in _FLOATS and op.kind in ("max", "min")
-    if is_reduction(op, context.uses) and not is_swap_loop and op.order not in ACQUIRES:
+    loop = _loop_for(op)
+    if is_reduction(op, context.uses) and not loop and op.order not in ACQUIRES:
         _reduce(op, context)
         return
     writer, dtype, layout = context.writer, op.array.dtype, context.layouts[op.result]
@@ -95,10 +134,8 @@ def _atomic(op: Atomic, context: Context) -> None:
             words = [packing.pack(writer, dtype, [tile[register]])[0] for tile in inputs]
             when = writer.all_of(is_active, owner)
             missing = [words[0] if op.kind == "cas" else Typed(words[0].type, "0")]
-            if is_swap_loop:
-                old = writer.ptx(
-                    _swap_loop(op), address, *words, Typed("i1", when), updates=missing
-                )
+            if loop:
+                old = writer.ptx(loop, address, *words, Typed("i1", when), updates=missing)
             else:
                 operands = ", ".join(f"${2 + i}" for i in range(len(words)))
                 text = f"atom.{instruction} $0, [$1], {operands};"

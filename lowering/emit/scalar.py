@@ -23,12 +23,14 @@ from tile.dtypes import (
 from tile.enums import RoundingMode
 from tile.errors import TileInternalError, TileUnsupportedFeatureError
 from tile.lowering.emit.assembly import emit_inline_ptx
+from tile.lowering.emit.tables import emit_lookup
 from tile.lowering.emit.writer import Typed, Writer
 from tile.lowering.target import Target
 from tile.ops.assembly import InlinePtx
 from tile.ops.creation import Literal
 from tile.ops.pointwise import Bitcast, Cast, Code, Elementwise, Llvm, Pointwise, Ptx
 from tile.ops.rounding import DIRECTED
+from tile.ops.tables import Lookup
 
 _SPECIAL_TYPES: dict[DType, str] = {
     bool_: "i1",
@@ -79,6 +81,8 @@ def emit_pointwise(writer: Writer, target: Target, op: Pointwise, inputs: Sequen
             return emitter.cast(inputs[0], op.x.dtype, op.dtype, op.rounding)
         case Bitcast():
             return emitter.convert("bitcast", inputs[0], op.x.dtype, op.dtype)
+        case Lookup():
+            return emit_lookup(writer, op, inputs[0], llvm_type(op.result.dtype))
         case InlinePtx():
             typed = [
                 Typed(llvm_type(x.dtype), name) for x, name in zip(op.inputs, inputs, strict=True)

@@ -13,7 +13,9 @@ from tile.ir.types import ArrayType
 
 OUTSIDE = """
 frozen = dataclasses.dataclass(frozen=True)
-TABLE, LOOKUP, BIG, PARTIAL = [1], {"a": 1}, 2**64, functools.partial(max, 1)
+TABLE, LOOKUP, BIG, ARRAY = [1], {"a": 1}, 2**64, np.arange(4)
+from types import SimpleNamespace
+SPACE = SimpleNamespace(x=1)
 from collections import namedtuple
 XY, YX = namedtuple("XY", "x y"), namedtuple("YX", "y x")
 class Color(enum.Enum):
@@ -41,9 +43,10 @@ def other(): pass
 @tile.function(host=True, tile=False)
 def host_only(): pass
 def keywords(**entries): return entries
-def mixed(n):
-    if n: return 1
-    return 2.0
+def clear_if(n, items):
+    if n: items[0] = 0
+def wrapped(f): return lambda x: f(x) + 1
+def set_first(x): x[0] = 1
 def sometimes(n):
     if n: return 1
 def generator(): yield
@@ -67,16 +70,11 @@ x4 = lambda dtype=tile.int32: tile.arange(4, dtype=dtype)
 
 REFUSALS = {
     tile.TileSyntaxError: r"""
+        if False: del n
+        print(x); x = 1
+        tile.reduce(x4(), 0, lambda x, y: tile.load(ints, x, ()) if x > y else y, 0)
         undefined
-        if False: x = [1]
-        x = {1}
-        x = {"a": 1}
-        x = [i for i in range(2)]
-        x = (i for i in tile.static_iter((1,)))
-        x = tuple(i for i in range(2))
         (x := 1)
-        x, *y = 1, 2
-        Point(1).x = 2
         try: pass\nfinally: pass
         del n
         import math
@@ -86,11 +84,6 @@ REFUSALS = {
         async def f(): pass
         @manager\ndef f(): pass
         def f():\n    nonlocal n
-        for i in range(2): pass\nelse: pass
-        while n: pass\nelse: pass
-        for i in tile.static_iter((1,)): break
-        for i in tile.static_iter((1,)):\n    if n: continue
-        for i in tile.static_iter((1,)): return
         raise
         raise tile.static_exception(ValueError()) from None
         tile.static_exception(ValueError())
@@ -99,14 +92,12 @@ REFUSALS = {
         tile.static_eval(expr=1)
         tile.static_assert(True, message="")
         tile.static_eval((x := 1))
-        print(f"{n!r}")
         print(f"{n:{n}}")
         print(f"{n:,}")
         generator()
         with twice(): pass
         with in_branch(): pass
         with returning(): pass
-        tile.reduce(x4(), 0, lambda x, y: x if x > y else y, 0)
     """,
     tile.TileTypeError: r"""
         tile.bid(3)
@@ -143,7 +134,7 @@ REFUSALS = {
         tile.gather(a, 0, padding_value=x4())
         tile.atomic_and(a, 0, 1.0)
         tile.atomic_or(ints, 0, tile.int8(1))
-        tile.atomic_xchg(m, (0, 0), 1.0)
+        tile.atomic_xor(m, (0, 0), 1.0)
         tile.atomic_add(a, 0, 1.0, memory_order="WEAK")
         tile.atomic_add(a, 0, 1.0, memory_scope="NONE")
         tile.load_advanced_indexing(a, (x4(),))
@@ -179,31 +170,24 @@ REFUSALS = {
         tile.assume_divisible_by(n, 0)
         tile.assume_divisible_by(x4(), 4)
         tile.static_assert(1)
-        tile.static_eval([1])
         for i in range(0, 4, 0): pass
         for i in range(tile.uint32(4)): pass
         for i in range(n): pass\nprint(i)
-        s = 0\nfor i in range(n): s += 0.5
         s = None\nfor i in range(n): s = i\nprint(s)
         while n: x = 1; n -= 1\nprint(x)
         print("a" if n else "b")
         tile.zeros(4, tile.int8 if n else tile.int16)
         x = (1, 2) if n else (1, 2, 3)
         x = a if n else ints
-        print(x); x = 1
-        (1, 2)[n]
         (1, 2)[2]
         x = (1, 2); x[0] = 1
-        x, y = 1, 2, 3
         x = tuple(i for i in tile.static_iter((1,)) if n)
         n is n
         1 in n
         ~True
         n()
-        1j
         keywords(a=1)["b"]
         keywords(a=1, **keywords(a=2))
-        mixed(n)
         sometimes(n)
         other()
         Color(n)
@@ -217,22 +201,62 @@ REFUSALS = {
         Hidden()
         OwnInit()
         OwnNew()
-        TABLE
-        LOOKUP
-        PARTIAL(2)
         math.gcd(n, 4)
         x4().sum(dim=0)
         x4().cumsum(keepdims=True)
         tile.load(records, 0, 4).reshape(size=4)
         a.rebound(a)
         (XY(1, 2) if n else YX(1, 2)).x
-        while True:\n    f = lambda y=n + 1: y\n    if n: break\nf()
-        while True:\n    f, = tuple(lambda: v for v in tile.static_iter([n]))\n    if n: break\nf()
         while True:\n    x = manager()\n    if n: break\nwith x: pass
         with n: pass
         x = manager()\nwith x: pass\nwith x: pass
+        Point(1).x = 2
+        for i in tile.static_iter(3): pass
+        for each in tile.static_iter(arrays): pass
+        for each in a: pass
+        np.float32("a")
+        x = x4() if n else x4(tile.float32)
+        x = x4() if n else x4().sum()
+        x = x4() if n else x4()[:2]
+        x = -1 if n else x4(tile.uint64)
+        x = x4()\nfor i in range(n): x = x * 0.5
+        x = []\nfor i in range(n): x.append(i)
+        x = []\nfor i in range(129): x.append(i)
+        x = [1]\nif n: x.append(2)\nlen(x)
+        x = [1]; y = x if n else [2]; y[0] = 3; x[0]
+        x = [1]; y = [2]\nfor i in range(n): y[0] = 0; x[0] += y[0]; y = x
+        x = [1]; clear_if(n, x); x[0]
+        x = [1, 2]\nfor each in x: x.append(1)
+        f = abs\nfor i in range(n): f = wrapped(f)
+        TABLE.append(1)
+        TABLE[0] = 1
+        LOOKUP["b"]
+        ARRAY[0] = 1
+        ARRAY[4]
+        x4()[[0, 4]]
+        x4()[x4() > 0]
+        x4()[n:]
+        x4()[0.5]
+        x = x4(); x[0] = 0.5
+        x = x4(); x[:2] = x4()
+        x = x4(); x[x > 0] = x4()
+        set_first(x4())
+        for x in [x4()]: x[0] = 1
+        ("a", "b")[n]
+        (x4(), x4(tile.float32))[n]
+        [each for each in range(n)]
+        n * 1j < 1
+        tile.store(a, 0, 1j)
+        np.median(x4())
+        isinstance(a, np.ndarray)
+        SPACE.x = 1
+        SPACE.y
     """,
     tile.TileValueError: r"""
+        x, y = 1, 2, 3
+        x, y, *z = [1]
+        list(zip((1,), (), strict=True))
+        max([])
         tile.load(a, 0, 4, latency=11)
         tile.scatter(a, 0, 1.0, latency=0)
         tile.store(ints, 0, 2**31)
@@ -242,8 +266,8 @@ REFUSALS = {
         int(math.inf)
     """,
     UnsupportedCallError: r"""
-        isinstance(n, int)
-        zip((1,), (2,))
+        open('file')
+        np.random.rand()
         host_only()
     """,
     tile.TileStaticAssertionError: r"""
@@ -252,19 +276,20 @@ REFUSALS = {
         tile.ensure_constant((1, n))
     """,
     tile.TileStaticEvalError: r"""
+        for i in tile.static_iter([other]): pass
         for i in tile.static_iter(range(1001)): pass
-        for i in tile.static_iter([[1]]): pass
     """,
     tile.StaticException: r"""
         tile.static_eval(1 // 0)
         tile.static_eval(tile.ones(4, tile.int32))
         tile.static_eval(1 if n else 2)
         tile.static_eval(n in {1, 2})
-        for each in tile.static_iter(arrays): pass
         if n: raise tile.static_exception(ValueError("no"))
     """,
     tile.TileRecursionError: "forever(n)",
     tile.TileUnsupportedFeatureError: r"""
+        [i for i in range(1001)]
+        np.zeros(2**20)
         tile.mma_scaled(n, n, n, n, n)
         x4().astype(tile.float4_e2m1fn)
         tile.zeros(4, tile.float8_e5m3fnu)

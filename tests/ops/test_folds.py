@@ -145,14 +145,16 @@ def test_custom_functions_of_every_form(device):
     assert_same(out, np.int32([20, 1, 9, 3, 9]))
 
 
-def branching(a, b):
-    return a if a > b else b
+def printing(a, b):
+    if a > b:
+        print(a)
+    return a
 
 
 @pytest.mark.parametrize(
     ("func", "identity", "error"),
     [
-        (branching, 0, tile.TileSyntaxError),
+        (printing, 0, tile.TileSyntaxError),
         (lambda a, b: tile.sum(tile.full(4, a + b, tile.int32)), 0, tile.TileSyntaxError),
         (lambda a, b: a / b, 0, tile.TileTypeError),
         (lambda a, b: (a, b), 0, tile.TileTypeError),

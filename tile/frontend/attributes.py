@@ -10,46 +10,55 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from tile.aggregates import is_dataclass_instance
-from tile.builtin import Native, builtin, call
+from tile.builtin import Native, call
 from tile.dtypes import DType
-from tile.errors import TileTypeError
+from tile.errors import StaticException, TileTypeError
 from tile.frontend.classes import struct_with
+from tile.frontend.folding import folding
+from tile.frontend.functions import Direct, Partial
 from tile.frontend.host import admit
-from tile.library.constants import const_string, describe
+from tile.frontend.methods import methods_of
+from tile.frontend.objects import HostObject, passed_of, target_of
+from tile.hints import instead_of
+from tile.library import folds
+from tile.library.constants import describe, known
 from tile.library.conversion import astype
-from tile.library.printing import Text, concatenate
+from tile.library.matrices import diagonal
 from tile.library.promotion import as_tile
-from tile.library.records.tiles import RecordTile
+from tile.library.records.complex_numbers import as_complex, conj
+from tile.library.records.tiles import RecordTile, is_complex
+from tile.library.values import Tile
 
 _DTYPE_ATTRIBUTES = ("name", "bitwidth", "itemsize")
 
 
-@builtin
-def join(separator: str | Text, items: object, /) -> str | Text:
-    if not isinstance(items, tuple) or not all(isinstance(item, str | Text) for item in items):
-        raise TileTypeError(f"join() needs a tuple of strings, not {describe(items)}")
-    return concatenate(items, separator)
-
-
-@builtin
-def get(mapping: dict[str, Any], key: object, default: object = None, /) -> Any:
-    return mapping.get(const_string(key, "a key"), default)
-
-
-_METHODS: dict[tuple[type, str], Callable[..., Any]] = {
-    (str, "join"): join,
-    (Text, "join"): join,
-    (dict, "get"): get,
-    # A Python number is converted directly, so that a float keeps all its digits.
-    **{(number, "astype"): astype for number in (bool, int, float)},
+# The methods of complex tiles, which are the operations of the same meaning.
+_OF_COMPLEX: dict[str, Callable[..., Any]] = {
+    **{each.__name__: each for each in (folds.sum, folds.prod, folds.mean, folds.cumsum)},
+    "cumprod": folds.cumprod,
+    "diagonal": diagonal,
+    "conj": conj,
+    "conjugate": conj,
 }
 
 
 def get_attribute(owner: Any, name: str) -> Any:
-    if method := _METHODS.get((type(owner), name)):
-        return MethodType(method, owner)
+    if method := methods_of(owner).get(name):
+        return Partial(Direct(method, name), (owner,), {})
+    if isinstance(owner, HostObject):
+        return _of_object(owner, name)
+    if is_complex(owner) and name in _OF_COMPLEX:
+        return Partial(_OF_COMPLEX[name], (owner,), {})
+    if isinstance(owner, int | float | complex) and name == "astype":
+        return Partial(astype, (owner,), {})  # directly, so that a float keeps all its digits
+    is_tiles = isinstance(owner, Tile) and hasattr(Tile, name)
+    if not (isinstance(owner, Enum) or is_tiles) and _is_pythons(known(owner), name):
+        member = getattr(known(owner), name)
+        return Direct(folding(member, None), name) if callable(member) else member
     if isinstance(owner, ModuleType | type):
         return _of_namespace(owner, name)
+    if isinstance(owner, complex):
+        (owner,) = as_complex(owner)
     if isinstance(owner, Enum):
         if isinstance(vars(type(owner)).get(name), FunctionType | property):
             return _of_class(type(owner), owner, name)
@@ -71,10 +80,36 @@ def get_attribute(owner: Any, name: str) -> Any:
     if isinstance(owner, Native):
         _require(owner, name, (each for each in (*fields, *dir(cls)) if not each.startswith("_")))
         return getattr(owner, name)
-    _require(owner, name, [*fields, *dir(cls)] if fields or is_dataclass_instance(owner) else [])
+    is_users = fields or is_dataclass_instance(owner)
+    _require(owner, name, [*fields, *dir(cls)] if is_users else methods_of(owner))
     if name in fields:
         return getattr(owner, name)
     return _of_class(cls, owner, name)
+
+
+def _is_pythons(owner: object, name: str) -> bool:
+    """Whether it is a member of a constant number or string, such as `bit_length`."""
+    is_public = isinstance(owner, int | float | complex | str) and not name.startswith("_")
+    return is_public and hasattr(owner, name)
+
+
+def _of_object(owner: HostObject, name: str) -> Any:
+    target, passed = target_of(owner), passed_of(owner)
+    if name in passed:
+        return passed[name]
+    member = inspect.getattr_static(type(target), name, None)
+    is_hidden = name in getattr(target, "__dict__", ())
+    if isinstance(member, FunctionType) and not is_hidden:
+        return MethodType(member, owner)
+    if isinstance(member, property) and passed:  # it may use an array that was passed
+        return call(member.fget, owner)
+    try:
+        value = getattr(target, name)
+    except AttributeError:
+        raise _missing(owner, name, dir(target)) from None
+    except Exception as error:
+        raise StaticException(f"reading `{name}` raised {type(error).__name__}: {error}") from error
+    return admit(value, f"the attribute `{name}`")
 
 
 def _of_class(cls: type, owner: Any, name: str) -> Any:
@@ -97,10 +132,22 @@ def _of_namespace(owner: ModuleType | type, name: str) -> Any:
 def _require(owner: object, name: str, names: Iterable[str]) -> None:
     names = list(names)
     if name not in names:
-        from difflib import get_close_matches  # only mistakes need it
+        raise _missing(owner, name, names)
 
-        close = get_close_matches(name, names, n=1, cutoff=0.7)
-        raise TileTypeError(
-            f"{describe(owner)} has no attribute `{name}`",
-            hint=f"Did you mean `{close[0]}`?" if close else "",
-        )
+
+def _missing(owner: object, name: str, names: list[str]) -> TileTypeError:
+    from difflib import get_close_matches  # only mistakes need it
+
+    is_ours = isinstance(owner, Native | DType) or getattr(owner, "__name__", "") == "tile"
+    close = get_close_matches(name, names, n=1, cutoff=0.7)
+    hint = (instead_of(name) if is_ours else "") or (f"Did you mean `{close[0]}`?" if close else "")
+    return TileTypeError(f"{describe(owner)} has no attribute `{name}`", hint=hint)
+
+
+def find_attribute(owner: Any, name: str, default: Any) -> Any:
+    try:
+        return get_attribute(owner, name)
+    except TileTypeError as error:
+        if error.loc or not error.message.endswith(f"has no attribute `{name}`"):
+            raise
+        return default

@@ -5,17 +5,24 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from enum import EnumType
 from types import FunctionType, MethodType
 from typing import Any, TypeVar, overload
 
-from tile.builtin import Native, Proxy, bind_arguments, call_directly, is_builtin, permitting
+from tile.builtin import Native, Proxy, bind_arguments, call, call_directly, is_builtin, permitting
 from tile.dtypes import find_dtype
 from tile.errors import Location, TileTypeError, TileValueError, UnsupportedCallError
-from tile.frontend import classes, static
+from tile.frontend import classes, static, strings
+from tile.frontend.containers import Dict, as_tuples
+from tile.frontend.functions import Choice, Direct, Partial
 from tile.frontend.host import admit_defaults
 from tile.frontend.limits import Budget
+from tile.frontend.merging import choose
+from tile.frontend.numpy_functions import numpy_meaning
+from tile.frontend.objects import HostObject, target_of
+from tile.frontend.operators import truth
 from tile.frontend.paths import RESULT, Exit, Path
 from tile.frontend.python import meaning_of
 from tile.frontend.scopes import Closure, Frame, Unusable, Variables
@@ -23,10 +30,12 @@ from tile.frontend.source import capture_source, find_source
 from tile.frontend.statements import ContextManager, OnYield, Statements
 from tile.frontend.syntax import check_syntax
 from tile.ir.builder import cursor, is_building
+from tile.library.checks import ensure_elementwise
 from tile.library.constants import describe, known
+from tile.library.conversion import astype
 from tile.library.memory.indexed import Slice
 from tile.library.records.operations import form_for
-from tile.record_types import find_record_dtype
+from tile.record_types import RecordType, find_record_dtype
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -67,30 +76,54 @@ class Inliner:
 
     def __init__(self) -> None:
         self.budget = Budget()
+        self.admitted: dict[int, tuple[Any, Any]] = {}
         self._closures: dict[FunctionType, Closure] = {}
 
     def call(self, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if static.is_form(callee):
             raise static.misplaced(callee)
-        if isinstance(callee, MethodType):
-            if isinstance(callee.__self__, Native) and _is_member(callee):
-                return call_directly(callee, args, kwargs)
-            return self.call(callee.__func__, (callee.__self__, *args), kwargs)
-        if isinstance(callee, Closure):
-            return self._inline(callee, args, kwargs)
+        match callee:
+            case MethodType(__self__=Native()) if _is_member(callee):
+                return _call_operation(callee, args, kwargs)
+            case MethodType():
+                return self.call(callee.__func__, (callee.__self__, *args), kwargs)
+            case Closure():
+                return self._inline(callee, args, kwargs)
+            case Direct(function, name):
+                return call_directly(function, args, kwargs, name)
+            case Partial(function, given, keywords):
+                return self.call(function, (*given, *args), {**keywords, **kwargs})
+            case Choice(which, options):
+                return self._call_one_of(which, options, args, kwargs)
         if method := classes.special_method(callee, "__call__"):
             return self.call(method, (callee, *args), kwargs)
+        if isinstance(callee, HostObject) and hasattr(target_of(callee), "cache_info"):
+            return self.call(target_of(callee).__wrapped__, args, kwargs)
         if not callable(callee):
             raise TileTypeError(f"{describe(callee)} cannot be called")
         if dtype := find_record_dtype(callee) or find_dtype(callee):
-            return call_directly(dtype, args, kwargs)
+            return _call_operation(dtype, args, kwargs)
         if meaning := meaning_of(callee):
             return call_directly(meaning, args, kwargs, callee.__name__)
         if is_builtin(callee):
-            return call_directly(form_for(callee, args, kwargs), args, kwargs, callee.__name__)
+            return _call_operation(callee, args, kwargs)
+        if meaning := numpy_meaning(callee):
+            return call_directly(meaning, args, kwargs, callee.__name__)
         if isinstance(callee, FunctionType):
             return self._call_function(callee, args, kwargs)
         return _instantiate(callee, args, kwargs)
+
+    def _call_one_of(
+        self, which: Any, options: Sequence[Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        *others, last = options
+        if not others:
+            return self.call(last, args, kwargs)
+        return choose(
+            truth(which == len(others)),
+            lambda: self.call(last, args, kwargs),
+            lambda: self._call_one_of(which, others, args, kwargs),
+        )
 
     def closure(self, function: FunctionType, *, is_manager: bool = False) -> Closure:
         if function not in self._closures:
@@ -115,11 +148,18 @@ class Inliner:
         names = function.local_names
         frame = Frame(function, names, function.enclosing, variables, ops, caller, self.budget)
         path = Path(ops, variables)
-        with self.budget.nested_call(), permitting(None):
+        with self.budget.nested_call(), permitting(None), frame.running():
             Statements(frame, on_yield).compile(function.body, path)
-        for end in path.ends(Exit.NEXT):
-            end.variables[RESULT] = None
-        frame.variables = path.join_as(Exit.RETURN)  # for the closures that outlive the call
+            for end in path.ends(Exit.NEXT):
+                end.variables[RESULT] = None
+            frame.variables = path.join_as(Exit.RETURN)  # for the closures that outlive the call
+        for name, loc in frame.unread.items():
+            raise TileTypeError(
+                f"this changes only the variable `{name}`, which is never read again",
+                loc,
+                hint=f"Tiles and records are values, so what `{name}` came from stays as it is. "
+                "Return the new value, or assign it there.",
+            )
         result = frame.variables[RESULT]
         if isinstance(result, Unusable):
             raise result.error(f"the result of {function.__name__}()")
@@ -142,6 +182,18 @@ class Inliner:
         return self.run(function, _bind(function, args, kwargs), cursor().loc)
 
 
+def _call_operation(operation: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Lists become tuples, unless the operation only passes its arguments on."""
+    if operation not in (static.ensure_constant, strings.print, ensure_elementwise):
+        args, kwargs = as_tuples(tuple(args)), {name: as_tuples(x) for name, x in kwargs.items()}
+    if isinstance(operation, RecordType):
+        if operation.is_complex and len(args) == 1 and not kwargs:
+            return call(astype, args[0], operation)
+        return call_directly(operation, args, kwargs, operation.label)
+    form = form_for(operation, args, kwargs) if is_builtin(operation) else operation
+    return call_directly(form, args, kwargs, operation.__name__)
+
+
 def _is_member(method: MethodType) -> bool:
     """Whether a method is of its object's own class, and not one that a struct lends to a tile."""
     return getattr(type(method.__self__), method.__name__, None) is method.__func__
@@ -152,22 +204,24 @@ def _bind(function: Closure, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     if not function.enclosing:  # the defaults of a nested function are the kernel's own values
         admit_defaults(bound)
     bound.apply_defaults()
-    return dict(bound.arguments)
+    return {name: Dict(x) if type(x) is dict else x for name, x in bound.arguments.items()}
 
 
 def _instantiate(cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if isinstance(cls, EnumType):
         return call_directly(functools.partial(_enum_member, cls), args, kwargs, cls.__name__)
     if isinstance(cls, type):
-        if cls is Slice or hasattr(cls, "_fields"):  # the latter is a named tuple
+        if cls is Slice:
             return call_directly(cls, args, kwargs)
+        if hasattr(cls, "_fields"):  # a named tuple
+            bound = bind_arguments(cls.__name__, inspect.signature(cls), args, kwargs)
+            admit_defaults(bound)
+            return cls(*bound.args, **bound.kwargs)
         if dataclasses.is_dataclass(cls) and not issubclass(cls, Native):
             return classes.construct(cls, *args, **kwargs)
     raise UnsupportedCallError(
         f"{cls.__name__}() cannot be called in a kernel",
-        hint=f"For tiles, use `tile.{cls.__name__}`."
-        if cls in (sum, any, all)
-        else "It can be called on constants inside `tile.static_eval` or `tile.static_iter`.",
+        hint="It can be called on constants inside `tile.static_eval` or `tile.static_iter`.",
     )
 
 

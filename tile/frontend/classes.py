@@ -10,7 +10,9 @@ from typing import Any
 from tile.aggregates import is_dataclass_instance, make_instance
 from tile.builtin import Native, bind_arguments, call
 from tile.errors import TileTypeError
+from tile.frontend.containers import as_tuples
 from tile.frontend.host import admit_defaults, check_dataclass
+from tile.frontend.objects import HostObject, target_of
 from tile.library.constants import describe
 from tile.library.records import operations as record_operations
 from tile.library.records.tiles import RecordTile
@@ -22,11 +24,16 @@ def is_user_dataclass(value: object) -> bool:
     return is_dataclass_instance(value) and not isinstance(value, Native)
 
 
+def field_names(record: Any) -> list[str]:
+    return [each.name for each in dataclasses.fields(record)]
+
+
 def is_generated(method: object) -> bool:
-    """Whether `@dataclass` wrote the method, in which case it has no source."""
+    """Whether `@dataclass` or `namedtuple` wrote the method."""
     if not isinstance(method, FunctionType):
         return False
-    return "__create_fn__" in inspect.unwrap(method).__code__.co_qualname
+    name = inspect.unwrap(method).__code__.co_qualname
+    return "__create_fn__" in name or name.startswith("namedtuple.<locals>")
 
 
 def struct_with(records: RecordTile, name: str) -> type | None:
@@ -49,8 +56,11 @@ def special_method(value: object, name: str) -> FunctionType | None:
     """The method that the user wrote for an operator or a builtin, if `value` is a record."""
     if isinstance(value, RecordTile):
         owner = struct_with(value, name)
+    elif isinstance(value, HostObject):
+        owner = type(target_of(value))
     else:
-        owner = type(value) if is_user_dataclass(value) else None
+        is_named_tuple = isinstance(value, tuple) and hasattr(value, "_fields")
+        owner = type(value) if is_user_dataclass(value) or is_named_tuple else None
     method = getattr(owner, name, None) if owner else None
     return method if isinstance(method, FunctionType) and not is_generated(method) else None
 
@@ -73,7 +83,7 @@ def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def replace(record: Any, /, **changes: Any) -> Any:
     if isinstance(record, RecordTile):
-        return record_operations.replace(record, **changes)
+        return record_operations.replace(record, **{k: as_tuples(x) for k, x in changes.items()})
     if not is_user_dataclass(record):
         raise TileTypeError(f"replace() needs records or a dataclass, not {describe(record)}")
     current = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}

@@ -8,17 +8,27 @@ from functools import partial
 from typing import Any
 
 from tile.builtin import Proxy, active_compiler
-from tile.errors import Location, TileError, TileInternalError, TileSyntaxError, TileTypeError
+from tile.errors import (
+    Location,
+    TileError,
+    TileInternalError,
+    TileSyntaxError,
+    TileTypeError,
+    TileValueError,
+)
 from tile.frontend import operators, static
 from tile.frontend.attributes import get_attribute
+from tile.frontend.containers import Dict, List, as_key
 from tile.frontend.debugging import emit_breakpoint
 from tile.frontend.host import admit
+from tile.frontend.iteration import find_walk, items_of, unrolled
 from tile.frontend.merging import choose, short_circuit
-from tile.frontend.scopes import Closure, Frame, assigned_names
+from tile.frontend.methods import make_dict
+from tile.frontend.places import Place, nowhere
+from tile.frontend.scopes import Closure, Frame, assigned_names, here
 from tile.frontend.strings import format_field
-from tile.frontend.syntax import format_spec
 from tile.ir.builder import cursor
-from tile.library.constants import describe, known
+from tile.library.constants import describe, known, needs_constant
 from tile.library.printing import concatenate
 
 
@@ -55,6 +65,12 @@ def evaluate(node: ast.expr, frame: Frame) -> Any:
                 return frame.budget.check_group(_call(node, frame))
             case ast.Tuple():
                 return frame.budget.check_group(_items(node.elts, frame))
+            case ast.List():
+                return frame.budget.check_group(List(_items(node.elts, frame)))
+            case ast.Set():
+                return frozenset(map(as_key, _items(node.elts, frame)))
+            case ast.Dict():
+                return frame.budget.check_group(_dict(node, frame))
             case ast.BinOp():
                 left, right = evaluate(node.left, frame), evaluate(node.right, frame)
                 return operators.binary(operators.BINARY[type(node.op)], left, right)
@@ -80,17 +96,24 @@ def evaluate(node: ast.expr, frame: Frame) -> Any:
                 return operators.get_item(evaluate(node.value, frame), evaluate(node.slice, frame))
             case ast.Slice():
                 parts = node.lower, node.upper, node.step
-                return make_slice(*(part and evaluate(part, frame) for part in parts))
+                return slice(*(part and known(evaluate(part, frame)) for part in parts))
             case ast.Lambda():
                 return make_closure(node, frame)
             case ast.GeneratorExp():
-                names = frozenset(assigned_names(clause.target for clause in node.generators))
-                scope = frame.comprehension(names)
-                return tuple(_generate(node.elt, node.generators, scope, frame))
+                return _comprehension(node.elt, node.generators, frame)
+            case ast.ListComp():
+                return List(_comprehension(node.elt, node.generators, frame))
+            case ast.SetComp():
+                return frozenset(map(as_key, _comprehension(node.elt, node.generators, frame)))
+            case ast.DictComp():
+                pair = ast.copy_location(ast.Tuple([node.key, node.value]), node)
+                return make_dict(_comprehension(pair, node.generators, frame))
             case ast.JoinedStr():
                 return concatenate([evaluate(part, frame) for part in node.values])
             case ast.FormattedValue():
-                return format_field(evaluate(node.value, frame), format_spec(node))
+                value = evaluate(node.value, frame)
+                spec = evaluate(node.format_spec, frame) if node.format_spec else ""
+                return format_field(value, node.conversion, spec)
         raise TileSyntaxError("this expression is not supported in a kernel")
 
 
@@ -110,15 +133,47 @@ def assign(target: ast.expr, value: Any, frame: Frame) -> None:
                     value.value.name = target.id
                 frame.variables[target.id] = value
             case ast.Subscript():
-                container, key = evaluate(target.value, frame), evaluate(target.slice, frame)
-                operators.set_item(container, key, value)
+                place_of(target.value, frame).set_item(evaluate(target.slice, frame), value)
+            case ast.Attribute():
+                place_of(target.value, frame).set(target.attr, value)
+            case ast.Starred():
+                assign(target.value, value, frame)
             case ast.Tuple(elts=targets) | ast.List(elts=targets):
-                if not isinstance(value, tuple) or len(value) != len(targets):
-                    raise TileTypeError(
-                        f"cannot unpack {describe(value)} into {len(targets)} names"
-                    )
-                for each, item in zip(targets, value, strict=True):
+                for each, item in zip(targets, _unpacked(value, targets), strict=True):
                     assign(each, item, frame)
+
+
+def _unpacked(value: Any, targets: list[ast.expr]) -> Sequence[Any]:
+    refusal = f"cannot unpack {describe(value)} into {len(targets)} names"
+    if not find_walk(value):
+        raise TileTypeError(refusal)
+    items = items_of(value)
+    star = next((k for k, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
+    spare = len(items) - len(targets) + (star is not None)
+    if spare < 0 or (spare and star is None):
+        raise TileValueError(refusal)
+    if star is None:
+        return items
+    return *items[:star], List(items[star : star + spare]), *items[star + spare :]
+
+
+def place_of(node: ast.expr, frame: Frame) -> Place:
+    """Evaluate what an assignment changes a part of."""
+    with At(frame.locate(node)):
+        match node:
+            case ast.Name(id=name) if name in frame.local_names:
+
+                def put(value: Any) -> None:
+                    assign(node, value, frame)
+                    if name in frame.function.borrowed_names:
+                        frame.unread[name] = here()
+
+                return Place(frame.read(name), put)
+            case ast.Subscript():
+                return place_of(node.value, frame).item(evaluate(node.slice, frame))
+            case ast.Attribute():
+                return place_of(node.value, frame).attribute(node.attr)
+        return Place(evaluate(node, frame), nowhere(f"`{ast.unparse(node)}`"))
 
 
 def make_closure(node: ast.FunctionDef | ast.Lambda, frame: Frame) -> Closure:
@@ -128,27 +183,30 @@ def make_closure(node: ast.FunctionDef | ast.Lambda, frame: Frame) -> Closure:
     return Closure(node, frame.function.file, frame.function.host, frame, defaults, by_keyword)
 
 
-def make_slice(*bounds: Any) -> slice:
-    for bound in bounds:
-        if isinstance(known(bound), Proxy):
-            raise TileTypeError(
-                f"the bounds of a slice must be constants, not {describe(bound)}",
-                hint="For run-time bounds, use `array.slice(axis, start, stop)` or `tile.extract`.",
-            )
-    return slice(*map(known, bounds))
-
-
 def _items(nodes: Sequence[ast.expr], frame: Frame) -> tuple[Any, ...]:
     items: list[Any] = []
     for node in nodes:
         if not isinstance(node, ast.Starred):
             items.append(evaluate(node, frame))
-        elif isinstance(value := evaluate(node.value, frame), tuple):
-            frame.budget.spend(len(value))
-            items += value
         else:
-            raise TileTypeError(f"`*` needs a tuple, not {describe(value)}", frame.locate(node))
+            with At(frame.locate(node)):
+                values = items_of(evaluate(node.value, frame))
+            frame.budget.spend(len(values))
+            items += values
     return tuple(items)
+
+
+def _dict(node: ast.Dict, frame: Frame) -> Dict:
+    result = Dict()
+    for key, value in zip(node.keys, node.values, strict=True):
+        if key:
+            name = as_key(evaluate(key, frame))
+            result[name] = evaluate(value, frame)
+        elif isinstance(entries := evaluate(value, frame), dict):
+            result.update(entries)
+        else:
+            raise TileTypeError(f"`**` needs a dict, not {describe(entries)}")
+    return result
 
 
 def _call(node: ast.Call, frame: Frame) -> Any:
@@ -157,6 +215,8 @@ def _call(node: ast.Call, frame: Frame) -> Any:
         return static.run_eval(node, frame)
     if form is static.static_assert:
         return static.run_assert(node, frame)
+    if form is static.static_iter:
+        return tuple(static.run_iter(node, frame))
     function = evaluate(node.func, frame)
     if function is breakpoint and not (node.args or node.keywords):
         return emit_breakpoint(frame)
@@ -165,7 +225,7 @@ def _call(node: ast.Call, frame: Frame) -> Any:
     for keyword in node.keywords:
         value = evaluate(keyword.value, frame)
         entries = {keyword.arg: value} if keyword.arg else value
-        if not isinstance(entries, dict):
+        if not isinstance(entries, dict) or not all(isinstance(key, str) for key in entries):
             raise TileTypeError(f"`**` needs a dict of keywords, not {describe(value)}")
         if repeated := sorted(entries.keys() & kwargs.keys()):
             raise TileTypeError(f"the keyword `{repeated[0]}` is given twice")
@@ -209,6 +269,14 @@ def _compare(left: Any, kinds: list[ast.cmpop], nodes: list[ast.expr], frame: Fr
     )
 
 
+def _comprehension(
+    element: ast.expr, clauses: list[ast.comprehension], frame: Frame
+) -> tuple[Any, ...]:
+    scope = frame.comprehension(frozenset(assigned_names(clause.target for clause in clauses)))
+    with scope.running():
+        return frame.budget.check_group(tuple(_generate(element, clauses, scope, frame)))
+
+
 def _generate(
     element: ast.expr, clauses: list[ast.comprehension], scope: Frame, source: Frame
 ) -> Iterator[Any]:
@@ -217,9 +285,8 @@ def _generate(
         yield evaluate(element, scope)
         return
     clause = clauses[0]
-    assert isinstance(clause.iter, ast.Call)
     with At(source.locate(clause.iter)):
-        items = static.run_iter(clause.iter, source)
+        items = iter(unrolled(evaluate(clause.iter, source)))
     for item in items:
         assign(clause.target, item, scope)
         if all(_filter(test, scope) for test in clause.ifs):
@@ -229,5 +296,10 @@ def _generate(
 def _filter(node: ast.expr, frame: Frame) -> bool:
     passes = condition(node, frame)
     if not isinstance(passes, bool):
-        raise TileTypeError("the filter of a comprehension must be a constant", frame.locate(node))
+        with At(frame.locate(node)):
+            raise needs_constant(
+                "the filter of a comprehension must be a constant, as the number of items must",
+                "Give every item a value, as in `x if x > 0 else 0`.",
+                passes,
+            )
     return passes

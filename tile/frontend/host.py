@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
+from collections.abc import Mapping
 from enum import Enum
 from types import (
     BuiltinFunctionType,
@@ -12,17 +14,23 @@ from types import (
     ModuleType,
     NoneType,
     NotImplementedType,
+    UnionType,
 )
 from typing import Any
 
 import numpy as np
 
 from tile.aggregates import check_attributes, is_dataclass_instance, split
-from tile.builtin import Inlinable, Native
+from tile.builtin import Inlinable, Native, active_compiler
 from tile.dtypes import find_dtype
 from tile.errors import TileTypeError, TileValueError
+from tile.frontend.containers import OF_THE_HOST, Container, Dict, List
+from tile.frontend.functions import Partial
+from tile.frontend.objects import HostObject
+from tile.frontend.ranges import make_range
 from tile.library.constants import describe
-from tile.library.records.tiles import constant_record
+from tile.library.records.tiles import constant_record, constant_records
+from tile.library.tables import make_table, whole_table
 from tile.library.values import Tile
 from tile.ops.creation import literal
 from tile.record_types import find_record_dtype, is_record_layout
@@ -30,14 +38,20 @@ from tile.structs import Struct
 from tile.unsupported import Unsupported
 
 _AS_THEY_ARE = (
-    *(NoneType, EllipsisType, NotImplementedType, bool, str, slice, Enum),
-    *(type, FunctionType, BuiltinFunctionType, ModuleType, Native, Inlinable),
+    *(NoneType, EllipsisType, NotImplementedType, bool, str, Enum, np.ufunc, type(np.sum)),
+    *(type, FunctionType, BuiltinFunctionType, ModuleType, Native, Inlinable, Container),
 )
 _INTEGERS = range(-(2**63), 2**64)
+_PLAIN = {bool, float, str, NoneType}
 
 
-def admit(value: Any, subject: str) -> Any:
-    """`value` as a kernel sees it. `subject` names it in an error."""
+def admit(value: Any, subject: str, *, is_new: bool = False) -> Any:
+    """`value` as a kernel sees it. `subject` names it in an error.
+
+    The kernel may change the lists and dicts in a value only if that `is_new`.
+    """
+    if type(value) in _PLAIN:
+        return value
     if isinstance(value, Unsupported):
         value.refuse()
     if dtype := find_dtype(value):
@@ -54,21 +68,80 @@ def admit(value: Any, subject: str) -> Any:
         if int(value) not in _INTEGERS:
             raise TileValueError(f"{subject} does not fit in 64 bits")
         return int(value)
-    if isinstance(value, float):
-        return float(value)
-    if is_dataclass_instance(value):
-        check_dataclass(type(value))
-        check_attributes(value)
-    if not isinstance(value, dict) and (parts := split(value)):
-        return parts.rebuild([admit(item, f"a part of {subject}") for item in parts.items])
+    if isinstance(value, float | complex):
+        return float(value) if isinstance(value, float) else complex(value)
+    if isinstance(value, np.ndarray):
+        return _table(value, subject)
+    return _compound(value, subject, is_new)
+
+
+def _compound(value: Any, subject: str, is_new: bool) -> Any:
+    def part(item: Any) -> Any:
+        return admit(item, f"a part of {subject}", is_new=is_new)
+
+    def entry(item: Any) -> Any:
+        try:
+            return part(item)
+        except (TileTypeError, TileValueError):
+            return HostObject(item)  # the kernel may have no use for it
+
+    identities = () if is_new else (OF_THE_HOST,)
+    match value:
+        case list():
+            return List(map(part, value), identities)
+        case Mapping():
+            return Dict(((_key(key), entry(each)) for key, each in value.items()), identities)
+        case set() | frozenset():
+            return frozenset(map(_key, value))
+        case bytes() | bytearray():
+            return tuple(value)
+        case range():
+            return make_range(value.start, value.stop, value.step)
+        case functools.partial():
+            return Partial(part(value.func), part(value.args), dict(part(value.keywords)))
+        case UnionType():
+            return part(value.__args__)
     if hasattr(type(value), "replace_hints"):
         raise TileTypeError(
             f"{subject} is a kernel, and kernels can be launched only from the host",
             hint="To call it from another kernel, remove its `@tile.kernel` decorator.",
         )
-    raise TileTypeError(
-        f"{subject} is {describe(value)}, which a kernel cannot use", hint=_way_out(value)
-    )
+    if any(hasattr(type(value), name) for name in ("__dlpack__", "__cuda_array_interface__")):
+        raise TileTypeError(
+            f"{subject} is {describe(value)}, which a kernel cannot read from outside",
+            hint="Pass it as an argument. Only a NumPy array can be compiled in, as a table.",
+        )
+    if is_dataclass_instance(value):
+        if not value.__dataclass_params__.frozen:
+            return HostObject(value)
+        check_dataclass(type(value))
+        check_attributes(value)
+    if parts := split(value):
+        return parts.rebuild([part(item) for item in parts.items])
+    return HostObject(value)
+
+
+def _key(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return tuple(map(_key, key))
+    return find_dtype(key) or (key.item() if isinstance(key, np.generic) else key)
+
+
+def _table(array: np.ndarray[Any, Any], subject: str) -> Any:
+    """A NumPy array is a tile of constants."""
+    if not array.size:
+        raise TileTypeError(f"{subject} is an empty NumPy array, and no tile is empty")
+    if isinstance(array, np.ma.MaskedArray):
+        raise TileTypeError(f"{subject} is a masked array", hint="Use its `filled(...)`.")
+    if is_record_layout(array.dtype):
+        return constant_records(array)
+    dtype = find_dtype(array.dtype.newbyteorder("="))
+    if dtype is None:
+        raise TileTypeError(f"{subject} is a NumPy array of {array.dtype}, which no tile can hold")
+    admitted = active_compiler.get().admitted
+    if id(array) not in admitted:
+        admitted[id(array)] = array, make_table(np.asarray(array), dtype)
+    return Tile(whole_table(admitted[id(array)][1], array.shape))
 
 
 def admit_defaults(bound: inspect.BoundArguments) -> None:
@@ -92,13 +165,3 @@ def check_dataclass(cls: Any) -> None:
     else:
         return
     raise TileTypeError(f"a kernel cannot use {cls.__name__}: {problem}")
-
-
-def _way_out(value: object) -> str:
-    if isinstance(value, np.ufunc):
-        return "Use the function of the same meaning from `tile`."
-    if hasattr(value, "shape"):
-        return "Pass arrays to the kernel as arguments."
-    if isinstance(value, list):
-        return "Make it a tuple."
-    return "Read what you need from it inside `tile.static_eval(...)`, or pass that as an argument."

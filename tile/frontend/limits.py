@@ -69,6 +69,13 @@ class Budget:
             self.depth -= 1
 
 
+def check_length(count: int) -> None:
+    if count > MAX_EXPRESSIONS:
+        raise TileUnsupportedFeatureError(
+            f"this has {count:,} items, and the limit is {MAX_EXPRESSIONS:,}"
+        )
+
+
 def check_limits(region: Region, depth: int = 0) -> None:
     """Refuse a translated kernel that is nested too deeply, or has too large a tile."""
     for op in region.ops:

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from tile.aggregates import map_leaves
+from tile.aggregates import leaves, map_leaves
 from tile.builtin import Proxy
+from tile.dtypes import int32
 from tile.errors import TileTypeError
-from tile.frontend.merging import (
-    ANYTHING,
-    Exports,
-    Mismatch,
-    adopt,
+from tile.frontend.carrying import findings_for_loop
+from tile.frontend.containers import (
+    standing_for,
+)
+from tile.frontend.merging import ANYTHING, Exports, adopt
+from tile.frontend.paths import RESULT, Arrival, Exit, Path
+from tile.frontend.ranges import Range
+from tile.frontend.scopes import Unusable, Variables, here
+from tile.frontend.unrolling import unrolling
+from tile.frontend.values import (
     blank,
+    have_one_type,
     is_constant,
     is_same_constant,
     paired_leaves,
@@ -24,11 +29,9 @@ from tile.frontend.merging import (
     type_of,
     value_of,
 )
-from tile.frontend.paths import RESULT, Arrival, Exit, Path
-from tile.frontend.ranges import Range
-from tile.frontend.scopes import Unusable, Variables, here
 from tile.ir.builder import appending_to
 from tile.ir.core import Region, Value
+from tile.ir.types import TileType
 from tile.library.elementwise.comparisons import where
 from tile.library.values import Tile
 from tile.ops.control import For, Repeat
@@ -43,7 +46,9 @@ def compile_for(
 ) -> None:
     """Compile a loop over a range at the end of `path`. `names` are those that it assigns."""
     index = Tile(Value(bounds.start.value.type))
-    loop = _compile_trip(path, names, lambda trip: body(trip, index))
+    trips = None if bounds.constant() is None else int(bounds.length())
+    unrolling.get().note([index.value], [x.value for x in leaves(bounds)], trips)
+    loop = _compile_trip(path, names, index.value, lambda trip: body(trip, index))
     if any(loop.trip.ends(Exit.BREAK, Exit.RETURN)):
         loop.count_by_hand(index, bounds)
         loop.emit_repeat()
@@ -53,47 +58,38 @@ def compile_for(
 
 def compile_while(path: Path, names: Sequence[str], body: Callable[[Path], None]) -> None:
     """Compile a loop that runs until its body breaks or returns."""
-    loop = _compile_trip(path, names, body)
+    trip_number = Value(TileType(int32))  # only to stand for the loop
+    unrolling.get().note([trip_number], [], None)
+    loop = _compile_trip(path, names, trip_number, body)
     if not any(loop.trip.ends(Exit.BREAK, Exit.RETURN)):
         raise TileTypeError("this loop can never end", hint="Add a condition, or a `break`.")
     loop.emit_repeat()
 
 
-class _Findings:
-    """The variables that each loop of a nest cannot carry, in the order that the loops are met."""
-
-    def __init__(self) -> None:
-        self.unstable: defaultdict[int, Variables] = defaultdict(dict)
-        self.loops_met = 0
-
-
-_findings: ContextVar[_Findings | None] = ContextVar("findings", default=None)
-
-
-def _compile_trip(path: Path, names: Sequence[str], body: Callable[[Path], None]) -> _Loop:
-    """A variable whose type changes in a trip cannot be carried, which is fine if no trip reads
-    the old value. So compile the body again with that variable unusable on entry.
-
-    The loops inside are met in the same order then, and need not find their own again.
-    """
-    findings = _findings.get() or _Findings()
-    token, number = _findings.set(findings), findings.loops_met
-    try:
-        while True:
-            findings.loops_met = number + 1
-            path.variables = path.variables | findings.unstable[number]
-            loop = _Loop(path, names)
-            body(loop.trip)
-            unstable = loop.unstable_variables()
-            if not unstable:
-                return loop
-            findings.unstable[number] |= unstable
-    finally:
-        _findings.reset(token)
+def _compile_trip(
+    path: Path, names: Sequence[str], index: Value, body: Callable[[Path], None]
+) -> _Loop:
+    """Compile the body until each variable leaves a trip with the type that it entered with."""
+    before = path.variables
+    with findings_for_loop() as attempts:
+        for findings in attempts:
+            path.variables = findings.on_entry(before, names)
+            loop = _Loop(path, [*names, *(x for x in findings.changed if x not in names)], index)
+            try:
+                body(loop.trip)
+            except TileTypeError as error:
+                if not findings.learn_from_clash(error.clashing, before, loop.carried):
+                    raise
+            else:
+                if not findings.learn_from_trip(
+                    loop.trip, before, path.variables, loop.carried, index
+                ):
+                    return loop
+    raise AssertionError("there is no end of attempts")
 
 
 class _Loop:
-    def __init__(self, path: Path, names: Sequence[str]) -> None:
+    def __init__(self, path: Path, names: Sequence[str], index: Value) -> None:
         self.path = path
         self.names = names
         self.line = here().line
@@ -107,14 +103,9 @@ class _Loop:
             if name in path.variables and not isinstance(path.variables[name], Unusable)
         }
         self.trip = Path([], path.variables | self.carried)
-
-    def unstable_variables(self) -> Variables:
-        unstable = {}
-        for end in self.trip.ends(*_GOING_ROUND):
-            for name in self.carried:
-                if problem := self._change_of_type(name, end):
-                    unstable[name] = problem
-        return unstable
+        self._final: Variables = {}
+        for argument, initial in self.initial.items():
+            unrolling.get().note([argument, self.results[argument]], [initial, index], None)
 
     def emit_for(self, index: Tile, bounds: Range) -> None:
         for end in self.trip.ends(*_GOING_ROUND):
@@ -200,20 +191,8 @@ class _Loop:
         variables[RESULT] = end.variables[RESULT] if end.exit is Exit.RETURN else ANYTHING
         return variables
 
-    def _change_of_type(self, name: str, end: Path) -> Unusable | None:
-        value = end.variables[name]
-        if isinstance(value, Unusable):
-            return value
-        try:
-            list(paired_leaves(self.carried[name], value))
-        except Mismatch as mismatch:
-            return Unusable(
-                f"is {mismatch.first} before the loop on line {self.line}, but {mismatch.second} "
-                "after a trip",
-                "A loop keeps the dtype and shape of each variable. Start from a value of the "
-                "final type, such as `tile.zeros(shape, dtype)`, or convert with `astype`.",
-            )
-        return None
+    def _change_of_type(self, name: str, end: Path) -> bool:
+        return not have_one_type(self.carried[name], end.variables[name])
 
     def _carry(self, leaf: Any, name: str) -> Any:
         type = type_of(leaf)
@@ -233,6 +212,7 @@ class _Loop:
         return argument
 
     def _update(self, final: Variables) -> None:
+        self._final = final
         with appending_to(self.trip.ops):
             for name, carried in self.carried.items():
                 for argument, leaf in paired_leaves(carried, final[name]):
@@ -246,7 +226,7 @@ class _Loop:
             return proxy_for(self.results[leaf.value], leaf) if isinstance(leaf, Proxy) else leaf
 
         if name in self.carried:
-            return map_leaves(result, self.carried[name])
+            return standing_for(map_leaves(result, self.carried[name]), [self._final[name]])
         return self.path.variables.get(name, self._unset())
 
     def _unset(self) -> Unusable:

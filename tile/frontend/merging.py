@@ -2,99 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from tile.aggregates import leaves, split
+from tile.aggregates import split
 from tile.builtin import Inlinable, Proxy
 from tile.dtypes import bool_
 from tile.errors import TileTypeError
+from tile.frontend.conforming import Common
+from tile.frontend.containers import Container
 from tile.frontend.scopes import Unusable, here
-from tile.ir.builder import append, appending_to, emit
+from tile.frontend.values import (
+    Mismatch,
+    blank,
+    copy_constant,
+    have_one_type,
+    is_same_constant,
+    proxy_for,
+    type_of,
+    value_of,
+)
+from tile.ir.builder import append, appending_to
 from tile.ir.core import Op, Region, Value
-from tile.ir.types import ArrayType, TileType, Type
-from tile.library.constants import describe, known, precisely_known
-from tile.library.memory.arrays import rebound
-from tile.library.promotion import Operand, as_value, dtype_of, fit, is_operand, promote, shape_of
+from tile.ir.types import Type
+from tile.library.constants import describe
+from tile.library.promotion import Operand, fit, is_operand, promote, shape_of
 from tile.library.values import Tile
-from tile.ops.arrays import EmptyArray
 from tile.ops.control import If
 from tile.ops.creation import Literal, literal
 from tile.ops.pointwise import apply
-from tile.ops.views import broadcast
 
 ANYTHING: Any = object()  # the value of a variable on a path that never reads it
-
-
-class Mismatch(Exception):
-    """Two values that one variable cannot hold, described."""
-
-    def __init__(self, first: object, second: object) -> None:
-        self.first, self.second = _describe_type(first), _describe_type(second)
-
-
-def type_of(leaf: object) -> Type | None:
-    """The type that a value has at run time, or None if it exists only at compile time."""
-    if isinstance(leaf, Proxy):
-        return leaf.value.type
-    return TileType(dtype_of(leaf)) if isinstance(leaf, int | float) else None
-
-
-def value_of(leaf: Any) -> Value:
-    if isinstance(leaf, Value):
-        return leaf
-    return leaf.value if isinstance(leaf, Proxy) else as_value(leaf)
-
-
-def proxy_for(value: Value, *sources: Any) -> Proxy:
-    """Wrap a value that may have come from any of `sources`."""
-    return Tile(value) if isinstance(value.type, TileType) else rebound(value, *sources)
-
-
-def is_constant(value: object) -> bool:
-    return not any(isinstance(known(leaf), Proxy) for leaf in leaves(value))
-
-
-def is_same_constant(first: object, second: object) -> bool:
-    if isinstance(first, Proxy) or isinstance(second, Proxy):
-        if isinstance(known(first), Proxy) or type_of(first) != type_of(second):
-            return False
-        first, second = precisely_known(first), precisely_known(second)
-    # Comparing the text of floats tells -0.0 from 0.0, and lets NaN equal itself.
-    same = repr(first) == repr(second) if isinstance(first, float) else first == second
-    return type(first) is type(second) and same
-
-
-def paired_leaves(first: Any, second: Any) -> Iterator[tuple[Any, Any]]:
-    """The matching run-time leaves of two values. Raises `Mismatch` unless their types agree."""
-    parts, others = split(first), split(second)
-    if parts and others and parts.form == others.form:
-        for item, other in zip(parts.items, others.items, strict=True):
-            yield from paired_leaves(item, other)
-    elif parts or others or type_of(first) != type_of(second):
-        raise Mismatch(first, second)
-    elif type_of(first):
-        yield first, second
-    elif not is_same_constant(first, second):
-        raise Mismatch(first, second)
-
-
-def blank(type: Type) -> Value:
-    """A value for paths on which it is never read."""
-    if isinstance(type, TileType):
-        return broadcast(fit(True, type.dtype), type.shape)
-    if isinstance(type, ArrayType):
-        return emit(EmptyArray(type))
-    raise TileTypeError("a list that is chosen at run time cannot leave this branch or loop")
-
-
-def copy_constant(constant: Any) -> Any:
-    """The same constant, usable here even if it was made in an inner region."""
-    if isinstance(constant, Tile) and isinstance(made := constant.value.op, Literal):
-        return Tile(emit(replace(made)))
-    return constant
 
 
 class Exports:
@@ -112,6 +51,8 @@ class Exports:
         if parts := split(value):
             items = [self.outside(item) for item in parts.items]
             unusable = [item for item in items if isinstance(item, Unusable)]
+            if all(new is old for new, old in zip(items, parts.items, strict=True)):
+                return value
             return unusable[0] if unusable else parts.rebuild(items)
         if isinstance(value, Inlinable) and value.depends_on(self.region.ops):
             return Unusable(f"is {describe(value)} that cannot leave its branch or loop")
@@ -137,6 +78,8 @@ class Branch:
         self.loc = here()
         self.arms = Region(), Region()
         self._results: list[Value] = []
+        # By identity, so that two names for one list still are that afterwards.
+        self._merged: dict[tuple[int, int], tuple[Any, Any, Any]] = {}
         self._exports = (
             Exports(self.arms[0], lambda value: self._select(value, ANYTHING, value.type)),
             Exports(self.arms[1], lambda value: self._select(ANYTHING, value, value.type)),
@@ -152,12 +95,13 @@ class Branch:
         if unusable := [each for each in (first, second) if isinstance(each, Unusable)]:
             return unusable[0]
         try:
-            list(paired_leaves(first, second))
+            first, second = self._in_one_type(first, second)
         except Mismatch as mismatch:
             return Unusable(
                 f"is {mismatch.first} or {mismatch.second}, depending on the condition on line "
                 f"{self.loc.line}",
                 "Give it one dtype and shape on every path, or make the condition a constant.",
+                (self.condition,) * mismatch.is_of_length,
             )
         return self._merge_alike(first, second)
 
@@ -166,12 +110,28 @@ class Branch:
         op.loc = self.loc
         adopt(op, self._results)
 
+    def _in_one_type(self, *values: Any) -> list[Any]:
+        if have_one_type(*values):
+            return list(values)
+        common, converted = Common.of(values), []
+        for arm, value in zip(self.arms, values, strict=True):
+            with appending_to(arm.ops):
+                converted.append(common.convert(value))
+        return converted
+
     def _merge_alike(self, first: Any, second: Any) -> Any:
+        if first is second:
+            return first
         if (parts := split(first)) and (others := split(second)):
-            pairs = zip(parts.items, others.items, strict=True)
-            return parts.rebuild([self._merge_alike(item, other) for item, other in pairs])
+            if (id(first), id(second)) not in self._merged:
+                pairs = zip(parts.items, others.items, strict=True)
+                merged = parts.rebuild([self._merge_alike(item, other) for item, other in pairs])
+                if isinstance(merged, Container):
+                    merged = merged.version(merged, second.identities)
+                self._merged[id(first), id(second)] = merged, first, second
+            return self._merged[id(first), id(second)][0]
         type = type_of(first)
-        if first is second or type is None:
+        if type is None:
             return first
         if is_same_constant(first, second):
             return copy_constant(first if isinstance(first, Tile) else second)
@@ -227,8 +187,3 @@ def short_circuit(first: Tile, holds: Tile, rest: Callable[[], Any], *, is_and: 
     result = branch.merge(second, kept) if is_and else branch.merge(kept, second)
     branch.emit()
     return result
-
-
-def _describe_type(value: Any) -> str:
-    type = None if split(value) else type_of(value)
-    return str(type) if type else describe(value)

@@ -4,25 +4,35 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum
 from functools import reduce
-from types import EllipsisType, FunctionType
+from types import BuiltinFunctionType, EllipsisType, FunctionType
 from typing import Any
 
+from tile.aggregates import leaves
 from tile.builtin import Inlinable, Native, call
-from tile.dtypes import bool_
-from tile.errors import TileTypeError, TileUnsupportedFeatureError
+from tile.dtypes import Kind, bool_, float32
+from tile.errors import TileTypeError
 from tile.frontend.classes import compared_fields, is_generated, is_user_dataclass, special_method
-from tile.frontend.limits import MAX_EXPRESSIONS
-from tile.library.constants import const_int, const_slice, const_string, describe, known
+from tile.frontend.containers import Dict, List, as_key
+from tile.frontend.functions import is_function
+from tile.frontend.iteration import Walk, items_of
+from tile.frontend.limits import check_length
+from tile.frontend.objects import HostObject, target_of
+from tile.frontend.ranges import Range, make_range
+from tile.frontend.sequences import entry_of, find_key, is_run_time, item_of, position
+from tile.library import folds
+from tile.library.constants import const_int, const_string, describe, known
+from tile.library.constructors import astile
 from tile.library.elementwise import arithmetic, bitwise, comparisons, powers
 from tile.library.matmul import matmul
 from tile.library.memory.arrays import LOAD_FIRST, Array, ArrayList
 from tile.library.printing import Text, concatenate
-from tile.library.promotion import Operand, as_tile, convert
-from tile.library.records.tiles import RecordTile
+from tile.library.promotion import Operand, as_tile, convert, fit, promote
+from tile.library.records.complex_numbers import COMPLEX_FORMS
+from tile.library.records.tiles import RecordTile, is_complex
 from tile.library.values import Tile
 
 
@@ -84,11 +94,15 @@ def truth(value: Any) -> bool | Tile:
             )
         test = Tile(convert(value, bool_))
         return test if isinstance(constant := known(test), Tile) else bool(constant)
-    if isinstance(value, Native):
+    if isinstance(value, RecordTile) and is_complex(value):
+        return truth(binary(_UNEQUAL, value, 0))
+    if isinstance(value, Range):
+        return truth(value.length())
+    if isinstance(value, Native) and not is_function(value):
         raise TileTypeError(f"{describe(value)} is neither true nor false", hint=_hint_for(value))
     if method := special_method(value, "__bool__") or special_method(value, "__len__"):
         return truth(call(method, value))
-    return bool(value)
+    return bool(target_of(value))
 
 
 def logical_not(value: Any) -> Any:
@@ -98,6 +112,8 @@ def logical_not(value: Any) -> Any:
 def unary(op: Operator, value: Any) -> Any:
     if method := special_method(value, f"__{op.name}__"):
         return call(method, value)
+    if is_complex(value):
+        return call(op.on_numbers, value)
     if not isinstance(value, Operand):
         message = f"cannot apply {op.symbol} to {describe(value)}"
         raise TileTypeError(message, hint=_hint_for(value))
@@ -109,6 +125,13 @@ def unary(op: Operator, value: Any) -> Any:
 def binary(op: Operator, left: Any, right: Any) -> Any:
     if isinstance(left, Operand) and isinstance(right, Operand):
         return op.on_numbers(left, right)
+    if all(isinstance(side, Operand) or is_complex(side) for side in (left, right)):
+        if op.on_numbers not in COMPLEX_FORMS:
+            raise TileTypeError(
+                f"cannot apply {op.symbol} to complex numbers",
+                hint="Apply it to their `abs`, or to their `.real` and `.imag`.",
+            )
+        return call(op.on_numbers, left, right)
     attempts = [(left, op.name, right), (right, op.reflected, left)]
     if type(left) is not type(right) and isinstance(right, type(left)):
         attempts.reverse()  # as in Python, a subclass goes first
@@ -119,7 +142,9 @@ def binary(op: Operator, left: Any, right: Any) -> Any:
         return result
     raise TileTypeError(
         f"cannot apply {op.symbol} to {describe(left)} and {describe(right)}",
-        hint=_hint_for(left) or _hint_for(right),
+        hint=_NO_POINTERS
+        if op.symbol == "+" and isinstance(left, Array) and _is_integer(right)
+        else _hint_for(left) or _hint_for(right),
     )
 
 
@@ -134,20 +159,32 @@ def compare(kind: ast.cmpop, left: Any, right: Any) -> Any:
 
 def is_identical(left: Any, right: Any) -> bool:
     sides = left, right
-    if any(side is None for side in sides) or all(isinstance(s, bool | type | Enum) for s in sides):
-        return left is right
+    unique = bool | type | Enum | FunctionType | BuiltinFunctionType | HostObject
+    if any(side is None for side in sides) or all(isinstance(side, unique) for side in sides):
+        return target_of(left) is target_of(right)
     message = f"`is` cannot compare {describe(left)} with {describe(right)}"
     raise TileTypeError(message, hint="Use `==`.")
 
 
 def contains(container: Any, item: Any) -> Any:
-    if isinstance(container, dict | str):
-        return const_string(item, "what is looked for") in container
-    if isinstance(container, tuple):
-        return _any([_scalar_test(_EQUAL, item, each) for each in container])
     if method := special_method(container, "__contains__"):
         return truth(call(method, container, item))
-    raise TileTypeError(f"`in` needs a tuple on its right, not {describe(container)}")
+    match container:
+        case str():
+            return const_string(item, "what is looked for") in container
+        case dict() | frozenset() if is_run_time(item):
+            return truth(find_key(container, _scalar(item))[2])
+        case dict() | frozenset():
+            return as_key(item) in container
+        case tuple() | list() | Walk():
+            return _any(scalar_test(_EQUAL, item, each) for each in items_of(container))
+        case Range(start, stop, step) if isinstance(item, Operand):
+            ahead = comparisons.where(step > 0, item < stop, item > stop)
+            behind = comparisons.where(step > 0, item >= start, item <= start)
+            return truth(_scalar(ahead & behind & (item % step == start % step)))
+        case Tile() if container.shape and isinstance(item, Operand):
+            return truth(folds.any(container == _scalar(item)))
+    raise TileTypeError(f"`in` cannot look for {describe(item)} in {describe(container)}")
 
 
 def get_item(container: Any, key: Any) -> Any:
@@ -155,37 +192,16 @@ def get_item(container: Any, key: Any) -> Any:
         return as_tile(container)[key]
     if isinstance(container, Array | ArrayList | RecordTile):
         return container[key]
-    if isinstance(container, tuple | str):
-        return container[_position(key, len(container))]
-    if isinstance(container, dict):
-        if const_string(key, "a key") not in container:
-            raise TileTypeError(f"there is no key {key!r}, only {list(container)}")
-        return container[key]
     if method := special_method(container, "__getitem__"):
         return call(method, container, key)
+    if isinstance(container, tuple | list | str):
+        return item_of(container, key)
+    if isinstance(container, dict):
+        return entry_of(container, key)
+    if isinstance(container, Range) and (constant := container.constant()) is not None:
+        part = constant[position(key, len(constant))]
+        return make_range(part.start, part.stop, part.step) if isinstance(part, range) else part
     raise TileTypeError(f"{describe(container)} cannot be indexed", hint=_hint_for(container))
-
-
-def set_item(container: Any, key: Any, value: Any) -> None:
-    method = special_method(container, "__setitem__")
-    if method is None:
-        is_array = isinstance(container, Array)
-        raise TileTypeError(
-            f"cannot assign to an item of {describe(container)}",
-            hint="Write to an array with `tile.store` or `tile.scatter`."
-            if is_array
-            else "Values are immutable. For a changed tile, use `tile.where` or `tile.insert`.",
-        )
-    call(method, container, key, value)
-
-
-def _position(key: Any, length: int) -> int | slice:
-    if isinstance(key, slice):
-        return const_slice(key)
-    index = int(key) if isinstance(key, bool) else const_int(key, "an index into a tuple")
-    if not -length <= index < length:
-        raise TileTypeError(f"index {index} is out of range for length {length}")
-    return index
 
 
 def _on_record(record: Any, name: str, other: Any) -> Any:
@@ -204,14 +220,26 @@ def _on_record(record: Any, name: str, other: Any) -> Any:
 def _on_plain_values(op: Operator, left: Any, right: Any) -> Any:
     is_equality = op in (_EQUAL, _UNEQUAL)
     match left, op.symbol, right:
-        case (tuple(), "+", tuple()):
+        case (tuple(), "+", tuple()) | (list(), "+", list()):
             return _repeated(left + right, 1)
-        case (tuple() | str() as items, "*", count) | (count, "*", tuple() | str() as items):
-            return _repeated(items, const_int(count, "the number of repeats"))
+        case (dict(), "|", dict()):
+            return Dict({**left, **right})
+        case (type() | tuple() | None, "|", type() | None):  # a union, for `isinstance`
+            return left, right
+        case (tuple() | list() | str(), "*", _) if not isinstance(right, Tile) or not right.shape:
+            return _repeated(left, const_int(right, "the number of repeats"))
+        case (_, "*", tuple() | list() | str()) if not isinstance(left, Tile) or not left.shape:
+            return _repeated(right, const_int(left, "the number of repeats"))
         case (str() | Text(), "+", str() | Text()):
             return concatenate([left, right])
-        case (tuple(), _, tuple()) if is_equality or op in _ORDERINGS:
-            return _compare_tuples(op, left, right)
+        case (tuple(), _, tuple()) | (list(), _, list()) if is_equality or op in _ORDERINGS:
+            return _compare_tuples(op, tuple(left), tuple(right))
+        case (tuple(), _, list()) | (list(), _, tuple()) if is_equality:
+            return op is _UNEQUAL
+        case (tuple() | list(), _, Tile()) if right.shape:  # as in NumPy, it becomes a tile
+            return binary(op, _tile_like(left, right), right)
+        case (Tile(), _, tuple() | list()) if left.shape:
+            return binary(op, left, _tile_like(right, left))
         case (str(), _, str()) if op in _ORDERINGS:
             return op.on_host(left, right)
         case (None, _, _) | (_, _, None) if is_equality:
@@ -222,39 +250,64 @@ def _on_plain_values(op: Operator, left: Any, right: Any) -> Any:
     return NotImplemented
 
 
-def _repeated(items: tuple[Any, ...] | str, count: int) -> tuple[Any, ...] | str:
-    if len(items) * count > MAX_EXPRESSIONS:
-        raise TileUnsupportedFeatureError(
-            f"this has {len(items) * count:,} items, and the limit is {MAX_EXPRESSIONS:,}"
-        )
-    return items * count
+def _tile_like(items: Any, other: Tile) -> Any:
+    """Python's numbers in a list are as loose as they are on their own."""
+    numbers = list(leaves(items))
+    if not all(isinstance(each, Operand) for each in numbers):
+        return call(astile, items)
+    dtype = promote(other, *numbers)
+    for each in numbers if dtype.kind in Kind.INTEGER else ():
+        fit(each, dtype)
+    return astile(items) if dtype is float32 else astile(items, dtype=dtype)
+
+
+def _repeated(items: Any, count: int) -> Any:
+    check_length(len(items) * count)
+    return List(items * count) if isinstance(items, list) else items * count
 
 
 def _compare_tuples(op: Operator, left: tuple[Any, ...], right: tuple[Any, ...]) -> Any:
     pairs = list(zip(left, right, strict=False))
     if op in (_EQUAL, _UNEQUAL):
-        differ = len(left) != len(right) or _any([_scalar_test(_UNEQUAL, *pair) for pair in pairs])
+        differ = len(left) != len(right) or _any(scalar_test(_UNEQUAL, *pair) for pair in pairs)
         return differ if op is _UNEQUAL else logical_not(differ)
     result = op.on_host(len(left), len(right))
     for pair in reversed(pairs):
-        result = comparisons.where(_scalar_test(_EQUAL, *pair), result, _scalar_test(op, *pair))
+        result = comparisons.where(scalar_test(_EQUAL, *pair), result, scalar_test(op, *pair))
     return result
 
 
-def _scalar_test(op: Operator, left: Any, right: Any) -> bool | Tile:
-    if op in (_EQUAL, _UNEQUAL) and isinstance(left, tuple) != isinstance(right, tuple):
+def scalar_test(op: Operator, left: Any, right: Any) -> bool | Tile:
+    sequences = [isinstance(side, tuple | list) for side in (left, right)]
+    if op in (_EQUAL, _UNEQUAL) and any(sequences) and not all(sequences):
         return op is _UNEQUAL
-    result = binary(op, left, right)
-    if isinstance(result, Tile) and result.shape:
-        raise TileTypeError(f"only scalars can be compared here, not tiles of shape {result.shape}")
-    return truth(result)
+    return truth(_scalar(binary(op, left, right)))
 
 
-def _any(tests: Sequence[bool | Tile]) -> Any:
-    if any(test is True for test in tests):
-        return True
-    unknown = [test for test in tests if isinstance(test, Tile)]
+def _scalar(x: Any) -> Any:
+    if isinstance(x, Tile) and x.shape:
+        raise TileTypeError(f"only scalars can be compared here, not tiles of shape {x.shape}")
+    return x
+
+
+def _any(tests: Iterable[bool | Tile]) -> Any:
+    """It stops at the first that is sure to hold."""
+    unknown = []
+    for test in tests:
+        if test is True:
+            return True
+        unknown += [test] if isinstance(test, Tile) else []
     return reduce(operator.or_, unknown) if unknown else False
+
+
+_NO_POINTERS = (
+    "An array is no pointer. For `load(p + offsets)`, write `tile.gather(p, offsets)`, or "
+    "`tile.load(p, index, shape)` for a whole tile."
+)
+
+
+def _is_integer(x: object) -> bool:
+    return isinstance(x, Tile) and x.dtype.kind in Kind.INTEGER
 
 
 def _hint_for(value: object) -> str:

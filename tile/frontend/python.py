@@ -5,58 +5,51 @@ from __future__ import annotations
 import ast
 import builtins
 import dataclasses
+import functools
+import math
 import operator
 from collections.abc import Callable
+from enum import EnumType
 from functools import partial, reduce
 from types import BuiltinFunctionType
 from typing import Any
 
-from tile.aggregates import leaves, map_leaves
-from tile.builtin import Native, call
+from tile.builtin import call, is_builtin
 from tile.dtypes import Kind, float32, float64, int32, int64
-from tile.errors import TileTypeError, TileValueError
-from tile.frontend import classes, operators, strings
-from tile.frontend.attributes import get_attribute
-from tile.frontend.expressions import make_slice
-from tile.frontend.host import admit
-from tile.frontend.ranges import make_range
-from tile.library.constants import const_string, describe, precisely_known
+from tile.errors import TileTypeError
+from tile.frontend import classes, iterables, operators, reflection, strings
+from tile.frontend.containers import List, as_key
+from tile.frontend.folding import Meaning, folding
+from tile.frontend.functions import Partial, is_function
+from tile.frontend.iteration import enumerate_, items_of, map_, reversed_, walk_of, zip_
+from tile.frontend.methods import make_dict
+from tile.frontend.objects import target_of
+from tile.frontend.places import Place, nowhere
+from tile.frontend.ranges import Range, make_range
+from tile.library.constants import describe, known
 from tile.library.conversion import astype
-from tile.library.elementwise import arithmetic, comparisons, mathematics, powers
-from tile.library.memory.arrays import Array, ArrayList, list_length
+from tile.library.elementwise import arithmetic, comparisons, mathematics, powers, special
+from tile.library.memory.arrays import Array, ArrayList
 from tile.library.promotion import dtype_of, fit
 from tile.library.records import operations as record_operations
-from tile.library.records.tiles import RecordTile
+from tile.library.records.complex_numbers import COMPLEX_FORMS, angle, as_complex
+from tile.library.records.tiles import RecordTile, is_complex, make_complex
 from tile.library.values import Tile
 from tile.ops.provisional import ProvisionalCast, emit_provisional
 
-Meaning = Callable[..., Any]
-
 
 def meaning_of(function: Callable[..., Any]) -> Meaning | None:
-    if isinstance(function, BuiltinFunctionType) and function.__module__ == "math":
-        name = function.__name__
-        return partial(_folding, function, _MATH.get(name) or vars(mathematics).get(name))
+    module, name = getattr(function, "__module__", None), getattr(function, "__name__", "")
+    if isinstance(function, BuiltinFunctionType) and module in ("math", "cmath"):
+        ours = vars(mathematics).get(name) or vars(special).get(name)
+        special_case = (_MATH if module == "math" else _CMATH).get(name)
+        if module == "cmath" and not special_case:
+            ours = ours if ours in COMPLEX_FORMS else None
+            return folding(function, ours and (lambda z, /: call(ours, *as_complex(z))))
+        return folding(function, special_case or (ours if ours and is_builtin(ours) else None))
+    if module == "itertools" and name in iterables.ITERTOOLS:
+        return partial(iterables.combinatorial, function, iterables.ITERTOOLS[name])
     return _MEANINGS.get(function)
-
-
-def _folding(function: Meaning, on_tiles: Meaning | None, /, *args: Any, **kwargs: Any) -> Any:
-    """Let Python call `function` on constants, and call `on_tiles` on anything else."""
-    name = function.__name__
-    constants, keywords = map_leaves(precisely_known, (args, kwargs))
-    if unknown := [each for each in leaves((constants, keywords)) if isinstance(each, Native)]:
-        if on_tiles is None:
-            raise TileTypeError(f"{name}() needs constants here, not {describe(unknown[0])}")
-        try:
-            return on_tiles(*args, **kwargs)
-        except TypeError:
-            raise TileTypeError(f"{name}() cannot take these arguments at run time") from None
-    try:
-        return admit(function(*constants, **keywords), f"the result of {name}()")
-    except TypeError as error:
-        raise TileTypeError(f"{name}(): {error}") from None
-    except (ValueError, ArithmeticError) as error:
-        raise TileValueError(f"{name}(): {error}") from None
 
 
 def _scalar(x: object) -> Tile:
@@ -95,35 +88,29 @@ def _log(x: Tile, base: Any = None) -> Tile:
 
 
 def _len(value: Any, /) -> Any:
-    if isinstance(value, tuple | dict | str):
-        return len(value)
-    if isinstance(value, ArrayList):
-        return list_length(value)
-    if isinstance(value, Tile | RecordTile | Array) and value.ndim:
-        return value.shape[0]
     if method := classes.special_method(value, "__len__"):
         return call(method, value)
+    if isinstance(value, tuple | list | dict | str | frozenset):
+        return len(value)
+    if isinstance(value, Tile | RecordTile | Array) and value.ndim:
+        return value.shape[0]
+    if isinstance(value, ArrayList | Range | EnumType):
+        return walk_of(value).length
     raise TileTypeError(f"{describe(value)} has no len()")
 
 
-def _extremum(of_two: Meaning, first: Any, /, *others: Any) -> Any:
-    items = (first, *others) if others else first
-    if not isinstance(items, tuple) or not items:
-        raise TileTypeError(
-            f"min() and max() need several values or a tuple of them, not {describe(first)}",
-            hint="To reduce a tile, use `tile.min` or `tile.max`.",
-        )
-    return reduce(of_two, items)
-
-
-def _tuple(items: Any = (), /) -> tuple[Any, ...]:
-    if not isinstance(items, tuple):
-        raise TileTypeError(f"tuple() needs a tuple or a comprehension, not {describe(items)}")
-    return tuple(items)
+def _complex(real: Any = 0, imag: Any = 0) -> Any:
+    if is_complex(real) or is_complex(imag):
+        return call(arithmetic.add, real, call(arithmetic.mul, imag, 1j))
+    return make_complex(real, imag)
 
 
 def _slice(first: Any, second: Any = ..., step: Any = None, /) -> slice:
-    return make_slice(first) if second is ... else make_slice(first, second, step)
+    return slice(*map(known, (first,) if second is ... else (first, second, step)))
+
+
+def _hypot(*coordinates: Any) -> Any:
+    return reduce(special.hypot, coordinates) if coordinates[1:] else abs(coordinates[0] * 1.0)
 
 
 # Those of `math` that differ from our function of the same name in `mathematics`.
@@ -134,7 +121,17 @@ _MATH: dict[str, Meaning] = {
     "fma": arithmetic.fma,
     "log": _log,
     "pow": lambda x, y: powers.pow(x * 1.0, y),
-    "prod": lambda items: reduce(arithmetic.mul, _tuple(items)),
+    "prod": lambda items, /, *, start=1: iterables.reduce_(arithmetic.mul, items, start),
+    "degrees": lambda x, /: x * (180 / math.pi),
+    "dist": lambda p, q, /: _hypot(*(a - b for a, b in zip_(p, q, strict=True))),
+    "hypot": _hypot,
+    "radians": lambda x, /: x * (math.pi / 180),
+}
+_CMATH: dict[str, Meaning] = {
+    **{name: partial(call, getattr(comparisons, name)) for name in ("isfinite", "isinf", "isnan")},
+    "phase": angle,
+    "polar": lambda z, /: (call(arithmetic.abs, z), angle(z)),
+    "rect": lambda r, phi, /: make_complex(r * mathematics.cos(phi), r * mathematics.sin(phi)),
 }
 
 _MEANINGS: dict[Callable[..., Any], Meaning] = {
@@ -147,7 +144,34 @@ _MEANINGS: dict[Callable[..., Any], Meaning] = {
     operator.is_: partial(operators.compare, ast.Is()),
     operator.is_not: partial(operators.compare, ast.IsNot()),
     operator.not_: operators.logical_not,
-    operator.setitem: operators.set_item,
+    operator.setitem: lambda owner, key, value, /: Place(owner, nowhere("this")).set_item(
+        key, value
+    ),
+    functools.partial: lambda function, /, *args, **keywords: Partial(function, args, keywords),
+    functools.reduce: iterables.reduce_,
+    **{each: folding(each, None) for each in (bin, chr, hex, issubclass, oct, ord, operator.index)},
+    all: partial(iterables.any_or_all, True),
+    any: partial(iterables.any_or_all, False),
+    callable: lambda value, /: (
+        is_function(value)
+        or callable(target_of(value))
+        or bool(classes.special_method(value, "__call__"))
+    ),
+    complex: folding(complex, _complex),
+    dict: make_dict,
+    enumerate: enumerate_,
+    filter: iterables.filter_,
+    format: lambda value, spec="", /: strings.format_field(value, -1, spec),
+    hasattr: reflection.has_attribute,
+    isinstance: reflection.is_instance,
+    list: lambda items=(), /: List(items_of(items)),
+    map: map_,
+    reversed: reversed_,
+    sorted: iterables.sorted_,
+    sum: iterables.sum_,
+    type: reflection.type_,
+    zip: zip_,
+    **dict.fromkeys((set, frozenset), lambda items=(), /: frozenset(map(as_key, items_of(items)))),
     operator.truth: operators.truth,
     abs: partial(operators.unary, operators.ABS),
     bool: lambda value=False, /: operators.truth(value),
@@ -155,17 +179,17 @@ _MEANINGS: dict[Callable[..., Any], Meaning] = {
     dataclasses.replace: classes.replace,
     record_operations.replace: classes.replace,
     divmod: partial(operators.binary, operators.DIVMOD),
-    float: partial(_folding, float, _float),
-    getattr: lambda owner, name, /: get_attribute(owner, const_string(name, "the name")),
-    int: partial(_folding, int, _int),
+    float: folding(float, _float),
+    getattr: reflection.get_or_default,
+    int: folding(int, _int),
     len: _len,
-    max: partial(_extremum, arithmetic.maximum),
-    min: partial(_extremum, arithmetic.minimum),
+    max: partial(iterables.extremum, "max"),
+    min: partial(iterables.extremum, "min"),
     pow: partial(operators.binary, operators.BINARY[ast.Pow]),
     range: make_range,
     repr: strings.to_repr,
-    round: partial(_folding, round, _to_integer(mathematics.round)),
+    round: folding(round, _to_integer(mathematics.round)),
     slice: _slice,
     str: strings.to_str,
-    tuple: _tuple,
+    tuple: lambda items=(), /: items_of(items),
 }

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tile.builtin import Native
 from tile.dtypes import int32, int64
 from tile.errors import TileTypeError
+from tile.library.elementwise.arithmetic import cdiv, maximum
 from tile.library.memory.positions import signed_scalar
 from tile.library.promotion import constant_of, convert
 from tile.library.values import Tile
@@ -19,6 +20,21 @@ class Range(Native):
     start: Tile
     stop: Tile
     step: Tile
+
+    def constant(self) -> range | None:
+        bounds = [constant_of(each) for each in (self.start, self.stop, self.step)]
+        return None if None in bounds else range(*bounds)  # type: ignore[arg-type]
+
+    def length(self) -> Tile | int:
+        if (constant := self.constant()) is not None:
+            return max(-((constant.start - constant.stop) // constant.step), 0)
+        distance = self.stop.astype(int64) - self.start
+        return maximum(cdiv(distance, self.step), 0).astype(self.start.dtype)
+
+    def item(self, index: Tile | int) -> Tile | int:
+        if (constant := self.constant()) is not None and isinstance(index, int):
+            return constant.start + index * constant.step
+        return self.start + index * self.step
 
 
 def make_range(first: Tile | int, /, *others: Tile | int) -> Range:

@@ -6,20 +6,21 @@ import ast
 import builtins
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from inspect import Parameter, Signature
 from types import FunctionType, ModuleType
 from typing import Any
 
-from tile.aggregates import leaves
+from tile.aggregates import Group, Parts, leaves, split
 from tile.builtin import Inlinable, Proxy, active_compiler
 from tile.errors import Location, TileSyntaxError, TileTypeError
 from tile.frontend.host import admit
 from tile.frontend.limits import Budget
 from tile.frontend.source import FunctionNode, SourceFile
 from tile.ir.builder import cursor
-from tile.ir.core import Op
+from tile.ir.core import Op, Values
 
 Variables = dict[str, Any]
 
@@ -37,12 +38,14 @@ def here() -> Location:
 class Unusable:
     """What a variable holds when it has no one type. That is an error only if it is read."""
 
-    def __init__(self, reason: str, hint: str = "") -> None:
-        self.reason = reason
-        self.hint = hint
+    def __init__(self, reason: str, hint: str = "", unknowns: Values = ()) -> None:
+        self.reason, self.hint = reason, hint
+        self.unknowns = unknowns  # it would have one if these were constants
 
     def error(self, subject: str) -> TileTypeError:
-        return TileTypeError(f"{subject} {self.reason}", hint=self.hint)
+        error = TileTypeError(f"{subject} {self.reason}", hint=self.hint)
+        error.unknowns = self.unknowns
+        return error
 
 
 def assigned_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
@@ -56,7 +59,15 @@ def assigned_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
             yield from assigned_names(ast.iter_child_nodes(node))
 
 
-class Closure(Inlinable):
+_NEVER_SET = Unusable("is read before it is assigned")
+
+
+@lru_cache(maxsize=1024)
+def _names_in(function: FunctionNode) -> frozenset[str]:
+    return frozenset(each.id for each in ast.walk(function) if isinstance(each, ast.Name))
+
+
+class Closure(Inlinable, Group):
     """A function that can be inlined: a Python function, or a `def` or `lambda` within one."""
 
     def __init__(
@@ -70,9 +81,10 @@ class Closure(Inlinable):
     ) -> None:
         self.node, self.file, self.host, self.enclosing = node, file, host, enclosing
         self.__name__: str = getattr(node, "name", "<lambda>")
+        self.defaults = tuple(defaults), keyword_defaults
         self.signature = _signature(node.args, list(defaults), keyword_defaults)
         self._homes = [frame.home for frame in enclosing.outwards()] if enclosing else []
-        if any(isinstance(leaf, Proxy) for leaf in leaves((tuple(defaults), keyword_defaults))):
+        if any(isinstance(leaf, Proxy) for leaf in leaves(self.defaults)):
             self._homes.append(cursor().ops)
 
     @cached_property
@@ -84,6 +96,57 @@ class Closure(Inlinable):
     @cached_property
     def local_names(self) -> frozenset[str]:
         return frozenset([*self.signature.parameters, *assigned_names(self.body)])
+
+    @cached_property
+    def borrowed_names(self) -> frozenset[str]:
+        """Those whose values something else holds too: parameters, and the targets of loops."""
+        loops = (each for each in ast.walk(self.node) if isinstance(each, ast.For))
+        return frozenset([*self.signature.parameters, *assigned_names(x.target for x in loops)])
+
+    def captured(self) -> tuple[Variables, Frame | None]:
+        """The variables that it uses of calls that have returned, and the first that has not."""
+        variables: Variables = {}
+        frame = self.enclosing
+        while frame and not frame.is_running:
+            for name in sorted(_names_in(self.node) & frame.local_names - self.local_names):
+                variables.setdefault(name, frame.variables.get(name, _NEVER_SET))
+            frame = frame.enclosing
+        return variables, frame
+
+    def parts(self) -> Parts | None:
+        """It is a group of what it has captured, so that branches and loops can carry it."""
+        variables, running = self.captured()
+        names = tuple(name for name, x in variables.items() if not isinstance(x, Unusable))
+        if self._captures_itself(variables):
+            return None
+
+        def rebuild(items: Sequence[Any]) -> Closure:
+            enclosing = running
+            if variables:
+                assert self.enclosing is not None
+                enclosing = replace(
+                    self.enclosing,
+                    local_names=frozenset(variables),
+                    enclosing=running,
+                    variables=variables | dict(zip(names, items[1:], strict=True)),
+                    home=cursor().ops,
+                )
+            return Closure(self.node, self.file, self.host, enclosing, *items[0])
+
+        items = [self.defaults, *(variables[name] for name in names)]
+        return Parts((self.node, self.host, running, names), items, rebuild)
+
+    def _captures_itself(self, variables: Variables) -> bool:
+        pending, seen = list(variables.values()), set()
+        while pending:
+            if (value := pending.pop()) is self:
+                return True
+            if isinstance(value, Closure):
+                pending += () if value in seen else value.captured()[0].values()
+                seen.add(value)
+            elif parts := split(value):
+                pending += parts.items
+        return False
 
     def host_value(self, name: str, default: object = _MISSING) -> Any:
         """What a name that is not local means to Python."""
@@ -125,10 +188,27 @@ class Frame:
     home: list[Op]  # where its code starts
     caller: Location | None
     budget: Budget
+    ops: list[Op] | None = None  # of that path
+    is_running: bool = False
+    # The borrowed names whose items were assigned and have not been read since, and where.
+    unread: dict[str, Location] = field(default_factory=dict)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        frames = _running.get(None) or []
+        token, self.is_running = _running.set(frames), True
+        frames.append(self)
+        try:
+            yield
+        finally:
+            frames.pop()
+            self.is_running = False
+            _running.reset(token)
 
     def comprehension(self, names: frozenset[str]) -> Frame:
         """The scope of a comprehension that starts at the cursor and binds `names`."""
-        return replace(self, local_names=names, enclosing=self, variables={}, home=cursor().ops)
+        ops = cursor().ops
+        return Frame(self.function, names, self, {}, ops, self.caller, self.budget, ops)
 
     def outwards(self) -> Iterator[Frame]:
         frame: Frame | None = self
@@ -140,18 +220,28 @@ class Frame:
         return self.function.file.locate(node, self.function.__name__, self.caller)
 
     def owner(self, name: str) -> Frame | None:
-        return next((frame for frame in self.outwards() if name in frame.local_names), None)
+        owners = (x for x in self.outwards() if name in x.local_names or name in x.variables)
+        return next(owners, None)
 
     def read(self, name: str) -> Any:
         owner = self.owner(name)
         if owner is None:
             return admit(self.function.host_value(name), f"`{name}`")
         if name not in owner.variables:
-            raise TileTypeError(f"`{name}` is read before it is assigned")
+            raise TileSyntaxError(f"`{name}` is read before it is assigned")
+        owner.unread.pop(name, None)
         value = owner.variables[name]
         if isinstance(value, Unusable):
             raise value.error(f"`{name}`")
         return value
+
+
+_running: ContextVar[list[Frame]] = ContextVar("running")
+
+
+def running_frames() -> list[Frame]:
+    """From the kernel's own to the innermost."""
+    return _running.get()
 
 
 def _signature(spec: ast.arguments, defaults: list[Any], by_keyword: dict[str, Any]) -> Signature:

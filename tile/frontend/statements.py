@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from tile.builtin import Inlinable
 from tile.errors import TileSyntaxError, TileTypeError
 from tile.frontend import operators, static
-from tile.frontend.expressions import At, assign, condition, evaluate, make_closure
+from tile.frontend.expressions import At, assign, condition, evaluate, make_closure, place_of
+from tile.frontend.iteration import walk_of
+from tile.frontend.limits import MAX_STATIC_ITEMS
 from tile.frontend.loops import compile_for, compile_while
 from tile.frontend.merging import choose
 from tile.frontend.paths import RESULT, Arrival, Exit, Path
-from tile.frontend.ranges import Range
+from tile.frontend.places import Place, update, update_part
+from tile.frontend.ranges import Range, make_range
 from tile.frontend.scopes import Frame, assigned_names
+from tile.frontend.sequences import is_run_time
 from tile.frontend.strings import print, to_str
+from tile.frontend.unrolling import MAX_TRIPS, unrolling
 from tile.ir.builder import appending_to, cursor
 from tile.ir.core import Op
 from tile.library.checks import all_true, assert_
 from tile.library.constants import describe
+from tile.library.records.tiles import RecordTile
 from tile.library.values import Tile
 
 OnYield = Callable[[Any], None]
@@ -59,7 +67,7 @@ class Statements:
             path = path and path.onward()
             if path is None:
                 return
-            self.frame.variables = path.variables
+            self.frame.variables, self.frame.ops = path.variables, path.ops
             with appending_to(path.ops), At(self.frame.locate(statement)):
                 self._statement(statement, path)
 
@@ -81,8 +89,8 @@ class Statements:
                 evaluate(node.value, frame)
             case ast.If():
                 self._if(node.test, node.body, node.orelse, path)
-            case ast.For() if static.form_of(node.iter, frame.function):
-                self._unrolled_for(node, path)
+            case ast.For(orelse=[_, *_]) | ast.While(orelse=[_, *_]):
+                self.compile(_without_else(node), path)
             case ast.For():
                 self._for(node, path)
             case ast.While():
@@ -107,16 +115,20 @@ class Statements:
                 raise TileSyntaxError("this statement is not supported in a kernel")
 
     def _update(self, node: ast.AugAssign) -> None:
-        frame, op = self.frame, operators.BINARY[type(node.op)]
-        if isinstance(node.target, ast.Subscript):
-            container, key = evaluate(node.target.value, frame), evaluate(node.target.slice, frame)
-            old = operators.get_item(container, key)
-            operators.set_item(
-                container, key, operators.binary(op, old, evaluate(node.value, frame))
+        frame, target, op = self.frame, node.target, operators.BINARY[type(node.op)]
+        if isinstance(target, ast.Subscript):
+            owner, key = place_of(target.value, frame), evaluate(target.slice, frame)
+            if isinstance(owner.value, Tile):
+                update_part(owner, key, op, evaluate(node.value, frame))
+                return
+            place = Place(
+                owner.item(key).value, lambda new: owner.set_item(key, new), is_run_time(key)
             )
+        elif isinstance(target, ast.Attribute):
+            place = place_of(target, frame)
         else:
-            old = evaluate(node.target, frame)
-            assign(node.target, operators.binary(op, old, evaluate(node.value, frame)), frame)
+            place = Place(evaluate(target, frame), lambda new: assign(target, new, frame))
+        update(place, op, evaluate(node.value, frame))
 
     def _if(
         self, test: ast.expr, then: Sequence[ast.stmt], otherwise: Sequence[ast.stmt], path: Path
@@ -130,40 +142,59 @@ class Statements:
             self.compile(otherwise, second)
 
     def _for(self, node: ast.For, path: Path) -> None:
-        bounds = evaluate(node.iter, self.frame)
-        if not isinstance(bounds, Range):
-            raise TileTypeError(
-                f"a loop must run over a range, not {describe(bounds)}",
-                self.frame.locate(node.iter),
-                hint="To unroll it, wrap that in `tile.static_iter(...)`."
-                if isinstance(bounds, tuple | dict | str)
-                else "",
-            )
+        source, is_chosen = evaluate(node.iter, self.frame), unrolling.get().is_chosen()
+        if isinstance(source, Range) and not (is_chosen and source.constant() is not None):
+            self._loop(node, path, source, lambda index: index)
+            return
+        with At(self.frame.locate(node.iter)):
+            walk = walk_of(source)
+        count = walk.length
+        if not isinstance(count, int) or not (
+            count <= (MAX_STATIC_ITEMS if walk.unrolls else MAX_TRIPS * is_chosen)
+        ):
+            self._loop(node, path, make_range(count), walk.item)
+            return
+        for index in range(count):
+            if trip := self._next_trip(path):
+                self._start_trip(trip, node, partial(walk.item, index))
+        _end_unrolled(path)
 
+    def _loop(self, node: ast.For, path: Path, bounds: Range, item: Callable[[Tile], Any]) -> None:
         def body(trip: Path, index: Tile) -> None:
-            self._assign_on(trip, node.target, index)
-            self.compile(node.body, trip)
+            self._start_trip(trip, node, partial(item, index))
 
-        compile_for(path, _assigned_in(node), bounds, body)
+        compile_for(path, _changed_in(node, path), bounds, body)
+
+    def _start_trip(self, trip: Path, node: ast.For, item: Callable[[], Any]) -> None:
+        self._assign_on(trip, node.target, item)
+        self.compile(node.body, trip)
+
+    def _next_trip(self, loop: Path) -> Path | None:
+        """Where the next trip of an unrolled loop goes."""
+        self.frame.budget.spend()
+        for end in loop.ends(Exit.CONTINUE):
+            end.exit = Exit.NEXT
+        if any(loop.ends(Exit.BREAK, Exit.RETURN)) and any(loop.ends(Exit.NEXT)):
+            loop.reopen(loop.join())  # or each trip would be nested in the one before
+        return loop.onward()
 
     def _while(self, node: ast.While, path: Path) -> None:
         leave = ast.copy_location(ast.Break(), node.test)
         trip = ast.copy_location(ast.If(node.test, node.body, [leave]), node)
-        compile_while(path, _assigned_in(node), lambda start: self.compile([trip], start))
+        rest: Path | None = path
+        for _ in range(MAX_TRIPS + 1 if unrolling.get().is_chosen() else 0):
+            if rest and not any(path.ends(Exit.BREAK)):  # a run-time `break` ends the unrolling
+                self.compile([trip], rest)
+                rest = self._next_trip(path)
+        if rest:
+            with appending_to(rest.ops):
+                compile_while(rest, _changed_in(node, rest), partial(self.compile, [trip]))
+        _end_unrolled(path)
 
-    def _unrolled_for(self, node: ast.For, path: Path) -> None:
-        assert isinstance(node.iter, ast.Call)
-        with At(self.frame.locate(node.iter)):
-            items = static.run_iter(node.iter, self.frame)
-        for item in items:
-            if onward := path.onward():
-                self._assign_on(onward, node.target, item)
-                self.compile(node.body, onward)
-
-    def _assign_on(self, path: Path, target: ast.expr, value: Any) -> None:
-        self.frame.variables = path.variables
+    def _assign_on(self, path: Path, target: ast.expr, value: Callable[[], Any]) -> None:
+        self.frame.variables, self.frame.ops = path.variables, path.ops
         with appending_to(path.ops):
-            assign(target, value, self.frame)
+            assign(target, value(), self.frame)
 
     def _with(self, items: list[ast.withitem], block: list[ast.stmt], path: Path) -> None:
         """Inline the manager around the block, whose jumps wait as flags until it has ended."""
@@ -177,11 +208,12 @@ class Statements:
                 hint="It takes a call of a `@contextlib.contextmanager` function.",
             )
         arrivals: dict[Exit, Arrival] = {}
+        shared: dict[str, Any] = {}
 
         def body(value: Any) -> None:
             inner = Path(path.ops, path.variables)
             if target := items[0].optional_vars:
-                self._assign_on(inner, target, value)
+                self._assign_on(inner, target, lambda: value)
             with appending_to(inner.ops):
                 self._with(items[1:], block, inner)
             arrivals.update(inner.join())
@@ -191,8 +223,13 @@ class Statements:
                 for name, value in first.items()
                 if all(variables.get(name) is value for variables in others)
             }
+            self.frame.ops = path.ops
+            shared.update(self.frame.variables)
 
         manager.run(body)
+        changed = {name: x for name, x in self.frame.variables.items() if x is not shared.get(name)}
+        for arrival in arrivals.values():  # the manager may have changed a list on its way out
+            arrival.variables.update(changed)
         path.reopen(arrivals)
 
     def _return(self, value: Any, path: Path) -> None:
@@ -222,5 +259,42 @@ class Statements:
             assert_(holds, message)
 
 
-def _assigned_in(loop: ast.For | ast.While) -> list[str]:
-    return list(dict.fromkeys(assigned_names([loop])))
+def _end_unrolled(loop: Path) -> None:
+    for end in loop.ends(Exit.BREAK, Exit.CONTINUE):
+        end.exit = Exit.NEXT
+
+
+def _changed_in(loop: ast.For | ast.While, path: Path) -> list[str]:
+    """The variables that a loop assigns, or assigns items of. It finds any others by itself."""
+    names = list(assigned_names([loop]))
+    for node in ast.walk(loop):
+        if isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store):
+            while isinstance(node, ast.Subscript | ast.Attribute):
+                node = node.value
+            value = path.variables.get(node.id) if isinstance(node, ast.Name) else None
+            if isinstance(node, ast.Name) and isinstance(value, Tile | RecordTile):
+                names.append(node.id)
+    return list(dict.fromkeys(names))
+
+
+def _without_else(loop: ast.For | ast.While) -> list[ast.stmt]:
+    """A flag that each `break` clears stands in for the `else`."""
+    flag = f"<finished {loop.lineno}>"
+
+    def setting(value: bool) -> ast.stmt:
+        return ast.Assign([ast.Name(flag, ast.Store())], ast.Constant(value))
+
+    def marked(block: list[ast.stmt]) -> Iterator[ast.stmt]:
+        for statement in map(copy.copy, block):
+            if isinstance(statement, ast.Break):
+                yield setting(False)
+            if isinstance(statement, ast.If | ast.With):
+                statement.body = list(marked(statement.body))
+            if isinstance(statement, ast.If | ast.For | ast.While):
+                statement.orelse = list(marked(statement.orelse))
+            yield statement
+
+    plain = copy.copy(loop)
+    plain.body, plain.orelse = list(marked(loop.body)), []
+    block = [setting(True), plain, ast.If(ast.Name(flag, ast.Load()), loop.orelse, [])]
+    return [ast.fix_missing_locations(ast.copy_location(each, loop)) for each in block]

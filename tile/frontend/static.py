@@ -20,6 +20,8 @@ from tile.errors import (
 )
 from tile.frontend.host import admit
 from tile.frontend.limits import MAX_STATIC_ITEMS
+from tile.frontend.objects import HostObject, passed_of, target_of
+from tile.frontend.ranges import Range
 from tile.frontend.scopes import Closure, Frame
 from tile.library.constants import describe, known
 
@@ -52,7 +54,7 @@ def static_assert(condition: object, message: object = None, /) -> None:
 
 @builtin(host=True)
 def static_iter(iterable: Iterable[T]) -> Iterable[T]:
-    """Unroll a `for` loop, or a comprehension in `tuple(...)`, over up to 1000 items.
+    """Unroll a `for` loop, or a comprehension, over up to 1000 items.
 
     `iterable` is evaluated as by `static_eval`.
     """
@@ -103,7 +105,7 @@ def misplaced(form: Callable[..., Any]) -> TileSyntaxError:
 def run_eval(call: ast.Call, frame: Frame) -> Any:
     with _as_python():
         value = _evaluate(call.args[0], frame)
-    return admit(frame.budget.check_group(value), "the result of static_eval")
+    return admit(frame.budget.check_group(value), "the result of static_eval", is_new=True)
 
 
 def run_assert(call: ast.Call, frame: Frame) -> None:
@@ -125,6 +127,10 @@ def run_assert(call: ast.Call, frame: Frame) -> None:
 def run_iter(call: ast.Call, frame: Frame) -> list[Any]:
     with _as_python():
         iterable = _evaluate(call.args[0], frame)
+        if not (hasattr(iterable, "__getitem__") or isinstance(iterable, Iterable)) or (
+            isinstance(iterable, Proxy)
+        ):
+            raise TileTypeError(f"static_iter() cannot run over {describe(iterable)}")
         items = list(itertools.islice(iterable, MAX_STATIC_ITEMS + 1))
     if len(items) > MAX_STATIC_ITEMS:
         raise TileStaticEvalError(
@@ -163,7 +169,10 @@ class _Namespace(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         if self.frame.owner(name):
-            return self.frame.read(name)
+            value = self.frame.read(name)
+            if isinstance(value, Range) and (constant := value.constant()) is not None:
+                return constant
+            return value if isinstance(value, HostObject) and passed_of(value) else target_of(value)
         try:
             return self.frame.function.host_value(name)
         except TileSyntaxError:

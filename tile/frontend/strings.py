@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Iterable
 from enum import Enum
 from typing import Any
 
 from tile.builtin import Proxy, builtin, call
-from tile.errors import TileTypeError
+from tile.errors import TileSyntaxError, TileTypeError
 from tile.frontend.classes import is_user_dataclass, special_method
+from tile.frontend.objects import target_of
+from tile.frontend.ranges import Range
 from tile.library.constants import describe, known
 from tile.library.printing import String, Text, concatenate, format_number, write
 from tile.library.promotion import Operand
@@ -42,9 +45,13 @@ def to_repr(value: Any, /) -> String:
     if isinstance(value, Tile):
         return format_number(value, "")
     if isinstance(value, Text):
-        return concatenate(["'", value, "'"])
+        return _quoted(value)
     if isinstance(value, Proxy):
         raise TileTypeError(f"cannot print {describe(value)}", hint="Print a tile loaded from it.")
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return _with_fields(type(value).__name__, dict(zip(value._fields, value, strict=True)))
+    if isinstance(value, list):
+        return _enclosed("[", map(to_repr, value), "]")
     if isinstance(value, tuple):
         return _enclosed("(", map(to_repr, value), ",)" if len(value) == 1 else ")")
     if isinstance(value, dict):
@@ -54,13 +61,44 @@ def to_repr(value: Any, /) -> String:
     if isinstance(value, RecordTile):
         return _with_fields(value.dtype.label, {name: value[name] for name in value.dtype.fields})
     if is_user_dataclass(value):
-        names = [field.name for field in dataclasses.fields(value) if field.repr]
-        return _with_fields(type(value).__qualname__, {n: getattr(value, n) for n in names})
-    return repr(value)
+        cls = type(value)
+        writer = next(each for each in cls.__mro__ if "__repr__" in vars(each))
+        if not dataclasses.is_dataclass(writer):  # it has `repr=False`
+            return f"<{cls.__module__}.{cls.__qualname__} object>"
+        names = [field.name for field in dataclasses.fields(writer) if field.repr]
+        return _with_fields(cls.__qualname__, {name: getattr(value, name) for name in names})
+    if isinstance(value, Range):
+        bounds = (value.start, value.stop, *([] if known(value.step) == 1 else [value.step]))
+        return _enclosed("range(", map(to_repr, bounds), ")")
+    return repr(target_of(value))
 
 
-def format_field(value: Any, spec: str) -> String:
-    """What `{value:spec}` stands for in an f-string."""
+def _quoted(text: Text) -> String:
+    """Numbers need no escapes, so a character that `repr` leaves alone can stand in for each."""
+    literal = "".join(part for part in text.parts if isinstance(part, str))
+    mark = next(chr(code) for code in itertools.count(0x4E00) if chr(code) not in literal)
+    pieces = repr("".join(x if isinstance(x, str) else mark for x in text.parts)).split(mark)
+    fields = (Text((part,)) for part in text.parts if not isinstance(part, str))
+    return concatenate(
+        [pieces[0], *(x for pair in zip(fields, pieces[1:], strict=True) for x in pair)]
+    )
+
+
+def format_field(value: Any, conversion: int, spec: object) -> String:
+    """What `{value!conversion:spec}` stands for in an f-string."""
+    if not isinstance(spec, str):
+        raise TileSyntaxError("a format in a kernel must be a constant")
+    if conversion == ord("a"):
+        raise TileSyntaxError("`!a` is not supported in a kernel")
+    if conversion != -1:
+        value = to_repr(value) if conversion == ord("r") else to_str(value)
+    if method := special_method(value, "__format__"):
+        return _string(call(method, value, spec), "the result of __format__")
+    if isinstance(value, str | Enum):
+        try:
+            return format(value, spec)
+        except ValueError as error:
+            raise TileTypeError(f"the format {spec!r} does not suit {describe(value)}") from error
     if not spec:
         return to_str(value)
     if not isinstance(value, Operand):

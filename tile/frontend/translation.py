@@ -16,6 +16,7 @@ from tile.frontend.calls import Inliner
 from tile.frontend.expressions import At
 from tile.frontend.host import admit
 from tile.frontend.limits import check_limits
+from tile.frontend.unrolling import Unrolling, unrolling
 from tile.ir.builder import appending_to, emit
 from tile.ir.core import Function, Region, Value
 from tile.ir.types import ArrayType, TileType, Type
@@ -54,17 +55,22 @@ def translate(kernel: FunctionType, arguments: Sequence[Any]) -> Function:
     There is an argument for each parameter: a constant, a `Placeholder`, or a tuple or dataclass
     of these. The placeholders become the parameters of the result, in order.
     """
-    inliner = Inliner()
-    token = active_compiler.set(inliner)
-    try:
-        with room_to_compile(kernel.__name__):
-            return _translate(inliner, kernel, arguments)
-    except TileInternalError:
-        raise
-    except TileError as error:
-        raise error.with_traceback(None) from error.__cause__  # our own frames would not help
-    finally:
-        active_compiler.reset(token)
+    loops = Unrolling()
+    while True:
+        inliner = Inliner()
+        compiler_token, loops_token = active_compiler.set(inliner), unrolling.set(loops)
+        try:
+            with room_to_compile(kernel.__name__):
+                return _translate(inliner, kernel, arguments)
+        except TileInternalError:
+            raise
+        except TileError as error:
+            unknowns, error.unknowns, error.clashing = error.unknowns, (), ()
+            if not loops.choose_for(unknowns):
+                raise error.with_traceback(None) from error.__cause__  # our frames would not help
+        finally:
+            active_compiler.reset(compiler_token)
+            unrolling.reset(loops_token)
 
 
 def _translate(inliner: Inliner, kernel: FunctionType, arguments: Sequence[Any]) -> Function:

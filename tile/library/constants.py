@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from tile.aggregates import Group
 from tile.builtin import Inlinable, Native, Proxy
 from tile.dtypes import DType
 from tile.errors import Location, TileTypeError, TileUnsupportedFeatureError
@@ -22,8 +23,8 @@ E = TypeVar("E", bound=Enum)
 MAX_TILE_ELEMENTS = 2**24  # on any device; a GPU's limit is lower
 
 _MAKE_CONSTANT = (
-    "Annotate a parameter `tile.Constant[int]` to make it one. The extents of arrays and the "
-    "variables of `range` loops are known only at run time."
+    "Annotate a parameter `tile.Constant[int]` to make it one. The extents of arrays are known "
+    "only at run time, and so are the variables of long loops, unless those are over `static_iter`."
 )
 
 
@@ -43,16 +44,20 @@ def describe(x: object) -> str:
             return "None"
         case Enum():
             return f"{type(x).__name__}.{x.name}"
-        case bool() | int() | float():
+        case bool() | int() | float() | complex():
             return f"the constant {x!r}"
         case str():
             return f"the string {x!r}"
         case DType():
             return f"the dtype {getattr(x, 'label', x)}"
-        case Native() | Inlinable() if repr(x).startswith("<"):
+        case Native() | Inlinable() | Group() if repr(x).startswith("<"):
             return with_article(repr(x).strip("<>"))
         case tuple() if type(x) is tuple:
             return f"a tuple of length {len(x)}"
+        case list():
+            return f"a list of length {len(x)}"
+        case dict():
+            return "a dict"
         case type():
             return f"the class {x.__name__}"
         case FunctionType() | ModuleType():
@@ -80,7 +85,14 @@ def precisely_known(x: object) -> object:
 
 def not_constant(x: object, name: str, expected: str) -> TileTypeError:
     hint = _MAKE_CONSTANT if isinstance(known(x), Proxy) and not getattr(x, "ndim", 1) else ""
-    return TileTypeError(f"{name} must be {expected}, not {describe(x)}", hint=hint)
+    return needs_constant(f"{name} must be {expected}, not {describe(x)}", hint, x)
+
+
+def needs_constant(message: str, hint: str, *culprits: object) -> TileTypeError:
+    """An error that the front end cures, if unrolling a loop makes the `culprits` constants."""
+    error = TileTypeError(message, hint=hint)
+    error.unknowns = tuple(each.value for each in culprits if isinstance(each, Proxy))
+    return error
 
 
 def const_int(x: object, name: str) -> int:

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tile.builtin import builtin
-from tile.dtypes import DType, as_dtype, bool_, float32, int32
+from tile.dtypes import DType, as_dtype, bool_, float32, float64, int32
 from tile.errors import TileTypeError
-from tile.ir.builder import emit
+from tile.ir.builder import appending_to, emit
 from tile.ir.types import Shape
 from tile.library.constants import const_int, const_shape, describe
 from tile.library.elementwise.comparisons import where
-from tile.library.promotion import Operand, constant_of, convert, shape_of
+from tile.library.promotion import Operand, constant_of, convert, fit, promote, shape_of
+from tile.library.tables import make_table, whole_table
 from tile.library.values import Tile
 from tile.ops.creation import Iota
 from tile.ops.pointwise import cast
-from tile.ops.provisional import settled
+from tile.ops.provisional import ProvisionalCast, settled
 from tile.ops.rounding import is_narrow
 from tile.ops.views import broadcast
+
+_MOST_CHOICES = 16  # more constants than this are read from a table
 
 
 def _scalar(x: Operand, dtype: DType, name: str) -> Tile:
@@ -61,23 +67,43 @@ def arange(size: int, /, *, dtype: object = int32, start: Operand = 0, step: Ope
 
 
 @builtin
-def astile(value: Operand | tuple[Any, ...], /, *, dtype: object) -> Tile:
-    """A tile from a scalar, or from nested tuples of scalars, which may be run-time values."""
-    target = as_dtype(dtype)
+def astile(value: Operand | Sequence[Any], /, *, dtype: object = None) -> Tile:
+    """A tile from a scalar, or from nested tuples or lists of scalars.
+
+    They may be run-time values. With no `dtype`, the items promote.
+    """
     shape, items = _flatten(value)
+    target = promote(*items) if dtype is None else as_dtype(dtype)
+    is_constant = all(constant_of(item) is not None for item in items)
+    if shape and is_constant and (dtype is None or len(items) > _MOST_CHOICES):
+        return _table(items, shape, target, is_default=dtype is None)
+    if dtype is None:
+        items = [Tile(fit(item, target)) for item in items]
     result, *others = (_scalar(item, target, "each item") for item in items)
     if not shape:
-        return result.astype(target)
+        return result if dtype is None else result.astype(target)
     position = arange(len(items))
     for index, item in enumerate(others, 1):
         result = where(position == index, item, result)
-    return Tile(broadcast(settled(result.value), (len(items),))).reshape(shape)
+    whole = result.value if dtype is None else settled(result.value)
+    return Tile(broadcast(whole, (len(items),))).reshape(shape)
+
+
+def _table(items: list[Operand], shape: Shape, dtype: DType, *, is_default: bool) -> Tile:
+    """Python's floats keep their digits, for where they meet float64."""
+    if is_default and dtype is float32 and not any(isinstance(item, Tile) for item in items):
+        doubles = whole_table(make_table(np.array(items, np.float64), float64), shape)
+        return Tile(emit(ProvisionalCast(doubles, float32)))
+    with appending_to([]):
+        literals: list[Any] = [(fit if is_default else convert)(x, dtype).op for x in items]
+    array = np.array([each.bits for each in literals], f"u{dtype.itemsize}").view(dtype.numpy)
+    return Tile(whole_table(make_table(array, dtype), shape))
 
 
 def _flatten(value: Any) -> tuple[Shape, list[Operand]]:
-    if not isinstance(value, tuple):
+    if not isinstance(value, tuple | list):
         return (), [value]
     rows = [_flatten(row) for row in value]
     if len({shape for shape, _ in rows}) != 1:
-        raise TileTypeError("the tuples of a tile must not be empty or differ in length")
+        raise TileTypeError("the rows of a tile must not be empty or differ in length")
     return (len(rows), *rows[0][0]), [item for _, items in rows for item in items]

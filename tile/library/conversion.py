@@ -17,7 +17,7 @@ from tile.dtypes import (
     uint8,
 )
 from tile.enums import RoundingMode
-from tile.errors import TileTypeError, TileValueError
+from tile.errors import TileTypeError
 from tile.ir.builder import is_building
 from tile.library.constants import const_enum, describe
 from tile.library.constructors import arange
@@ -33,7 +33,7 @@ from tile.library.promotion import (
 )
 from tile.library.values import Tile
 from tile.ops.pointwise import Bitcast, cast, emit_folded
-from tile.ops.provisional import settled
+from tile.ops.provisional import is_wide_by_default, settled
 
 _ALL_MODES = (*IEEE_MODES, RoundingMode.RA)
 
@@ -93,13 +93,17 @@ def _parse(text: str, dtype: DType) -> Operand:
     try:
         return float(text) if dtype.kind in Kind.ANY_FLOAT else int(text)
     except ValueError:
-        raise TileValueError(f"{text!r} is not a valid {dtype}") from None
+        raise TileTypeError(f"{text!r} is not a valid {dtype}") from None
 
 
 @builtin
 def bitcast(x: Operand, /, dtype: object) -> Tile:
     """The same bits, read as another dtype of the same width."""
-    op = Bitcast(as_value(x), as_dtype(dtype))
+    value, target = as_value(x), as_dtype(dtype)
+    if value.dtype.kind in Kind.INTEGER and value.dtype.bitwidth > target.bitwidth:
+        narrow = integer_dtype(target.bitwidth)  # as in `bits & 0xFFFF0000`
+        value = cast(value, narrow) if is_wide_by_default(value, narrow) else value
+    op = Bitcast(value, target)
     return Tile(op.x if op.x.dtype is op.dtype else emit_folded(op))
 
 

@@ -11,7 +11,8 @@ from tile.dtypes import DType, Kind, bool_, float32, int32
 from tile.enums import RoundingMode
 from tile.errors import TileSyntaxError, TileTypeError
 from tile.ir.builder import append, emit, new_region
-from tile.ir.core import Region, Value, Values
+from tile.ir.core import Op, Region, Value, Values
+from tile.ir.rewrite import clone_region, rewrite
 from tile.ir.types import TileType
 from tile.library.constants import const_axes, const_axis, const_bool, describe
 from tile.library.constructors import zeros
@@ -21,6 +22,7 @@ from tile.library.elementwise.defining import Mode, float_options, require
 from tile.library.indexing import positions
 from tile.library.promotion import Number, Operand, as_tile, as_value, convert, fit, shape_of
 from tile.library.values import Tile
+from tile.ops.control import If
 from tile.ops.memory import Access
 from tile.ops.pointwise import FUNCTIONS, Elementwise, Pointwise, cast
 from tile.ops.provisional import is_settling
@@ -266,9 +268,24 @@ def _custom_parts(x: Any, func: Callable[..., Any], identity: Any) -> tuple[Valu
     return tiles, identities, combine
 
 
+def flatten_branches(region: Region) -> None:
+    """Compute both arms of each branch, and choose. The fold refuses any with an effect."""
+
+    def flatten(op: Op) -> Values | None:
+        if not isinstance(op, If) or {type(x.type) for x in op.results} - {TileType}:
+            return None
+        for inner in (*op.then.ops, *op.otherwise.ops):
+            append(inner)
+        pairs = zip(op.then.yields, op.otherwise.yields, strict=True)
+        return tuple(where(Tile(op.condition), Tile(x), Tile(y)).value for x, y in pairs)
+
+    rewrite(region, flatten)
+
+
 def _keep_pointwise(combine: Region) -> None:
     """Move out what does not depend on the arguments, and refuse all but scalar arithmetic."""
     varying: set[Value] = set(combine.arguments)
+    flatten_branches(combine)
     ops, combine.ops = combine.ops, []
     for op in ops:
         varies = not varying.isdisjoint(op.operands)
@@ -277,7 +294,7 @@ def _keep_pointwise(combine: Region) -> None:
             raise TileSyntaxError(
                 "the function of a reduction or scan can only compute with scalars",
                 op.loc,
-                hint="It cannot branch, loop, print, access memory or reduce. Use `tile.where`.",
+                hint="It cannot loop at run time, print, assert, access memory or reduce.",
             )
         if varies:
             varying.update(op.results)
@@ -297,17 +314,20 @@ def _commutes(combine: Region) -> bool:
 
 @builtin
 def reduce(
-    x: Any, /, axis: int, func: Callable[..., Any], identity: Any, *, keepdims: bool = False
+    x: Any, /, axis: Axes, func: Callable[..., Any], identity: Any, *, keepdims: bool = False
 ) -> Any:
     """Combine the elements along an axis with an associative function, which need not commute.
 
     `x` is a tile, or a tuple of N tiles. `func` takes N earlier scalars and then N later ones,
     and returns N. `identity` holds the N scalars that `func` can take in without effect.
+    Several axes, or with None all, are taken in row-major order.
     """
     tiles, identities, combine = _custom_parts(x, func, identity)
-    axis = const_axis(axis, len(tiles[0].shape))
-    op = append(Reduce(tiles, identities, combine, axis, _commutes(combine)))
-    results = tuple(_dropping(Tile(result), [axis], keepdims) for result in op.results)
+    axes, commutes = sorted(const_axes(axis, len(tiles[0].shape))), _commutes(combine)
+    for each in reversed(axes):
+        step = combine if each == axes[0] else clone_region(combine, {})
+        tiles = append(Reduce(tiles, identities, step, each, commutes)).results
+    results = tuple(_dropping(Tile(result), axes, keepdims) for result in tiles)
     return results if isinstance(x, tuple) else results[0]
 
 

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from types import EllipsisType
 
 from tile.builtin import builtin
 from tile.dtypes import Kind, int32, int64
 from tile.errors import TileTypeError
-from tile.ir.builder import emit
 from tile.ir.types import Shape
 from tile.library.constants import (
     const_axes,
     const_axis,
     const_shape,
-    const_slice,
     describe,
 )
 from tile.library.constructors import arange, zeros
@@ -23,10 +20,8 @@ from tile.library.elementwise.arithmetic import clip
 from tile.library.elementwise.comparisons import where
 from tile.library.promotion import Operand, as_tile, constant_of, dtype_of, fit, operand, shape_of
 from tile.library.shapes import broadcast_to
+from tile.library.tables import taken
 from tile.library.values import Tile
-from tile.ops.views import Take
-
-Key = int | Tile | slice | EllipsisType | None
 
 
 def positions(extent: int, axis: int, rank: int) -> Tile:
@@ -45,10 +40,10 @@ def take(x: Tile, coordinates: Mapping[int, Tile]) -> Tile:
     for axis, extent in enumerate(x.shape):
         along = coordinates[axis] if axis in coordinates else positions(extent, axis, x.ndim)
         index += along * math.prod(x.shape[axis + 1 :])
-    return Tile(emit(Take(x.value, index.value)))
+    return Tile(taken(x.value, index.value))
 
 
-def _clamped(index: Operand, count: int) -> Tile:
+def clamped(index: Operand, count: int) -> Tile:
     """An integer index of any dtype as an int32 in `range(count)`."""
     dtype = dtype_of(index)
     if dtype.kind not in Kind.INTEGER:
@@ -56,62 +51,22 @@ def _clamped(index: Operand, count: int) -> Tile:
     return clip(as_tile(index), 0, min(count - 1, dtype.integers[-1])).astype(int32)
 
 
-def _cell(index: Operand, count: int) -> Tile:
+def checked_cell(index: Operand, count: int) -> Tile:
     """One of `count` places. A constant must be in range; a run-time scalar is clamped."""
     if shape_of(index):
         raise TileTypeError(f"an index must be a scalar, not {describe(index)}")
-    cell, number = _clamped(index, count), constant_of(operand(index))
+    cell, number = clamped(index, count), constant_of(operand(index))
     if number is not None and not 0 <= number < count:
         raise TileTypeError(f"the index {number} is out of range: it must be below {count}")
     return cell
 
 
-def _from_start(index: Operand, extent: int) -> Operand:
+def from_start(index: Operand, extent: int) -> Operand:
     """Count a negative index from the end, as Python does."""
     if dtype_of(index).kind is not Kind.SIGNED:
         return index
     wide = as_tile(index).astype(int64 if dtype_of(index) is int64 else int32)
     return where((wide < 0) & (wide >= -extent), wide + extent, wide)
-
-
-def _sliced(key: slice, extent: int) -> range:
-    chosen = range(extent)[const_slice(key)]
-    if not chosen:
-        raise TileTypeError(f"the slice selects nothing from an axis of extent {extent}")
-    return chosen
-
-
-def subscript(x: Tile, key: Key | tuple[Key, ...]) -> Tile:
-    """`x[key]`, with NumPy's meaning for integers, constant slices, `None` and `...`."""
-    keys = list(key) if isinstance(key, tuple) else [key]
-    ellipses = [place for place, each in enumerate(keys) if each is Ellipsis]
-    used = sum(each is not None for each in keys) - len(ellipses)
-    if len(ellipses) > 1:
-        raise TileTypeError("a subscript can have only one `...`")
-    if used > x.ndim:
-        raise TileTypeError(f"too many indices for {describe(x)}: it has {x.ndim} axes")
-    gap = ellipses[0] if ellipses else len(keys)
-    keys[gap : gap + 1] = [slice(None)] * (x.ndim - used)
-
-    shape: list[int] = []
-    coordinates: dict[int, Tile] = {}
-    axes = enumerate(x.shape)
-    for each in keys:
-        if each is None or each is Ellipsis:
-            shape.append(1)
-            continue
-        axis, extent = next(axes)
-        if isinstance(each, slice):
-            chosen = _sliced(each, extent)
-            shape.append(len(chosen))
-            if chosen != range(extent):
-                step = chosen.step if len(chosen) > 1 else 0
-                coordinates[axis] = positions(len(chosen), axis, x.ndim) * step + chosen.start
-        else:
-            cell = _cell(_from_start(each, extent), extent)
-            if extent > 1:
-                coordinates[axis] = cell.reshape((1,) * x.ndim)
-    return take(x, coordinates).reshape(tuple(shape))
 
 
 def _cells(x: Tile, index: Operand | tuple[Operand, ...], shape: Shape) -> list[Tile]:
@@ -121,7 +76,7 @@ def _cells(x: Tile, index: Operand | tuple[Operand, ...], shape: Shape) -> list[
         raise TileTypeError(f"the index has {len(indices)} entries, but the tile has rank {x.ndim}")
     if len(shape) != x.ndim or any(n % part for n, part in zip(x.shape, shape, strict=True)):
         raise TileTypeError(f"a tile of shape {x.shape} does not divide into parts of {shape}")
-    return [_cell(i, n // part) for i, n, part in zip(indices, x.shape, shape, strict=True)]
+    return [checked_cell(i, n // part) for i, n, part in zip(indices, x.shape, shape, strict=True)]
 
 
 @builtin
@@ -173,7 +128,7 @@ def insert(x: Tile, /, index: Operand | tuple[Operand, ...], value: Operand) -> 
 def cat(tiles: tuple[Tile, ...], /, axis: int) -> Tile:
     """Join tiles of one dtype along an axis. Their other extents must be equal."""
     if not isinstance(tiles, tuple) or not tiles:
-        raise TileTypeError(f"`cat` needs a tuple of tiles, not {describe(tiles)}")
+        raise TileTypeError(f"`cat` needs a tuple or a list of tiles, not {describe(tiles)}")
     first, *others = pieces = [as_tile(piece) for piece in tiles]
     axis = const_axis(axis, first.ndim)
     before, after = first.shape[:axis], first.shape[axis + 1 :]
@@ -230,4 +185,4 @@ def take_along_axis(x: Tile, /, indices: Tile, axis: int = -1) -> Tile:
     if indices.ndim != x.ndim:
         raise TileTypeError(f"indices of shape {indices.shape} need the rank of {x.value.type}")
     extent = x.shape[axis]
-    return take(x, {axis: _clamped(_from_start(indices, extent), extent)})
+    return take(x, {axis: clamped(from_start(indices, extent), extent)})

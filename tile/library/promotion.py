@@ -32,8 +32,14 @@ from tile.library.constants import describe, known
 from tile.library.values import Tile
 from tile.ops import rounding
 from tile.ops.creation import Literal, literal
-from tile.ops.pointwise import cast
-from tile.ops.provisional import ProvisionalCast, ProvisionalLiteral, emit_provisional
+from tile.ops.pointwise import cast, emit_folded
+from tile.ops.provisional import (
+    Promotion,
+    ProvisionalCast,
+    ProvisionalLiteral,
+    emit_provisional,
+    is_wide_by_default,
+)
 
 Number = bool | int | float
 Operand = Tile | Number
@@ -50,7 +56,8 @@ def operand(x: object) -> Operand:
     if isinstance(x, np.generic) and (dtype := find_dtype(x.dtype)):
         return Tile(literal(x, dtype))
     if not isinstance(x, Operand):
-        raise TileTypeError(f"expected a tile or a number, not {describe(x)}")
+        hint = "`tile.astile` makes a tile of it." if isinstance(x, list | tuple) else ""
+        raise TileTypeError(f"expected a tile or a number, not {describe(x)}", hint=hint)
     return x
 
 
@@ -116,7 +123,11 @@ def promote(*operands: object) -> DType:
     loose = [dtype_of(x) for x in checked if not isinstance(x, Tile) and _loose_rank(x) > rank]
     if uint64 in loose:
         loose = [uint64 if dtype.kind is Kind.SIGNED else dtype for dtype in loose]
-    return reduce(_promote_dtypes, dtypes + loose)
+    try:
+        return reduce(_promote_dtypes, dtypes + loose)
+    except TileTypeError as error:
+        error.clashing = tuple(x.value for x in checked if isinstance(x, Tile))
+        raise
 
 
 def _literal(number: Number, dtype: DType) -> Value:
@@ -161,6 +172,8 @@ def _by_default(x: Operand, dtype: DType) -> Value:
         return emit(ProvisionalLiteral(_float_literal(x, dtype).bits, dtype, float(x)))
     if dtype is float32 and isinstance(x, Tile) and _rank(x.dtype) < _rank(dtype):
         return emit_provisional(ProvisionalCast(x.value, dtype))
+    if dtype is float32 and isinstance(x, Tile) and x.dtype is not dtype:
+        return emit_folded(Promotion(x.value, dtype))
     if dtype is float8_e5m2 and isinstance(x, float) and math.isinf(x):
         return literal(x, dtype)  # a conversion saturates, but the dtype does hold it
     return convert(x, dtype)
@@ -175,10 +188,10 @@ def as_tile(x: object) -> Tile:
 
 
 def fit(x: object, dtype: DType, what: str = "the value") -> Value:
-    """Convert implicitly, which never goes to a lower kind or a narrower dtype."""
+    """Convert implicitly: never to a lower kind, nor to a narrower dtype than the tiles in `x`."""
     x = operand(x)
     if isinstance(x, Tile):
-        fits = _common_dtype(x.dtype, dtype) is dtype
+        fits = _common_dtype(x.dtype, dtype) is dtype or is_wide_by_default(x.value, dtype)
     else:
         fits = _loose_rank(x) <= _rank(dtype) or (isinstance(x, int) and x in (0, 1))
         if fits and dtype.kind in Kind.INTEGER and int(x) not in dtype.integers:

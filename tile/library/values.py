@@ -8,12 +8,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import tile  # its operations are built on `Tile`, so they are looked up when they are called
-from tile.builtin import Proxy
+from tile.builtin import Proxy, call
 from tile.dtypes import DType
 from tile.errors import TileTypeError
 from tile.ir.core import Value
 from tile.ir.types import Shape
 from tile.library.constants import describe, known
+from tile.record_types import find_record_dtype
 
 if TYPE_CHECKING:
     from tile.library.elementwise.defining import Mode
@@ -131,8 +132,10 @@ class Tile(Proxy):
 
         def __getattr__(self, name: str) -> Any: ...
 
+        def __setitem__(self, key: Any, value: object) -> None: ...
+
     def __getitem__(self, key: Any) -> Tile:
-        return tile.library.indexing.subscript(self, key)
+        return tile.library.subscripts.subscript(self, key)
 
     def item(self) -> Tile:
         """The one element of this tile, as a scalar."""
@@ -146,7 +149,29 @@ class Tile(Proxy):
         return self.permute(tuple(reversed(range(self.ndim))))
 
     def astype(self, dtype: object, *, rounding_mode: Mode = None) -> Tile:
+        if find_record_dtype(dtype) and rounding_mode is None:
+            return call(tile.astype, self, dtype)  # type: ignore[no-any-return]
         return tile.astype(self, dtype, rounding_mode=rounding_mode)
+
+    @property
+    def real(self) -> Tile:
+        return self
+
+    @property
+    def imag(self) -> Tile:
+        return tile.imag(self)
+
+    def conj(self) -> Tile:
+        return self
+
+    conjugate = conj
+
+    def copy(self) -> Tile:
+        """This tile. An assignment to an item changes one variable, so none needs a copy."""
+        return self
+
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tile:
+        return tile.diagonal(self, offset, axis1, axis2)
 
     def reshape(self, *extents: int | Shape, shape: Shape | None = None) -> Tile:
         return tile.reshape(self, _as_tuple(extents, shape))

@@ -5,14 +5,18 @@ Only the front end emits them, and `passes/widening/` turns them into ordinary o
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from tile.dtypes import DType, Kind, float32, float64
 from tile.enums import RoundingMode
 from tile.ir.builder import emit
 from tile.ir.core import Op, Value, op
 from tile.ir.rewrite import applied_to
+from tile.ops.control import Control
 from tile.ops.creation import Literal
 from tile.ops.matmul import Mma
 from tile.ops.pointwise import Cast, Elementwise, Pointwise, emit_folded, folded, may_skip_rounding
+from tile.ops.reductions import Fold
 from tile.ops.views import Take, View
 
 
@@ -26,6 +30,11 @@ class ProvisionalLiteral(Literal):
 @op
 class ProvisionalCast(Cast):
     """A conversion to a dtype that the language chose, such as float32 for `1 / n`."""
+
+
+@op
+class Promotion(Cast):
+    """A widening that the kernel did not spell out, such as that of float16 beside a float32."""
 
 
 @op
@@ -45,6 +54,47 @@ def settled(value: Value) -> Value:
     return result
 
 
+def origins(value: Value) -> Iterator[Value]:
+    """Where the arithmetic that gives `value` in its dtype starts: loads, casts and constants."""
+    pending, seen = [value], set()
+    while pending:
+        each = pending.pop()
+        if each in seen or each.dtype is not value.dtype:
+            continue
+        seen.add(each)
+        match each.op:
+            case Control() as control:
+                holders, inputs = next(pair for pair in control.merges() if each in pair[0])
+                seen.update(holders)
+                pending += inputs
+            case Fold(tiles=tiles):
+                pending += tiles
+            case View(x=source) | Take(x=source):
+                pending.append(source)
+            case Elementwise(inputs=inputs):
+                pending += inputs
+            case _:
+                yield each
+
+
+def is_wide_by_default(value: Value, narrow: DType) -> bool:
+    """Whether `value` would have the dtype `narrow`, but for the Python numbers in it."""
+    is_promoted = False
+    for origin in origins(value):
+        match origin.op:
+            case Promotion(x=source) if source.dtype is narrow:
+                is_promoted = True
+            case ProvisionalCast() | ProvisionalLiteral():
+                pass
+            case Cast(x=source) if source.dtype is narrow and narrow.kind in Kind.INTEGER:
+                pass
+            case Literal() if narrow.kind in Kind.INTEGER:
+                pass
+            case _:
+                return False
+    return is_promoted
+
+
 def is_settling(op: Op) -> bool:
     return type(op) is Cast and op.x.dtype is op.dtype
 
@@ -60,7 +110,7 @@ def has_float64_form(op: Op) -> bool:
 def in_dtype(op: Op, operands: list[Value], dtype: DType) -> Op:
     """An op like this one, whose operands have been widened to `dtype`."""
     if isinstance(op, ProvisionalCast):
-        return Cast(op.x, dtype)
+        return (ProvisionalCast if op.x.dtype.bitwidth > dtype.bitwidth else Cast)(op.x, dtype)
     if isinstance(op, Elementwise):
         return Elementwise(op.function, tuple(operands))
     return applied_to(op, operands)

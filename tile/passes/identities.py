@@ -12,6 +12,7 @@ from tile.ir.rewrite import applied_to
 from tile.ir.types import Shape
 from tile.ops.creation import Iota, Literal
 from tile.ops.pointwise import Bitcast, Cast, Elementwise, Pointwise, folded, may_skip_rounding
+from tile.ops.tables import Lookup, Table
 from tile.ops.views import Broadcast, Permute, Reshape, Take, View
 
 # Simplifies a new op, puts it before the current one, and gives its result.
@@ -110,6 +111,9 @@ def _by_algebra(op: Pointwise, add: Add) -> Value | None:
             return x
         case Cast(x=Value(op=Cast(x=source)) as x) if _holds_every(x.dtype, source.dtype):
             return add(Cast(source, op.dtype, op.rounding))
+        case Cast(x=Value(op=Lookup(index, table))) if op.dtype.itemsize < table.dtype.itemsize:
+            with np.errstate(all="ignore"):
+                return add(Lookup(index, Table(op.evaluate(table.items), op.dtype)))
         case Bitcast(x=Value(op=Bitcast(x=source))):
             return add(Bitcast(source, op.dtype))
         case Elementwise(inputs=(condition, yes, no)) if op.function.name == "where":

@@ -98,6 +98,19 @@ def _turns(offsets, random):
     return [order[rank == turn] for turn in range(rank.max() + 1)]
 
 
+def _note_bytes(spaces, buffer, offsets, threads, expected, desired):
+    """A byte that is swapped for itself, beside one that changes, is not written.
+
+    It may lie just past the end of an allocation, which the hardware maps in whole pages.
+    """
+    differs = (expected ^ desired).view(np.uint8) != 0
+    for byte in range(2):
+        counts = differs[:, byte] | ~differs.any(axis=1) & (offsets + byte < buffer.size)
+        if counts.any():
+            places = buffer.offsets(buffer.base + offsets[counts] + byte, 1, threads[counts])
+            spaces.note(buffer, ATOMIC_WRITE, places, 1, threads[counts])
+
+
 @instruction("atom", "red")
 def atomic(d):
     result = d.operands.pop(0) if d.name == "atom" else None
@@ -110,17 +123,21 @@ def atomic(d):
     readers = [d.sources(operand, kind) for operand in d.operands[1:]]
     write, dtype = result and d.targets(result, kind), DTYPES[kind]
     size = count * dtype.itemsize
+    swaps_bytes = name == "cas" and size == 2
 
     def run(block, lanes):
         registers, spaces, threads = block.registers, block.spaces, lanes.index
         operands = [_rows(read(registers), threads).view(dtype) for read in readers]
         seen = np.empty((len(threads), count), dtype)
         for buffer, offsets, part in spaces.locate(
-            space, address(registers, threads), size, threads
+            space, address(registers, threads), 1 if swaps_bytes else size, threads, size
         ):
-            spaces.note(buffer, ATOMIC_WRITE, offsets, size, threads, part=part)
             update = in_shared if buffer is spaces.shared else in_global
             positions = np.arange(len(threads))[part]
+            if swaps_bytes:
+                _note_bytes(spaces, buffer, offsets, threads[part], *(x[part] for x in operands))
+            else:
+                spaces.note(buffer, ATOMIC_WRITE, offsets, size, threads, part=part)
             for turn in _turns(offsets, block.launch.random):
                 seen[positions[turn]] = old = buffer.read(offsets[turn], size).view(dtype)
                 new = update(old, *(operand[positions[turn]] for operand in operands))

@@ -3,29 +3,59 @@
 from __future__ import annotations
 
 import operator
+from typing import Any
 
 import numpy as np
 
 from tile.builtin import builtin
-from tile.dtypes import Kind
+from tile.dtypes import Kind, int32, int64, uint64
 from tile.errors import TileTypeError, TileValueError
 from tile.library.elementwise.arithmetic import wrapping_sub
 from tile.library.elementwise.defining import MOST_CONSTANT_BITS, compute, elementwise
 from tile.library.promotion import Operand, as_tile, constant_of, operand, promote
 from tile.library.values import Tile
-from tile.ops.pointwise import Llvm
+from tile.ops.pointwise import Llvm, emit_folded
+from tile.ops.provisional import Promotion, origins
 from tile.ops.rounding import NumpyArray
 
 _BITS = Kind.INTEGER | Kind.BOOL
 
 
 def _logical(name: str, x: Operand, y: Operand) -> Tile:
-    if isinstance(x, Tile) and isinstance(y, Tile) and x.dtype is not y.dtype:
-        raise TileTypeError(
-            f"`{name}` needs operands of the same dtype, not {x.dtype} and {y.dtype}",
-            hint="Convert one of them with `astype`.",
-        )
+    x, y = operand(x), operand(y)
+    if isinstance(x, Tile) != isinstance(y, Tile):
+        x, y = _with_pattern(x, y) if isinstance(x, Tile) else _with_pattern(y, x)[::-1]
+    elif isinstance(x, Tile) and isinstance(y, Tile) and x.dtype is not y.dtype:
+        wider = max(x, y, key=lambda each: each.dtype.bitwidth)
+        if x.dtype.kind is not y.dtype.kind or _has_its_own_dtype(wider):
+            error = TileTypeError(
+                f"`{name}` needs operands of the same dtype, not {x.dtype} and {y.dtype}",
+                hint="Convert one of them with `astype`.",
+            )
+            error.clashing = x.value, y.value
+            raise error
     return compute(name, x, y)
+
+
+def _has_its_own_dtype(x: Tile) -> bool:
+    """Whether no Python number can have made it so wide, even in an earlier trip of a loop."""
+    return not any(isinstance(each.op, Promotion) or each.op is None for each in origins(x.value))
+
+
+def _with_pattern(x: Any, bits: Any) -> tuple[Operand, Operand]:
+    """Let a constant have any pattern of the tile's bits, such as 0xFFFF0000 for int32.
+
+    As in Python that is a positive number, so the tile widens to hold it.
+    """
+    dtype = x.dtype
+    if dtype.kind not in Kind.INTEGER or type(bits) is not int or bits in dtype.integers:
+        return x, bits
+    if not -(1 << dtype.bitwidth) <= bits < 1 << dtype.bitwidth:
+        return x, bits
+    if dtype.kind is Kind.UNSIGNED:
+        return x, bits % (1 << dtype.bitwidth)
+    wide = {32: int64, 64: uint64}.get(dtype.bitwidth, int32)
+    return Tile(emit_folded(Promotion(x.value, wide))), bits % 2**64 if wide is uint64 else bits
 
 
 @elementwise(

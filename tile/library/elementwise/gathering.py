@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from tile.builtin import is_builtin
-from tile.library.elementwise import arithmetic, bitwise, comparisons, mathematics, powers
+from tile.library.elementwise import arithmetic, bitwise, comparisons, mathematics, powers, special
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
     name: value
-    for module in (arithmetic, bitwise, comparisons, mathematics, powers)
+    for module in (arithmetic, bitwise, comparisons, mathematics, powers, special)
     for name, value in vars(module).items()
     if callable(value) and is_builtin(value) and value.__module__ == module.__name__
 }

@@ -69,14 +69,26 @@ from tile.library.elementwise.mathematics import tan
 from tile.library.elementwise.mathematics import tanh
 from tile.library.elementwise.mathematics import trunc
 from tile.library.elementwise.powers import pow
+from tile.library.elementwise.special import cbrt
+from tile.library.elementwise.special import copysign
+from tile.library.elementwise.special import erfc
+from tile.library.elementwise.special import erfinv
+from tile.library.elementwise.special import fmod
+from tile.library.elementwise.special import frexp
+from tile.library.elementwise.special import hypot
+from tile.library.elementwise.special import ldexp
+from tile.library.elementwise.special import lgamma
+from tile.library.elementwise.special import nextafter
+from tile.library.elementwise.special import signbit
 
 __all__: list[str] = [
     "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
-    "bitwise_lshift", "bitwise_not", "bitwise_or", "bitwise_rshift", "bitwise_xor", "cdiv", "ceil",
-    "clip", "cos", "cosh", "count_leading_zeros", "count_trailing_zeros", "divmod", "equal", "erf",
-    "exp", "exp2", "expm1", "floor", "floordiv", "fma", "greater", "greater_equal", "isfinite",
-    "isinf", "isnan", "less", "less_equal", "log", "log10", "log1p", "log2", "logical_not",
-    "maximum", "minimum", "mod", "mul", "negative", "not_equal", "popcount", "positive", "pow",
-    "round", "rsqrt", "sigmoid", "sign", "sin", "sinh", "sqrt", "sub", "tan", "tanh", "truediv",
-    "trunc", "where", "wrapping_add", "wrapping_mul", "wrapping_sub"
+    "bitwise_lshift", "bitwise_not", "bitwise_or", "bitwise_rshift", "bitwise_xor", "cbrt", "cdiv",
+    "ceil", "clip", "copysign", "cos", "cosh", "count_leading_zeros", "count_trailing_zeros",
+    "divmod", "equal", "erf", "erfc", "erfinv", "exp", "exp2", "expm1", "floor", "floordiv", "fma",
+    "fmod", "frexp", "greater", "greater_equal", "hypot", "isfinite", "isinf", "isnan", "ldexp",
+    "less", "less_equal", "lgamma", "log", "log10", "log1p", "log2", "logical_not", "maximum",
+    "minimum", "mod", "mul", "negative", "nextafter", "not_equal", "popcount", "positive", "pow",
+    "round", "rsqrt", "sigmoid", "sign", "signbit", "sin", "sinh", "sqrt", "sub", "tan", "tanh",
+    "truediv", "trunc", "where", "wrapping_add", "wrapping_mul", "wrapping_sub"
 ]  # fmt: skip

@@ -7,27 +7,27 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from tile.builtin import builtin
-from tile.dtypes import DType, bfloat16, float16, float32, float64, int32, int64, uint32, uint64
+from tile.dtypes import DTYPES, DType, Kind, bool_
 from tile.enums import MemoryOrder, MemoryScope
 from tile.errors import TileTypeError
 from tile.ir.builder import emit
 from tile.library.constants import describe
 from tile.library.memory import options
-from tile.library.memory.arrays import Array
+from tile.library.memory.arrays import Array, leaf_arrays
 from tile.library.memory.indexed import Lanes, select_lanes
 from tile.library.memory.positions import Index
-from tile.library.promotion import Operand, dtype_of
+from tile.library.promotion import Operand, convert, dtype_of
+from tile.library.records.tiles import from_leaves
 from tile.library.values import Tile
 from tile.ops.memory import Atomic, AtomicKind
+from tile.ops.provisional import is_wide_by_default
+from tile.record_types import RecordType
 
-_INTEGERS = int32, int64, uint32, uint64
-_WORDS = *_INTEGERS, float32, float64
-_NUMBERS = *_WORDS, float16, bfloat16
 _BITWISE = "and", "or", "xor"
-_DTYPES: dict[str, tuple[DType, ...]] = {
-    **dict.fromkeys(("add", "max", "min"), _NUMBERS),
-    **dict.fromkeys(("exch", "cas"), _WORDS),
-    **dict.fromkeys(_BITWISE, _INTEGERS),
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(("add", "max", "min"), Kind.NUMBER),
+    **dict.fromkeys(("exch", "cas"), Kind.NUMBER | Kind.BOOL),
+    **dict.fromkeys(_BITWISE, Kind.INTEGER | Kind.BOOL),
 }
 
 
@@ -35,19 +35,34 @@ def update_atomically(
     kind: AtomicKind, lanes: Lanes, operands: Sequence[Operand], order: object, scope: object
 ) -> Tile:
     array, dtype = lanes.array, lanes.array.dtype
-    if dtype not in _DTYPES[kind]:
+    ordering = options.ordering(order, scope, options.ATOMIC_ORDERS)
+    is_complex_sum = kind == "add" and isinstance(dtype, RecordType) and dtype.is_complex
+    if dtype.kind not in _KINDS[kind] and not is_complex_sum:
+        dtypes = (str(each) for each in DTYPES if each.kind in _KINDS[kind])
         raise TileTypeError(
             f"this atomic operation does not support {describe(array)}",
-            hint=f"It takes {', '.join(map(str, _DTYPES[kind]))}.",
+            hint=f"It takes {', '.join(dtypes)}.",
         )
-    if kind in _BITWISE and dtype_of(operands[0]) is not dtype:
+    if kind in _BITWISE:
+        operands = [_as_bits(operands[0], dtype)]
+    inputs = zip(*(lanes.operand(each, "the update") for each in operands), strict=True)
+    old = [
+        emit(Atomic(view, lanes.indices, lanes.mask, parts, kind, lanes.check_bounds, *ordering))
+        for view, parts in zip(leaf_arrays(array), inputs, strict=True)
+    ]
+    return from_leaves(dtype, lanes.mask.shape, old)
+
+
+def _as_bits(update: Operand, dtype: DType) -> Operand:
+    """A constant may have any pattern of the dtype's bits."""
+    if type(update) is int and dtype is not bool_ and abs(update) < 1 << dtype.bitwidth:
+        return Tile(convert(update, dtype))
+    is_widened = isinstance(update, Tile) and is_wide_by_default(update.value, dtype)
+    if dtype_of(update) is not dtype and not is_widened:
         raise TileTypeError(
-            f"the update must have the array's dtype, {dtype}, but is {describe(operands[0])}"
+            f"the update must have the array's dtype, {dtype}, but is {describe(update)}"
         )
-    inputs = tuple(lanes.operand(each, "the update")[0] for each in operands)
-    ordering = options.ordering(order, scope, options.ATOMIC_ORDERS)
-    op = Atomic(array.value, lanes.indices, lanes.mask, inputs, kind, lanes.check_bounds, *ordering)
-    return Tile(emit(op))
+    return update
 
 
 @builtin
@@ -109,7 +124,9 @@ def _define(name: str, kind: AtomicKind, summary: str) -> AtomicUpdate:
 
 
 atomic_xchg = _define("atomic_xchg", "exch", "Overwrite elements.")
-atomic_add = _define("atomic_add", "add", "Add to elements.")
+atomic_add = _define(
+    "atomic_add", "add", "Add to elements. Each part of a complex number is atomic on its own."
+)
 atomic_max = _define("atomic_max", "max", "Keep the greater value. A NaN loses.")
 atomic_min = _define("atomic_min", "min", "Keep the lesser value. A NaN loses.")
 atomic_and = _define("atomic_and", "and", "Apply `&` to elements.")

@@ -4,32 +4,38 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tile.builtin import Native, builtin, call
-from tile.dtypes import DType
+from tile.dtypes import DType, int32
 from tile.errors import TileTypeError
-from tile.ir.builder import appending_to
-from tile.ir.core import Op, Value
+from tile.ir.builder import new_region
+from tile.ir.core import Value
 from tile.ir.types import Shape, TileType
-from tile.library import constructors, conversion, folds, indexing, shapes
+from tile.library import constructors, conversion, folds, indexing, matrices, shapes, subscripts
 from tile.library.constants import const_axis, const_shape, describe
 from tile.library.elementwise import comparisons
-from tile.library.promotion import as_value, convert, dtype_of, shape_of
+from tile.library.promotion import as_value, convert, dtype_of, is_operand, shape_of
+from tile.library.records.complex_numbers import COMPLEX_FORMS, as_complex
 from tile.library.records.scalarisation import Scalariser
 from tile.library.records.tiles import (
     RecordTile,
     across_field,
     broadcast_leaves,
+    complex_parts,
     extents_of,
     from_leaves,
+    is_complex,
+    make_complex,
     make_records,
     rearrange,
     to_leaves,
     to_leaves_or_fill,
 )
 from tile.library.values import Tile
+from tile.ops.provisional import settled
 from tile.ops.views import broadcast_shapes
 from tile.record_types import find_record_dtype, leaves_of
 from tile.structs import Struct
@@ -56,6 +62,12 @@ def replace(value: T, /, **changes: Any) -> T:
 
 
 def where(cond: Any, x: Any, y: Any, /) -> Tile:
+    if is_complex(cond):
+        cond = call(comparisons.not_equal, cond, 0)
+    if all(is_complex(each) or is_operand(each) for each in (x, y)):
+        if not (is_complex(x) or is_complex(y)):
+            return comparisons.where(cond, x, y)
+        x, y = as_complex(x, y)
     records = [each for each in (x, y) if isinstance(each, RecordTile)]
     shape = broadcast_shapes(shape_of(cond), extents_of(x), extents_of(y))
     dtype = records[0].dtype
@@ -71,6 +83,8 @@ def where(cond: Any, x: Any, y: Any, /) -> Tile:
 
 
 def cat(tiles: Any, /, axis: int) -> RecordTile:
+    if isinstance(tiles, tuple) and all(is_complex(each) or is_operand(each) for each in tiles):
+        tiles = as_complex(*tiles)
     if not isinstance(tiles, tuple) or not isinstance(tiles[0], RecordTile):
         raise TileTypeError("`cat` needs a tuple of tiles that all hold records, or none")
     dtype, axis = tiles[0].dtype, const_axis(axis, tiles[0].ndim)
@@ -90,6 +104,10 @@ def full(shape: Any, fill_value: Any, dtype: Any) -> RecordTile:
 
 
 def _astype(x: Any, /, dtype: Any) -> RecordTile:
+    target = find_record_dtype(dtype)
+    if target and target.is_complex and not isinstance(x, RecordTile):
+        shape, values = to_leaves(x, target, "the tile", lambda x, to, _: settled(convert(x, to)))
+        return RecordTile(target, shape, tuple(map(Tile, values)))
     if not isinstance(x, RecordTile):
         raise TileTypeError(
             f"{describe(x)} cannot be converted to records", hint="Call the struct."
@@ -103,8 +121,41 @@ def _insert(x: Any, /, index: Any, value: Any) -> RecordTile:
     return x.insert(index, value)
 
 
+def _astile(value: Any, /, *, dtype: Any = None) -> RecordTile:
+    target = find_record_dtype(dtype)
+    if dtype is not None and not (target and target.is_complex):
+        raise TileTypeError(f"`astile` cannot make this a tile of {describe(dtype)}")
+
+    def part(item: Any, index: int) -> Any:
+        if isinstance(item, tuple):
+            return tuple(part(each, index) for each in item)
+        return complex_parts(item)[index]
+
+    width = target.leaves[0].dtype if target else None
+    parts = (constructors.astile(part(value, index), dtype=width) for index in range(2))
+    return make_complex(*parts)  # type: ignore[no-any-return]
+
+
+def with_item(records: RecordTile, key: Any, value: Any) -> RecordTile:
+    """What a tile of records is after `records[key] = value`. A string names a field."""
+    if isinstance(key, str):
+        changed = replace(records, **{records.dtype.field(key).name: value})
+        if changed.shape != records.shape:
+            raise TileTypeError(
+                f"cannot assign {describe(value)} to a field of {describe(records)}"
+            )
+        return changed
+    shape, values = to_leaves_or_fill(value, records.dtype, "the assigned value")
+    numbers = constructors.arange(math.prod(shape)).reshape(shape)
+    source = subscripts.with_item(constructors.full(records.shape, -1, int32), key, numbers)
+    part: Any = from_leaves(records.dtype, shape, values)
+    spread = part.reshape(-1)[source] if shape else part
+    return where(source >= 0, spread, records)  # type: ignore[return-value]
+
+
 def _rearranging(operation: Operation) -> Operation:
     def on_records(x: Any, /, *args: Any, **kwargs: Any) -> Any:
+        x = as_complex(x)[0] if isinstance(x, complex) else x
         if not isinstance(x, RecordTile):
             return operation(x, *args, **kwargs)
         return rearrange(x, lambda tile: operation(tile, *args, **kwargs))
@@ -137,16 +188,17 @@ class _Lanes(Native):
                 unroller.define(value, [lane.value for lane in lanes])
             return from_leaves(dtype, (), values)
 
-        ops: list[Op] = []
-        with appending_to(ops):
+        with new_region() as body:
             results = call(self._func, *map(gathered, self._dtypes * 2))
             outputs = self._one_each(results, "the result of func")
             if any(map(extents_of, outputs)):
                 raise TileTypeError("func must return scalars, or single records")
             pairs = zip(outputs, self._dtypes, strict=True)
             values = [v for pair in pairs for v in to_leaves(*pair, "the result of func")[1]]
-        unroller.run(ops)
-        return tuple(Tile(element) for value in values for element in unroller[value].flat)
+        body.yields = tuple(values)
+        folds.flatten_branches(body)
+        unroller.run(body.ops)
+        return tuple(Tile(element) for value in body.yields for element in unroller[value].flat)
 
     def _one_each(self, given: Any, what: str) -> Sequence[Any]:
         items = given if isinstance(given, tuple) else (given,)
@@ -183,13 +235,14 @@ def _folding(operation: Operation) -> Operation:
 
 _MOVES: list[Operation] = [
     *(shapes.reshape, shapes.expand_dims, shapes.broadcast_to, shapes.permute, shapes.transpose),
-    *(indexing.extract, indexing.flip, indexing.roll, indexing.take_along_axis),
+    *(indexing.extract, indexing.flip, indexing.roll, indexing.take_along_axis, matrices.diagonal),
 ]
 _FORMS: dict[Operation, Operation] = {
     **{operation: _rearranging(operation) for operation in _MOVES},
     folds.reduce: _folding(folds.reduce),
     folds.scan: _folding(folds.scan),
     comparisons.where: where,
+    constructors.astile: _astile,
     constructors.full: full,
     constructors.ones: lambda shape, dtype: full(shape, 1, dtype),
     constructors.zeros: lambda shape, dtype: full(shape, 0, dtype),
@@ -200,10 +253,14 @@ _FORMS: dict[Operation, Operation] = {
 
 
 def form_for(operation: Operation, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Operation:
-    """The form of an operation that suits its arguments: its own, or that for records."""
-    if operation in _FORMS:
-        for argument in (*args, *kwargs.values()):
-            for item in argument if isinstance(argument, tuple) else (argument,):
-                if isinstance(item, RecordTile) or find_record_dtype(item):
-                    return _FORMS[operation]
-    return operation
+    """The form of an operation that suits its arguments: plain, for records, or complex."""
+    arguments = (*args, *kwargs.values())
+    if operation in COMPLEX_FORMS and any(map(is_complex, arguments)):
+        return COMPLEX_FORMS[operation]
+    return _FORMS[operation] if operation in _FORMS and _has_records(arguments) else operation
+
+
+def _has_records(x: object) -> bool:
+    if isinstance(x, tuple):
+        return any(map(_has_records, x))
+    return isinstance(x, RecordTile | complex) or bool(find_record_dtype(x))

@@ -11,26 +11,28 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
+import numpy as np
+
 from tile.aggregates import STATIC
 from tile.builtin import Native
-from tile.dtypes import DType
+from tile.dtypes import DType, float64
 from tile.errors import TileTypeError
-from tile.ir.builder import emit
 from tile.ir.core import Value, Values
 from tile.ir.types import Shape
 from tile.library.constants import describe
 from tile.library.constructors import arange, astile
 from tile.library.indexing import cat, insert
-from tile.library.promotion import as_tile, convert, fit, shape_of
+from tile.library.promotion import as_tile, convert, dtype_of, fit, is_operand, operand, shape_of
+from tile.library.tables import make_table, taken, whole_table
 from tile.library.values import Tile
 from tile.ops.provisional import settled
 from tile.ops.views import (
     Broadcast,
     Permute,
     Reshape,
-    Take,
     broadcast,
     broadcast_shapes,
+    broadcast_together,
     permuted,
     reshaped,
     stretches,
@@ -38,6 +40,8 @@ from tile.ops.views import (
 from tile.record_types import (
     Field,
     RecordType,
+    complex64,
+    complex128,
     elements_of,
     find_record_dtype,
     leaves_of,
@@ -61,6 +65,9 @@ class RecordTile(Native):
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    def copy(self) -> RecordTile:
+        return self
 
     @property
     def T(self) -> RecordTile:
@@ -95,7 +102,10 @@ class RecordTile(Native):
         """Convert to records with the same field names, field by field."""
         target = find_record_dtype(dtype)
         if target is None:
-            raise TileTypeError(f"{describe(self)} cannot be converted to {describe(dtype)}")
+            raise TileTypeError(
+                f"{describe(self)} cannot be converted to {describe(dtype)}",
+                hint="Take its `.real`, its `.imag` or its `abs`." if self.dtype.is_complex else "",
+            )
         shape, values = to_leaves(self, target, "the tile", lambda x, to, _: convert(x, to))
         return RecordTile(target, shape, tuple(map(Tile, values)))
 
@@ -141,8 +151,40 @@ def constant_record(record: Any) -> RecordTile:
     return from_elements(record_dtype(record.dtype), elements)
 
 
+def constant_records(array: np.ndarray[Any, Any]) -> RecordTile:
+    """A NumPy array of records or complex numbers, as a table for each leaf."""
+    dtype, leaves = record_dtype(array.dtype), []
+    data = np.ascontiguousarray(array)
+    for leaf in dtype.leaves:
+        shape, strides = data.shape + leaf.shape, data.strides + leaf.strides
+        items: Any = np.ndarray(shape, leaf.dtype.numpy, data.tobytes(), leaf.offset, strides)
+        leaves.append(Tile(whole_table(make_table(items, leaf.dtype), array.shape + leaf.shape)))
+    return RecordTile(dtype, array.shape, tuple(leaves))
+
+
+def is_complex(x: object) -> bool:
+    return isinstance(x, complex) or (isinstance(x, RecordTile) and x.dtype.is_complex)
+
+
+def complex_parts(x: Any) -> tuple[Any, Any]:
+    """The real and imaginary parts of a number or a tile, which need not be complex."""
+    return (x.real, x.imag) if is_complex(x) else (operand(x), 0)
+
+
+def make_complex(real: Any, imag: Any) -> Any:
+    """Two Python numbers give a Python number."""
+    parts = operand(real), operand(imag)
+    if not any(isinstance(each, Tile) for each in parts):
+        return complex(*parts)
+    dtype = complex128 if any(dtype_of(each) is float64 for each in parts) else complex64
+    values = broadcast_together(*(fit(each, dtype.leaves[0].dtype) for each in parts))
+    return RecordTile(dtype, values[0].shape, tuple(map(Tile, values)))
+
+
 def extents_of(x: object) -> Shape:
     """The shape of a number, a tile or a tile of records."""
+    if isinstance(x, complex):
+        return ()
     return x.shape if isinstance(x, RecordTile) else shape_of(x)
 
 
@@ -151,7 +193,15 @@ def to_leaves(
 ) -> tuple[Shape, Values]:
     """The shape of `x`, and its leaves as those of `dtype`. Fields are matched by name."""
     if not isinstance(dtype, RecordType):
+        if is_complex(x):
+            raise TileTypeError(
+                f"{what} is {describe(x)}, which cannot be cast to {dtype}",
+                hint="Take its `.real`, its `.imag` or its `abs`.",
+            )
         return shape_of(x), (conversion(x, dtype, what),)
+    if dtype.is_complex and (isinstance(x, complex) or is_operand(x)):
+        parts = (conversion(each, dtype.leaves[0].dtype, what) for each in complex_parts(x))
+        return extents_of(x), broadcast_together(*parts)
     if not isinstance(x, RecordTile) or x.dtype.fields.keys() != dtype.fields.keys():
         raise TileTypeError(
             f"{what} must be records with the fields {', '.join(dtype.fields)}, not {describe(x)}",
@@ -184,7 +234,7 @@ def to_leaves_or_fill(
     x: object, dtype: DType, what: str, conversion: Conversion = fit
 ) -> tuple[Shape, Values]:
     """As `to_leaves`, but a number or a plain tile stands for records with that in every field."""
-    if isinstance(x, RecordTile) or not isinstance(dtype, RecordType):
+    if isinstance(x, RecordTile) or not isinstance(dtype, RecordType) or dtype.is_complex:
         return to_leaves(x, dtype, what, conversion)
     values = (conversion(x, leaf.dtype, f"{what} of `{leaf.name}`") for leaf in dtype.leaves)
     return shape_of(x), tuple(map(across_field, values, dtype.leaves))
@@ -266,7 +316,7 @@ def rearrange(records: RecordTile, operation: Callable[[Tile], Tile]) -> RecordT
                 return broadcast(move(x, leaf, own), shape + own)
         size = math.prod(own)
         index = Tile(value)[..., None] * size + arange(size)
-        return emit(Take(leaf, reshaped(index.value, value.shape + own)))
+        return taken(leaf, reshaped(index.value, value.shape + own))
 
     leaves = (
         Tile(move(moved.value, tile.value, leaf.shape)) if leaf.shape else operation(tile)

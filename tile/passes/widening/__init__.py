@@ -14,7 +14,13 @@ from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import rewrite
 from tile.ops.creation import Literal
 from tile.ops.pointwise import Cast, cast, may_skip_rounding
-from tile.ops.provisional import Position, ProvisionalCast, ProvisionalLiteral, is_settling
+from tile.ops.provisional import (
+    Position,
+    Promotion,
+    ProvisionalCast,
+    ProvisionalLiteral,
+    is_settling,
+)
 from tile.passes.dead_code import remove_dead_code
 from tile.passes.widening.floats import widen_floats
 from tile.passes.widening.integers import widen_integers
@@ -32,7 +38,7 @@ def widen(function: Function, *, has_large_arrays: bool) -> None:
 def _ordinary(op: Op) -> Sequence[Value] | None:
     if isinstance(op, ProvisionalLiteral):
         value = emit(Literal(op.bits, op.dtype))
-    elif isinstance(op, ProvisionalCast | Position) or (
+    elif isinstance(op, ProvisionalCast | Position | Promotion) or (
         isinstance(op, Cast) and is_settling(op) and not may_skip_rounding(op.x)
     ):
         value = cast(op.x, op.dtype)

@@ -1,0 +1,58 @@
+"""Tiles of constants. One stays in memory, so that indexing it reads only what is asked for."""
+
+from __future__ import annotations
+
+from tile.dtypes import DType
+from tile.errors import TileUnsupportedFeatureError
+from tile.ir.builder import emit
+from tile.ir.core import Value
+from tile.ir.types import Shape
+from tile.library.constants import const_shape
+from tile.ops.creation import Iota, literal
+from tile.ops.pointwise import emit_folded
+from tile.ops.provisional import ProvisionalCast
+from tile.ops.rounding import NumpyArray
+from tile.ops.tables import Lookup, Table
+from tile.ops.views import Reshape, Take, reshaped
+
+MAX_TABLE_BYTES = 2**22
+
+
+def make_table(items: NumpyArray, dtype: DType) -> Table:
+    if items.nbytes > MAX_TABLE_BYTES:
+        raise TileUnsupportedFeatureError(
+            f"this table takes {items.nbytes:,} bytes, and a kernel's own may take "
+            f"{MAX_TABLE_BYTES:,}",
+            hint="Pass it to the kernel as an argument, and read it with `tile.gather`.",
+        )
+    return Table(items, dtype)
+
+
+def whole_table(table: Table, shape: Shape) -> Value:
+    if not const_shape(shape):
+        return literal(table.items[0], table.dtype)
+    return reshaped(emit(Lookup(emit(Iota(table.items.size)), table)), shape)
+
+
+def table_in(x: Value) -> Table | None:
+    """The table whose items are those of `x`, in order."""
+    match x.op:
+        case Reshape(x=source):
+            return table_in(source)
+        case Lookup(index=Value(op=Iota(size)), table=table) if size == table.items.size:
+            return table
+    return None
+
+
+def constants_in(x: Value) -> NumpyArray | None:
+    table = table_in(x)
+    return table.items.reshape(x.shape) if table else None
+
+
+def taken(x: Value, index: Value) -> Value:
+    """The elements of the flattened `x` at the int32 positions `index`."""
+    if table := table_in(x):
+        return emit_folded(Lookup(index, table))
+    if isinstance(x.op, ProvisionalCast) and table_in(x.op.x):  # a table of Python floats
+        return emit(ProvisionalCast(taken(x.op.x, index), x.dtype))
+    return emit(Take(x, index))
