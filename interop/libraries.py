@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -193,13 +193,25 @@ def library_of(array: Any) -> ForeignLibrary | None:
     return next((each for each in libraries if isinstance(array, each.array_type)), None)
 
 
+def _stream_once_loaded(position: int, name: str, ordinal: int) -> int:
+    """Stands in `_stream_getters` until the library's own function can."""
+    if name not in sys.modules or not (library := _load_on_gpu(name)):
+        return DEFAULT
+    _stream_getters[position] = library.current_stream
+    return library.current_stream(ordinal)
+
+
+_stream_getters: list[Callable[[int], int]] = [
+    partial(_stream_once_loaded, *each) for each in enumerate(_KINDS)
+]
+
+
 def ambient_stream(ordinal: int) -> int:
     """The stream for arrays that name none: one that any library has made current, if any has."""
     if stream := _own_stream.get():
         return stream
-    for name in _KINDS:  # every launch on our own arrays pays for this loop
-        library = _on_gpu.get(name) or (name in sys.modules and _load_on_gpu(name))
-        if library and (stream := library.current_stream(ordinal)) > LEGACY:
+    for current in _stream_getters:  # every launch on our own arrays pays for this loop
+        if (stream := current(ordinal)) > LEGACY:
             return stream
     return DEFAULT
 

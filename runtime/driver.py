@@ -197,6 +197,13 @@ class Driver(ABC):
         """Hold back later work on stream `then` until what is now on `first` has finished."""
         return
 
+    def orderer(self, first: int, then: int) -> Callable[[], bool]:
+        """A quick `order` for the active device, which says whether it could do that.
+
+        It may be called with none active. It declines whatever needs care, such as a capture.
+        """
+        return lambda: False
+
     def mark(self, stream: int) -> Callable[[], bool]:
         """A test of whether what is now on `stream` has finished."""
         return lambda: True

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from tile.runtime.driver import DriverError
 
 POLL_SECONDS = 0.1
-BATCH_SECONDS = 5e-4  # launches this close together may be let go together
+BATCH_SECONDS = 1e-3  # launches this close together may be let go together
 
 
 class _Batch(NamedTuple):

@@ -1,4 +1,4 @@
-"""cuTile's ahead-of-time interface, which is not supported. `kernel.compile` gives the PTX."""
+"""cuTile's ahead-of-time interface, which is not supported. Ours is `kernel.export`."""
 
 from tile.unsupported import Unsupported
 

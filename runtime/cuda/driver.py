@@ -32,7 +32,8 @@ from tile.runtime.driver import (
 
 LARGE_COPY_BYTES = 16 << 20
 LOG_BYTES = 1 << 14
-_RELAXED_CAPTURE, _CAPTURE_IMPLICIT = 2, 906
+_RELAXED_CAPTURE, _CAPTURE_IMPLICIT, _PER_THREAD_STREAM = 2, 906, 2
+_IDLE = 0, 0  # what `cuStreamIsCapturing` gives outside any capture
 
 _FORKED = (
     "this process was forked from one that had used the GPU, which CUDA does not allow. "
@@ -250,19 +251,37 @@ class CudaDriver(Driver):
         if waiting != then:
             self._record(waiting)  # work for the default stream to follow
 
+    def _context(self) -> int:
+        failure, context = self.cu.cuCtxGetCurrent()
+        return 0 if failure else int(context)
+
+    def orderer(self, first: int, then: int) -> Callable[[], bool]:
+        if _PER_THREAD_STREAM in (first, then):  # threads share the event
+            return super().orderer(first, then)
+        cu, event = self.cu, self._events.take()
+        source, target, context = cu.CUstream(first), cu.CUstream(then), self._context()
+        status_of, record, wait = cu.cuStreamIsCapturing, cu.cuEventRecord, cu.cuStreamWaitEvent
+
+        def order() -> bool:
+            if self._context() != context or not _IDLE == status_of(source) == status_of(target):
+                return False
+            return not (record(event.handle, source)[0] or wait(target, event.handle, 0)[0])
+
+        return order
+
     def mark(self, stream: int) -> Callable[[], bool]:
         return self._record(stream)
 
     def renewer(self, mark: Callable[[], bool], stream: int) -> Callable[[], bool]:
-        if not stream or not isinstance(mark, Event):
-            return super().renewer(mark, stream)
         cu, handle = self.cu, self.cu.CUstream(stream)
         status_of, number_of, record = cu.cuStreamIsCapturing, cu.cuStreamGetId, cu.cuEventRecord
-        idle, number = (0, 0), number_of(handle)  # a new stream may get the handle of an old one
+        number = number_of(handle)  # a new stream may get the handle of an old one
+        if not stream or number[0] or not isinstance(mark, Event):
+            return super().renewer(mark, stream)
 
         def renew() -> bool:
-            is_same = status_of(handle) == idle and number_of(handle) == number
-            return is_same and not number[0] and not record(mark.handle, handle)[0]
+            is_same = status_of(handle) == _IDLE and number_of(handle) == number
+            return is_same and not record(mark.handle, handle)[0]
 
         return renew
 

@@ -25,7 +25,7 @@ class Events:
         self._call, self._cu = call, call.cu
         self._spares: dict[tuple[int, bool], list[Any]] = defaultdict(list)  # by context, timing
 
-    def record(self, stream: int, timing: bool = False) -> Event:
+    def take(self, timing: bool = False) -> Event:
         call, cu = self._call, self._cu
         spares = self._spares[int(call(cu.cuCtxGetCurrent)), timing]
         try:
@@ -33,6 +33,9 @@ class Events:
         except IndexError:
             flags = 0 if timing else cu.CUevent_flags.CU_EVENT_DISABLE_TIMING.value
             handle = call(cu.cuEventCreate, flags)
-        event = Event(handle, spares, cu.cuEventQuery)
-        call(cu.cuEventRecord, handle, stream)
+        return Event(handle, spares, cu.cuEventQuery)
+
+    def record(self, stream: int, timing: bool = False) -> Event:
+        event = self.take(timing)
+        self._call(self._cu.cuEventRecord, event.handle, stream)
         return event

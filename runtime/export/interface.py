@@ -139,17 +139,17 @@ class Interface:
         self.words, self._position = self.words + 1 + 2 * rank, self._position + 1
 
     def header(self, kernel: str, archs: Sequence[str], constants: Mapping[str, Any]) -> str:
-        """The integers among the `constants` become macros, since the grid depends on them."""
-        macros = "".join(
-            f"#define {self._names.add(f'{self.name}_{name}')} ({int(value)})\n"
+        """The integers among the `constants` are named too, since the grid depends on them."""
+        named = "".join(
+            f"enum {{ {self._names.add(f'{self.name}_{name}')} = {int(value)} }};\n"
             for name, value in constants.items()
-            if isinstance(value, int) and abs(value) < 2**63
+            if isinstance(value, int) and abs(value) < 2**31
         )
         return _HEADER.format(
             name=self.name,
             kernel=comment(kernel),
             archs=", ".join(archs),
-            definitions="\n".join([*self._structs.definitions, macros]),
+            definitions="\n".join([*self._structs.definitions, named]),
             parameters=",\n    ".join(self._declared),
         )
 

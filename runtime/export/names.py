@@ -34,7 +34,7 @@ class Names:
     def add(self, wanted: str) -> str:
         """An identifier like `wanted` that is new here."""
         name = re.sub(r"[^A-Za-z0-9_]+", "_", wanted.removesuffix("]"))
-        if not name or name[0].isdigit() or _RESERVED.fullmatch(name + "_"):
+        if not name or name[0].isdigit() or _RESERVED.fullmatch(name + "__"):
             name = f"x_{name}"
         while name in self._taken or _RESERVED.fullmatch(name):
             name += "_"

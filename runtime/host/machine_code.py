@@ -7,7 +7,6 @@ process that compiles nothing does not load LLVM.
 from __future__ import annotations
 
 import ctypes
-import mmap
 import os
 import sys
 from collections.abc import Iterator
@@ -48,8 +47,9 @@ def _parsed(source: str) -> Iterator[tuple[Any, Any]]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(llvm.get_process_triple())
+    # Optimising would take four times as long, to save a tenth of a microsecond a launch.
     machine = target.create_target_machine(
-        opt=1, reloc="pic", codemodel="small", jit=not PLACES_BYTES
+        opt=0, reloc="pic", codemodel="small", jit=not PLACES_BYTES
     )
     with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
         module.verify()
@@ -69,6 +69,8 @@ def _compiled(source: str) -> bytes:
 
 
 def _executable(code: bytes) -> MachineCode:
+    import mmap
+
     memory = mmap.mmap(-1, len(code), mmap.MAP_PRIVATE)
     memory.write(code)
     address = ctypes.addressof(ctypes.c_char.from_buffer(memory))

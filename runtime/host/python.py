@@ -142,8 +142,7 @@ class PythonWriter(HostWriter):
     def finish(self) -> Callable[..., Any]:
         self.place(self.exit)
         for variable in self._references:
-            with self.when(reference := self.load(variable)):
-                self.api("Py_DecRef", reference)
+            self.api("Py_DecRef", self.load(variable))  # which takes null too
         self.leave(self.load(self._result))
 
         code = machine_code(self.text())

@@ -39,6 +39,7 @@ class HostWriter:
         self.table_address: Number = None
         self._prologue: list[str] = []
         self._lines: list[str] = []
+        self._truths: dict[str, str] = {}  # the single bit behind each comparison
         self._numbers = itertools.count()
 
     def _value(self, instruction: str, lines: list[str] | None = None) -> str:
@@ -53,14 +54,17 @@ class HostWriter:
         return self._value(f"inttoptr i64 {_operand(address)} to ptr")
 
     def _truth(self, condition: Number) -> str:
-        return self._value(f"icmp ne i64 {_operand(condition)}, 0")
+        word = _operand(condition)
+        return self._truths.get(word) or self._value(f"icmp ne i64 {word}, 0")
 
     def operate(self, symbol: str, left: Number, right: Number) -> Term:
         operands = f"i64 {_operand(left)}, {_operand(right)}"
         if symbol in _ARITHMETIC:
             return self._term(f"{_ARITHMETIC[symbol]} {operands}")
         truth = self._value(f"icmp {_COMPARISONS[symbol]} {operands}")
-        return self._term(f"zext i1 {truth} to i64")
+        word = self._term(f"zext i1 {truth} to i64")
+        self._truths[word.name] = truth
+        return word
 
     def select(self, condition: Term, chosen: Number, otherwise: Number) -> Term:
         choices = f"i64 {_operand(chosen)}, i64 {_operand(otherwise)}"
@@ -115,17 +119,25 @@ class HostWriter:
         self._lines += f"br label %{label}", f"{label}:"
 
     def jump(self, label: str, condition: Number = True) -> None:
-        following = self.label()
+        self._branch(condition, label, following := self.label())
+        self._lines.append(f"{following}:")
+
+    def unless(self, condition: Number, label: str) -> None:
+        """Jump if the condition is false."""
+        self._branch(condition, following := self.label(), label)
+        self._lines.append(f"{following}:")
+
+    def _branch(self, condition: Number, chosen: str, otherwise: str) -> None:
         if isinstance(condition, Term):
-            branch = f"br i1 {self._truth(condition)}, label %{label}, label %{following}"
+            truth = self._truth(condition)
+            self._lines.append(f"br i1 {truth}, label %{chosen}, label %{otherwise}")
         else:
-            branch = f"br label %{label if condition else following}"
-        self._lines += branch, f"{following}:"
+            self._lines.append(f"br label %{chosen if condition else otherwise}")
 
     @contextmanager
     def when(self, condition: Number) -> Iterator[None]:
         """Terms that are made inside cannot be used afterwards, except through memory."""
-        self.jump(end := self.label(), condition == 0)
+        self.unless(condition, end := self.label())
         yield
         self.place(end)
 

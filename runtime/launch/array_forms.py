@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from dataclasses import dataclass
 from functools import cache
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -33,8 +32,7 @@ class Access(Protocol):
         """It jumps to `no` if the array is of another kind."""
 
 
-@dataclass(frozen=True)
-class _Attributes:
+class _Attributes(NamedTuple):
     marks: Marks
     holder: Path  # the others start there
     address: Path
@@ -64,8 +62,7 @@ def _words(code: PythonWriter, pointer: Term, count: int) -> list[Term]:
     return [code.load(start + WORD * index) for index in range(count)]
 
 
-@dataclass(frozen=True)
-class _NumPy:
+class _NumPy(NamedTuple):
     """The fields of a PyArrayObject, which are part of NumPy's binary interface."""
 
     marks: Marks
@@ -82,12 +79,49 @@ class _NumPy:
         )
 
 
+class _Vectors(NamedTuple):
+    """CuPy keeps extents and strides in C++ vectors. Its attributes make a new tuple of each."""
+
+    marks: Marks
+    offsets: tuple[int, ...]  # of the two, within an array
+
+    def read(
+        self, code: PythonWriter, array: Term, rank: int, itemsize: int, no: str
+    ) -> ArrayTerms:
+        address = code.integer(code.follow(array, ("data", "ptr")), no)
+        vectors = [array + offset for offset in self.offsets]
+        for vector in vectors:
+            code.jump(no, code.load(vector + WORD) - code.load(vector) != WORD * rank)
+        shape, strides = (_words(code, vector, rank) for vector in vectors)
+        return ArrayTerms(address, shape, strides, itemsize)
+
+
+@cache
+def _vector_offsets(cupy: Any) -> tuple[int, ...] | None:
+    """They are not public, so they are looked for in arrays that we know, which own no memory."""
+    memory = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(256, 1 << 16, None, 0), 0)
+    probes = [cupy.ndarray((*range(2, stop),), np.int16, memory) for stop in (5, 7)]
+    fields = [
+        (ctypes.c_int64 * (type(x).__basicsize__ // WORD)).from_address(id(x)) for x in probes
+    ]
+    pairs = list(zip(probes, fields, strict=True))
+    found = [
+        index
+        for index in range(len(fields[0]) - 1)
+        if all(words[index + 1] - words[index] == WORD * x.ndim for x, words in pairs)
+    ]
+    for x, words in pairs:
+        contents = [tuple((ctypes.c_int64 * x.ndim).from_address(words[at])) for at in found]
+        if contents != [x.shape, x.strides]:
+            return None
+    return tuple(WORD * index for index in found)
+
+
 _Tensor = ctypes.c_int64 * 6  # a DLTensor
 _Describe = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, _Tensor)
 
 
-@dataclass(frozen=True)
-class _Exchange:
+class _Exchange(NamedTuple):
     """DLPack's C function that describes a tensor, in a tenth of the time that attributes take."""
 
     marks: Marks
@@ -181,5 +215,7 @@ def access_to(array: Any, view: ArrayView) -> Access | None:
         return _tensor_access(library.torch, array)
     if isinstance(library, CuPy) and view.ordinal is not None:
         marks = marks_of(array, dtype, ("data", "device_id"))
+        if type(array) is library.array_type and (offsets := _vector_offsets(library.cupy)):
+            return _Vectors(marks, offsets)
         return _Attributes(marks, (), ("data", "ptr"), ("shape",), ("strides",))
     return None

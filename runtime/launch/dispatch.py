@@ -24,7 +24,7 @@ from tile.runtime.binding.facts import is_large_grid
 from tile.runtime.binding.grid import MAX_BLOCKS
 from tile.runtime.host.python import PythonWriter
 from tile.runtime.host.writer import BYTES_OFFSET, WORD
-from tile.runtime.launch.forms import Form, Reading
+from tile.runtime.launch.forms import Form, Reading, arrays_in
 from tile.runtime.launch.general import Launched
 from tile.runtime.launch.native import STREAM_WORD, words_of
 from tile.runtime.launch.recipes import Inputs
@@ -51,12 +51,12 @@ class _Header(NamedTuple):
     written_tensors: Any  # how many
 
 
-def entry_for(launched: Launched, is_tensor: Sequence[bool]) -> Entry:
-    """`is_tensor` says of each array whether autograd must hear of writes to it."""
+def entry_for(launched: Launched, forms: Sequence[Form]) -> Entry:
     if launched.start is None:
         return Entry(bytes(4 * WORD), launched.is_current, None, None, None, None)
     start, writes = launched.start(), launched.translation.written
     positions = [index for index, each in enumerate(launched.arguments) if each.views]
+    is_tensor = [each.tensor is not None for each in arrays_in(forms)]
     bits = [1 << i for i, at in enumerate(positions) if at in writes and is_tensor[i]]
     header = struct.pack("4Q", *_Header(start.address, start.table, sum(bits), len(bits)))
     if launched.gpu is None or launched.program is None:
@@ -207,7 +207,7 @@ class _Launch:
         code, given = self.code, self.code.arguments[1]
         key, route = code.variable(), code.variable()
         code.store(key, current := code.invoke(code.object(streams)))
-        with code.when(code.is_none(given) == 0):
+        with code.when((code.is_none(given) | (given == current)) == 0):
             code.store(key, code.tuple_of([code.object(None), given, current]))
         known = _field(code, self.entry, Entry, "routes")
         code.store(route, code.api("PyDict_GetItem", known, code.load(key)))

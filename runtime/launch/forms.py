@@ -10,9 +10,8 @@ from __future__ import annotations
 import dataclasses
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,7 +57,7 @@ class Reading:
             form.read(self, value)
 
     def require(self, condition: Number) -> None:
-        self.code.jump(self.other_form, condition == 0)
+        self.code.unless(condition, self.other_form)
 
     def check(self, value: Term, marks: Marks) -> None:
         for path, known in marks:
@@ -97,8 +96,7 @@ class Reading:
             code.store(address + ((i * (i - 1)) >> 1) + j, overlap(span_at(i), span_at(j)), 1)
 
 
-@dataclass(frozen=True)
-class Constant:
+class Constant(NamedTuple):
     kind: type
 
     def read(self, reading: Reading, value: Term) -> None:
@@ -115,8 +113,7 @@ class Constant:
             reading.objects.append(code.follow(value, [constant_key]))
 
 
-@dataclass(frozen=True)
-class Scalar:
+class Scalar(NamedTuple):
     kind: type
     is_noted: bool  # its value is in the key
 
@@ -136,8 +133,7 @@ class Scalar:
         reading.operands.append(word)
 
 
-@dataclass(frozen=True)
-class Array:
+class Array(NamedTuple):
     kind: type
     access: Access
     rank: int
@@ -162,8 +158,7 @@ class Array:
         reading.arrays.append((self, value, array))
 
 
-@dataclass(frozen=True)
-class Parts:
+class Parts(NamedTuple):
     """A tuple, a dataclass with these `fields`, or a record with these `marks`."""
 
     kind: type

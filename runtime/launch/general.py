@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +17,13 @@ from tile.runtime.binding.grid import Grid
 from tile.runtime.compiling.translation import Translation
 from tile.runtime.driver import DriverError, current_driver
 from tile.runtime.gpu import Gpu, current_gpu, find_gpu
-from tile.runtime.launch.native import Start, native_launch
 from tile.runtime.launch.ordering import Ordering, choose_stream
 from tile.runtime.launch.packing import list_tables, pack
 from tile.runtime.launch.staging import Staging, copied_to_host
 from tile.runtime.settings import settings
+
+if TYPE_CHECKING:
+    from tile.runtime.launch.native import Start
 
 # Launches whose atomics work on copies of host arrays take turns, or one's updates would be lost.
 _host_atomics = threading.Lock()
@@ -186,6 +188,8 @@ def _run_on_gpu(
         return None
 
     def start() -> Start:
+        from tile.runtime.launch.native import native_launch
+
         with gpu.active():
             return native_launch(gpu, program)
 

@@ -96,18 +96,40 @@ class Ordering:
         elif self.held:
             gpu.hold([owners[each] for each in self.held], stream, is_open=is_open)
 
-    def follower(self) -> Callable[..., None] | None:
-        """Where there are no other streams: all that `around` does, as a function of the owners
-        to call after each launch. None if there is nothing to do."""
-        assert not self.others
+    def follower(self, *, may_capture: bool = True) -> Callable[..., None] | None:
+        """What `around` does for the arrays' lifetimes, as a function of the owners to call after
+        each launch. None if there is nothing to do."""
         gpu, stream, guarded = self.gpu, self.stream, self.guarded
-        holds_all = self.held and not (guarded or self.waits)
+        keeps = bool(self.held or self.waits or (may_capture and self.held_in_graphs))
+        may_batch = self.held and not self.waits
 
         def follow(*owners: Any) -> None:
-            if self.uses_driver and not (holds_all and gpu.hold_more(stream, owners)):
+            if keeps and not (may_batch and gpu.hold_more(stream, owners)):
                 with gpu.active():
                     self._keep(owners, gpu.driver.is_capturing(stream), is_open=True)
             for position, guard in guarded:
                 guard(owners[position])
 
-        return follow if self.uses_driver or guarded else None
+        return follow if keeps or guarded else None
+
+    def repeater(self) -> Callable[[Callable[[], T], Sequence[Any]], T]:
+        """A quicker `around`, for many launches that wait for other streams."""
+        gpu, stream, follow = self.gpu, self.stream, self.follower(may_capture=False)
+        with gpu.active():
+            waits = [gpu.driver.orderer(other, stream) for other in self.others]
+            signals = {other: gpu.driver.orderer(stream, other) for other in self.others}
+
+        def around(start: Callable[[], T], owners: Sequence[Any]) -> T:
+            for wait in waits:
+                if not wait():
+                    return self.around(start, owners)
+            result = start()
+            for other, signal in signals.items():
+                if not signal():
+                    with gpu.active():
+                        gpu.driver.order(stream, other)
+            if follow:
+                follow(*owners)
+            return result
+
+        return around if self.others else self.around

@@ -47,11 +47,12 @@ class Routes:
         ordering, loaded = Ordering(gpu, stream, views), gpu.load(program)
         if stream != DEFAULT:
             gpu.modules.make_permanent(loaded)
+        around: Callable[..., Any] = ordering.repeater()
         call = partial(_call, _Function(self._start.address), self._start)
 
         def between_events(words: int, *arrays: Any) -> int:
-            status = ordering.around(partial(call, words), arrays)
-            if not loaded.is_permanent:
+            status: int = around(partial(call, words), arrays)
+            if not (stream == DEFAULT or loaded.is_permanent):
                 with gpu.active():
                     gpu.hold_program(loaded, stream)
             return status

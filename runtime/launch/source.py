@@ -53,6 +53,20 @@ class Signature:
         """A dict of the arguments."""
         return f"{{{', '.join(f'{name!r}: {variable}' for variable, name in self.names.items())}}}"
 
+    def spreading(self, entry: FunctionType, body: Sequence[str]) -> FunctionType:
+        """`entry`, which has that `body`, as a function of one tuple after the leading arguments.
+
+        It shares the globals. Calling it is quicker than spreading the tuple at the call.
+        """
+        leading, count = ", ".join(self.leading), self._pyfunc.__code__.co_argcount
+        lines = [f"if len(values) != {count}: return entry({leading}, *values)"]
+        lines += [f"({''.join(f'{variable}, ' for variable in self.names)}) = values", *body]
+        if count != len(self.names):
+            lines = [f"entry({leading}, *values)"]
+        entry.__globals__["entry"] = entry
+        code = define(f"{leading}, values", lines, {}).__code__
+        return untraced(FunctionType(code, entry.__globals__))
+
     def define(self, body: Sequence[str], names: Mapping[str, Any]) -> FunctionType:
         pyfunc = self._pyfunc
         leading = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in self.leading]

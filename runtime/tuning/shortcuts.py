@@ -6,6 +6,7 @@ It only picks a configuration. The launch that follows checks the arguments as a
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -56,6 +57,7 @@ class Shortcuts:
         ]
         names = {"read": _nothing, "find": self._choices.get, "choose": choose, "own_key": key}
         self.entry = signature.define(body, names | {"given": _given, "UNSET": UNSET})
+        self.spread = signature.spreading(self.entry, body)
 
     def add(
         self, grid: Any, given: Mapping[str, Any], bound: Sequence[Argument], choice: Choice
@@ -68,7 +70,8 @@ class Shortcuts:
             self._forms, scope["read"] = set(), _nothing
         if forms not in self._forms:
             self._forms.add(forms)
-            scope["read"] = _reader(forms, scope["read"])
+            with suppress(PermissionError):  # a system that lets no process make code
+                scope["read"] = _reader(forms, scope["read"])
         if key := scope["read"](*values.values()):
             own_key = self._key(dict(given)) if callable(self._key) else None
             self._choices[key, callable(grid), own_key] = choice

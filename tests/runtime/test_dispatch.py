@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 
 import tile
 from benchmarks.gemm_kernels import matmul
-from tests.runtime.common import increment, run_python, write_script
+from tests.runtime.common import copy, increment, run_python, write_script
 from tests.sim.errors import SimulationError
 from tile.interop.libraries import Library
 from tile.runtime import holding
@@ -172,10 +172,26 @@ def test_tensors(monkeypatch, has_exchange):
     for view in views * 3:
         mirror(1, view)
     assert mirror.quick >= len(views)
+    for _ in range(2):
+        mirror(1, x._lazy_clone())  # which gets memory of its own once it is given out
     for bad in x._neg_view(), views[10].conj(), x.to_sparse(), x.to("meta"):
         with pytest.raises((TypeError, ValueError), match="argument 'x'") as raised:
             mirror(1, bad)
         assert "DLPack" not in str(raised.value)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("has_vectors", [True, False])
+def test_cupy_arrays(monkeypatch, general, has_vectors):
+    cupy, fresh = pytest.importorskip("cupy"), copy.replace_hints()
+    assert array_forms._vector_offsets(cupy)
+    if not has_vectors:
+        monkeypatch.setattr(array_forms, "_vector_offsets", lambda _: None)
+    x = cupy.arange(512, dtype=np.float32)
+    for step in (4, 8, 12, 16):
+        fresh[2](x[::step], out := cupy.zeros(128, np.float32))
+        assert out[: len(x[::step])].tolist() == list(range(0, 512, step))
+    assert len(general) == 2
 
 
 def test_a_fault_in_reading_is_raised(monkeypatch):
@@ -317,6 +333,22 @@ def test_launches_close_together_are_held_as_one_unless_the_stream_changes(monke
             [["e"]],
         ]
         assert not graph.is_spoilt
+
+
+def test_repeated_launches_order_streams_but_never_across_a_capture():
+    cuda, fresh = (
+        pytest.importorskip("tests.runtime.fake_cuda").FakeCuda(),
+        increment.replace_hints(),
+    )
+    with use_driver(CudaDriver(cuda)), tile.device("cuda"):
+        x = tile.to_device(np.zeros(8, np.float32))
+        for _ in range(4):
+            tile.launch(7, 1, fresh, (x, 1, 64))
+        graph = cuda.begin_capture(7)
+        tile.launch(7, 1, fresh, (x, 1, 64))
+        assert (
+            cuda.waits == [(7, 0), (0, 7)] * 4 and len(graph.nodes) == len(graph.destructors) == 1
+        )
 
 
 def test_a_warm_cache_serves_repeated_launches_without_llvm(tmp_path):

@@ -14,7 +14,7 @@ from tests.lowering.support import Int, assert_agrees, whole, zeros
 from tile.lowering.target import find_target
 from tile.runtime.compiling.translation import Translation
 from tile.runtime.driver import current_driver
-from tile.runtime.launch import general
+from tile.runtime.launch import native
 from tile.runtime.tuning import autotuning, search
 from tile.tune import exhaustive_search
 
@@ -173,11 +173,11 @@ def test_each_configuration_has_its_own_quick_launch(device, monkeypatch):
     monkeypatch.setattr(autotuning, "_microseconds", lambda *_: next(wanted))
     choice = [0]
     tuned = tile.autotune([{"warps": 1}, {"warps": 6}], lambda _: choice[0], quiet=True)(count)
-    x, native = tile.to_device(zeros(96)), mock.Mock(wraps=general.native_launch)
-    monkeypatch.setattr(general, "native_launch", native)
+    x, made = tile.to_device(zeros(96)), mock.Mock(wraps=native.native_launch)
+    monkeypatch.setattr(native, "native_launch", made)
     for choice[0] in (0, 0, 0, 1, 1, 1, 0, 1):
         tuned[1](x)
-    assert list(dict.fromkeys(call.args[1].threads for call in native.mock_calls)) == [192, 32]
+    assert list(dict.fromkeys(call.args[1].threads for call in made.mock_calls)) == [192, 32]
     with mock.patch.object(Translation, "program", side_effect=AssertionError):
         tuned[1](x)
     assert set(x.to_numpy()) == {9}
