@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import Counter
 
 from tile.enums import MemoryOrder
-from tile.ir.core import Value
+from tile.ir.core import Op, Value
 from tile.ir.types import Shape
-from tile.lowering.analysis.dependence import elementwise_sources
+from tile.lowering.analysis.dependence import Dependences, elementwise_sources
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.layouts.digits import binary_part
 from tile.lowering.layouts.patterns import Pattern
+from tile.lowering.ops.pieces import Piecewise
 from tile.lowering.program import VECTOR_BYTES
 from tile.ops.arrays import Extent
 from tile.ops.control import For
@@ -130,6 +131,37 @@ def is_inside(op: Load | Store, axis: int, facts: Facts, loops: list[For]) -> bo
             source = limit.op if limit else None
             return isinstance(source, Extent) and (source.array, source.axis) == (op.array, axis)
     return False
+
+
+def peers_of(op: Op, dependences: Dependences) -> str | None:
+    """A name for a store and its fellow pieces, if no two of their trips can touch one element.
+
+    That is so when each loop around it steps along an axis by at least the tile's extent.
+    """
+    loops = dependences.loops(op)
+    if not loops or not isinstance(op, Store) or op.array.op:
+        return None
+    places = list(zip(op.offsets, op.tile.shape, strict=True))
+    for loop in loops:
+        if not isinstance(loop, For) or not any(_keeps_apart(loop, *place) for place in places):
+            return None
+    whole = next((x for x in dependences.enclosing(op) if isinstance(x, Piecewise)), op)
+    return f"tiles of op {dependences.position[whole]}"
+
+
+def _keeps_apart(loop: For, offset: Value, size: int) -> bool:
+    """Whether a piece of this size lies within the tile that a loop's index chooses."""
+    within = 0
+    match offset.op:
+        case Elementwise(applied, (start, Value(op=Literal() as shift))) if applied.name == "add":
+            offset, within = start, int(shift.array)
+    match offset.op:
+        case Elementwise(_, (_, Value(op=Literal() as factor))):
+            step = int(factor.array)
+        case _:
+            step = 1
+    is_exact = offset.dtype.bitwidth > loop.index.dtype.bitwidth  # or it could wrap around
+    return is_exact and 0 <= within <= step - size and _unscaled(offset, "mul", step) is loop.index
 
 
 def _unscaled(value: Value, function: str, size: int) -> Value | None:

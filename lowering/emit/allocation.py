@@ -42,6 +42,7 @@ def check_capacity(plan: Plan, target: Target) -> None:
 class RingStorage:
     data: LateConstant
     slots: LateConstant
+    lap: LateConstant  # the slots, rounded up to a power of two
     full: Buffer  # an mbarrier per slot
     empty: Buffer
 
@@ -56,7 +57,11 @@ class SharedMemory:
         self._users: dict[Op, int] = {}  # with the largest buffer of each, for a refusal to list
         self.rings = {
             ring: RingStorage(
-                LateConstant(writer), LateConstant(writer), self._barriers(), self._barriers()
+                LateConstant(writer),
+                LateConstant(writer),
+                LateConstant(writer),
+                self._barriers(),
+                self._barriers(),
             )
             for ring in plan.rings
         }
@@ -99,6 +104,7 @@ class SharedMemory:
             ring.slots = slots[ring]
             self.rings[ring].data.bind(start, base)
             self.rings[ring].slots.bind(ring.slots)
+            self.rings[ring].lap.bind(1 << (ring.slots - 1).bit_length())
         if total > self._limit:
             raise OutOfSharedMemory(total, self.scratch_bytes, self._users)
         if blocks := self._plan.demands.blocks_per_sm:  # so that no more than those fit

@@ -1,4 +1,4 @@
-"""Emits stores by TMA. A warp fills one of its two buffers while TMA drains the other."""
+"""Emits stores by TMA: from a ring's slot, or from buffers that each warp has to itself."""
 
 from __future__ import annotations
 
@@ -7,15 +7,17 @@ from dataclasses import replace
 from tile.enums import ACQUIRES
 from tile.lowering.emit import shared, tma
 from tile.lowering.emit.context import Context, emit_op
-from tile.lowering.emit.words import Variable
+from tile.lowering.emit.words import Variable, Word
 from tile.lowering.layouts.digits import along, copies, without
 from tile.lowering.layouts.shared import SWIZZLE_PERIOD
 from tile.lowering.ops.memory import STAGING_BYTES, BulkStore
+from tile.lowering.ops.rings import StoreBoxes
 from tile.ops.memory import Access
 
 
 @emit_op.register
 def _bulk_store(op: BulkStore, context: Context) -> None:
+    """A warp fills one of its two buffers while TMA drains the other."""
     threads, writer, layout = context.threads, context.writer, op.layout
     buffers, turn = context.state(
         "staging",
@@ -32,11 +34,8 @@ def _bulk_store(op: BulkStore, context: Context) -> None:
         at + threads.sum(warp_only, along(a))
         for a, at in zip(axes, tma.tile_origin(context, op), strict=True)
     ]
-    tensor_map = tma.map_address(context, op.array, op.tensor_map)
-    leader = threads.lane.equals(0)
-
     groups = context.facts.groups(op.array)
-    threads.touch(groups, writes=True, is_bulk=True, commutes_as=op.reduction)
+    threads.touch(groups, writes=True, is_bulk=True, commutes_as=op.peers)
     others = (x for x in context.dependences.region if isinstance(x, Access))
     if any(
         x.order in ACQUIRES or groups & context.facts.groups(x.array)
@@ -44,11 +43,6 @@ def _bulk_store(op: BulkStore, context: Context) -> None:
         if not isinstance(x, BulkStore)
     ):
         writer.ptx("fence.proxy.async.global;")
-    instruction = f"cp.async.bulk.tensor.{len(axes)}d.global.shared::cta.bulk_group"
-    if op.reduction:
-        instruction = (
-            f"cp.reduce.async.bulk.tensor.{len(axes)}d.global.shared::cta.{op.reduction}.bulk_group"
-        )
     for group in layout.groups(piece.register):
         values = [elements[register] for register in group]
         offset = turn.get()
@@ -61,12 +55,32 @@ def _bulk_store(op: BulkStore, context: Context) -> None:
         writer.ptx("fence.proxy.async.shared::cta; bar.warp.sync -1;")
 
         corner = [at + step for at, step in zip(origin, layout.coordinates[group[0]], strict=True)]
-        signed = [corner[axis] >= 0 for axis in axes if context.facts[op.offsets[axis]].low < 0]
-        at = [corner[axis] for axis in op.tensor_map.axes]
-        target, operands = tma.box_operands(tensor_map, at, 1)
-        text = f"{instruction} {target}, [$0];"
-        writer.ptx(
-            text, address, *operands, when=writer.all_of(leader, threads.is_owner(layout), *signed)
-        )
+        _store_box(context, op, address, corner, threads.is_owner(layout))
         writer.ptx("cp.async.bulk.commit_group;")
     context.at_exit["cp.async.bulk.wait_group.read 0;"] = None
+
+
+@emit_op.register
+def _store_boxes(op: StoreBoxes, context: Context) -> None:
+    tile, groups = context.shared[op.source], context.facts.groups(op.array)
+    context.threads.touch(groups, writes=True, is_bulk=True, commutes_as=op.peers)
+    context.writer.ptx("fence.proxy.async.shared::cta;")
+    for address, corner in tma.boxes(tile, tma.tile_origin(context, op)):
+        _store_box(context, op, address, corner, "true")
+    context.writer.ptx("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;")
+
+
+def _store_box(
+    context: Context, op: BulkStore | StoreBoxes, address: Word, corner: list[Word], when: str
+) -> None:
+    """A box that starts before the array lies wholly outside it, and TMA would refuse it."""
+    shape = f"tensor.{len(corner)}d.global.shared::cta"
+    instruction = (
+        f"cp.reduce.async.bulk.{shape}.{op.reduction}" if op.reduction else f"cp.async.bulk.{shape}"
+    )
+    places = zip(corner, op.offsets, strict=True)
+    signed = [at >= 0 for at, offset in places if context.facts[offset].low < 0]
+    tensor_map = tma.map_address(context, op.array, op.tensor_map)
+    target, operands = tma.box_operands(tensor_map, [corner[x] for x in op.tensor_map.axes], 1)
+    when = context.writer.all_of(context.threads.is_elected, when, *signed)
+    context.writer.ptx(f"{instruction}.bulk_group {target}, [$0];", address, *operands, when=when)

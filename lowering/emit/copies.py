@@ -9,10 +9,9 @@ from tile.lowering.emit.memory import load_vector
 from tile.lowering.emit.rings import full_barrier
 from tile.lowering.emit.shared import Addresses
 from tile.lowering.emit.shared_rows import row_vectors
-from tile.lowering.layouts.digits import all_digits, span, without
-from tile.lowering.layouts.registers import Layout, blocked
+from tile.lowering.layouts.digits import span
+from tile.lowering.layouts.registers import blocked
 from tile.lowering.ops.rings import Copier, CopyBoxes, CopyGathered, CopyTile
-from tile.lowering.schedule.tensor_maps import box_digits
 
 _LOADS_IN_FLIGHT = 32  # per producer thread, when it copies through its few registers
 
@@ -23,18 +22,16 @@ def _copy_boxes(op: CopyBoxes, context: Context) -> None:
     full = full_barrier(context, op.ring, context.word(op.slot))
     tensor_map = tma.map_address(context, op.array, op.tensor_map)
     end = narrow_offset(context.word(op.ends[0])) if op.ends else None
-    boxes = Layout(op.shape, without(all_digits(op.shape), box_digits(tile.layout)), (), ())
-    for steps in boxes.coordinates:
-        corner = [at + step for at, step in zip(origin, steps, strict=True)]
+    for address, corner in tma.boxes(tile, origin):
         at = tma.coordinates(context.arrays[op.array], op.tensor_map, corner, end)
         source, operands = tma.box_operands(tensor_map, at, 2)
         instruction = f"cp.async.bulk.tensor.{len(at)}d.shared::cluster.global"
         context.writer.ptx(
             f"{instruction}.mbarrier::complete_tx::bytes [$0], {source}, [$1];",
-            tile.address + tile.layout.offset(steps),
+            address,
             full,
             *operands,
-            when=context.threads.is_first,
+            when=context.threads.is_leader,
         )
 
 

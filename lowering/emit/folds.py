@@ -9,12 +9,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
+from tile.dtypes import int32, uint32
 from tile.lowering.emit import packing
 from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.convert import convert
 from tile.lowering.emit.scalar import llvm_type
+from tile.lowering.emit.writer import Typed
 from tile.lowering.layouts.digits import Digit, Digits, all_digits, axis_digits, place_values, sums
 from tile.lowering.layouts.registers import Layout
+from tile.ops.pointwise import Elementwise
 from tile.ops.reductions import Fold, Reduce, Scan
 
 Item = tuple[str, ...]  # one element of each of the tiles that are folded together
@@ -74,9 +77,29 @@ class _Folder:
             pairs.append((mine, other))
         return pairs
 
+    def reduce_lanes(self, instruction: str) -> None:
+        """Fold all the digits of the lanes in one step."""
+        writer, digits = self.context.writer, self.layout.lane
+        text = f"redux.sync.{instruction} $0, $1, -1;"
+        self.items = [(*writer.ptx(text, Typed("i32", x), outputs=["i32"]),) for (x,) in self.items]
+        self.layout = self.layout.dropping(digits)
+
     def define_results(self, items: Sequence[Item], layout: Layout) -> None:
         for result, elements in zip(self.op.results, zip(*items, strict=True), strict=True):
             self.context.define(result, elements, layout)
+
+
+def _redux_instruction(op: Reduce) -> str | None:
+    """What a warp has for this fold of 32-bit integers, if anything."""
+    (result, *others), arguments = op.combine.yields, op.combine.arguments
+    if others or result.dtype not in (int32, uint32) or not isinstance(result.op, Elementwise):
+        return None
+    if set(result.op.inputs) != set(arguments) or not op.commutes:
+        return None
+    sign = "s32" if result.dtype is int32 else "u32"
+    instructions = {"add": f"add.{sign}", "minimum": f"min.{sign}", "maximum": f"max.{sign}"}
+    instructions |= {f"bitwise_{name}": f"{name}.b32" for name in ("and", "or", "xor")}
+    return instructions.get(result.op.function.name)
 
 
 @emit_op.register
@@ -85,7 +108,12 @@ def _reduce(op: Reduce, context: Context) -> None:
     digits, start = axis_digits(op.tiles[0].shape, op.axis), folder.layout
     if op.commutes:
         digits = tuple(digit for digit in start.register + start.thread if digit in digits)
+    instruction = _redux_instruction(op) if set(start.lane) <= set(digits) else None
     for digit in digits:
+        if instruction and digit in start.lane:
+            if digit in folder.layout.lane:
+                folder.reduce_lanes(instruction)
+            continue
         if digit in folder.layout.warp:
             folder.collect(tuple(each for each in digits if each in folder.layout.warp))
         folder.items = [

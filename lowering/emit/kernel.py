@@ -40,19 +40,25 @@ def emit_kernel(module: Module, target: Target) -> tuple[int, int]:
     shared = SharedMemory(writer, module.plan, target)
     bits = (module.plan.threads - 1).bit_length()
     thread = special_register(writer, "tid.x") & (1 << bits) - 1  # the mask tells LLVM its range
-    warp = thread >> 5
+    lane, warp = thread & WARP - 1, thread >> 5
+    if rings:
+        warp = uniform(warp) & 31
+    block = Threads(shared, target, lane, warp, module.plan.threads // WARP, barrier_id=0)
     prefetches, known = writer.placeholder(), writer.known.copy()
     if rings:
-        initialise_barriers(shared, module.plan, thread)
-        writer.ptx("fence.mbarrier_init.release.cluster; " * target.is_hopper + "bar.sync 0;")
-        warp = uniform(warp) & 31
+        initialise_barriers(block, module.plan)
+        if target.is_hopper:
+            writer.ptx("fence.mbarrier_init.release.cluster;")
+        block.barrier()
 
     threads = [
-        Threads(shared, target, thread & WARP - 1, warp, role.warps, barrier_id=1 + i)
+        Threads(shared, target, lane, warp, role.warps, barrier_id=1 + i)
         for i, role in enumerate(roles)
     ]
 
     def emit_from(i: int) -> None:
+        if i == 1 and roles[i].registers:  # one instruction for the warpgroup that the rest share
+            writer.ptx(f"setmaxnreg.dec.sync.aligned.u32 {roles[i].registers};")
         if i == len(roles) - 1:
             _emit_role(module, roles[i], threads[i], warp)
             return
@@ -64,7 +70,7 @@ def emit_kernel(module: Module, target: Target) -> tuple[int, int]:
     emit_from(0)
     with writer.at(prefetches, known):
         for name in module.tensor_maps():
-            writer.ptx("prefetch.tensormap [$0];", Typed("ptr", name), when=thread.equals(0))
+            writer.ptx("prefetch.tensormap [$0];", Typed("ptr", name), when=block.is_leader)
 
     size = shared.allocate([each.trace for each in threads], SHARED_BASE)
     for each in threads:
@@ -76,9 +82,8 @@ def emit_kernel(module: Module, target: Target) -> tuple[int, int]:
 
 def _emit_role(module: Module, role: Role, threads: Threads, warp: Word) -> None:
     writer = module.writer
-    if role.registers:
-        direction = "dec" if role.first_warp else "inc"
-        writer.ptx(f"setmaxnreg.{direction}.sync.aligned.u32 {role.registers};")
+    if role.registers and not role.first_warp:
+        writer.ptx(f"setmaxnreg.inc.sync.aligned.u32 {role.registers};")
     threads.warp = warp - role.first_warp if role.warps > 1 else warp.like(0)
 
     def run() -> None:

@@ -6,6 +6,7 @@ from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.layouts.digits import all_digits
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.ops.pieces import Join, Piece, Piecewise
+from tile.lowering.ops.rings import Publish
 from tile.ops.memory import Store
 
 
@@ -45,5 +46,5 @@ def _piecewise(op: Piecewise, context: Context) -> None:
     with context.threads.unordered(op):
         for each in op.body.ops:
             context.run_op(each)
-            if isinstance(each, Store):
+            if isinstance(each, Store | Publish):
                 context.writer.fence_schedule()  # or ptxas does all the arithmetic first

@@ -29,9 +29,12 @@ _MOST_OF_SHARED = 0.6
 
 
 def is_worth_realigning(context: Context, op: Load | Store, access: Pattern) -> bool:
-    """Beside a product, shared memory is better spent on its operands."""
+    """Beside a product, shared memory is better spent on its operands. In a loop, the barriers
+    would keep a trip's accesses from overlapping the next one's work."""
     itemsize = op.array.dtype.itemsize
     if access.axis is None or op.order is not MemoryOrder.WEAK or context.multiplies:
+        return False
+    if context.dependences.loops(op):
         return False
     row = access.shape[access.axis] * itemsize
     size = math.prod(access.shape) * itemsize

@@ -6,12 +6,15 @@ the phase that they wait for on every lap.
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from tile.dtypes import int32
 from tile.lowering.emit import packing, shared
-from tile.lowering.emit.allocation import MBARRIER_BYTES, RingStorage, SharedMemory
+from tile.lowering.emit.allocation import MBARRIER_BYTES, RingStorage
 from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.hazards import Buffer
 from tile.lowering.emit.shared import SharedTile
+from tile.lowering.emit.threads import Threads
 from tile.lowering.emit.words import Variable, Word, uniform
 from tile.lowering.ops.rings import (
     Copier,
@@ -23,9 +26,11 @@ from tile.lowering.ops.rings import (
     Reserve,
     Ring,
     Settle,
+    SlotCount,
     SlotTile,
     WriteSlot,
 )
+from tile.lowering.program import MAX_SLOTS, VECTOR_BYTES
 from tile.lowering.schedule.plan import Plan
 from tile.lowering.target import WARP
 
@@ -33,15 +38,21 @@ _BY_ONE_THREAD = {Copier.TMA, Copier.POST}
 _PROXY_FENCE = "fence.proxy.async.shared::cta;"
 
 
-def initialise_barriers(memory: SharedMemory, plan: Plan, thread: Word) -> None:
-    for ring, storage in memory.rings.items():
-        threads = plan.role(ring.writer).warps * WARP
-        fillers = sum(1 if copier in _BY_ONE_THREAD else threads for copier in ring.copiers)
+def initialise_barriers(threads: Threads, plan: Plan) -> None:
+    """`threads` are the whole block's. A warp sets up one barrier at a time, so all take part."""
+    turn = 0
+    for ring, storage in threads.memory.rings.items():
+        writers = plan.role(ring.writer).warps * WARP
+        fillers = sum(1 if copier in _BY_ONE_THREAD else writers for copier in ring.copiers)
         warps = sum(plan.role(name).warps for name in ring.readers)
         emptiers = warps * (WARP if _is_released_by_every_lane(ring) else 1)
         for barriers, arrivals in ((storage.full, fillers), (storage.empty, emptiers)):
-            text = f"mbarrier.init.shared.b64 [$0], {arrivals};"
-            thread.writer.ptx(text, _barrier(barriers, thread), when=thread < storage.slots.word)
+            for first in range(0, MAX_SLOTS, threads.warps):
+                slot = (threads.warp + turn) % threads.warps + first
+                when = threads.writer.all_of(threads.is_elected, slot < storage.slots.word)
+                text = f"mbarrier.init.shared.b64 [$0], {arrivals};"
+                threads.writer.ptx(text, _barrier(barriers, slot), when=when)
+            turn += threads.warps // 2
 
 
 def _is_released_by_every_lane(ring: Ring) -> bool:
@@ -63,27 +74,45 @@ def full_barrier(context: Context, ring: Ring, slot: Word) -> Word:
     return _barrier(_storage(context, ring).full, slot)
 
 
-def _take_next(context: Context, op: Reserve | Receive) -> Word:
-    """Wait for the slot that is next on this side of the ring. The cursor is the one before."""
-    storage, writer = _storage(context, op.ring), context.writer
-    is_writer, is_hopper = isinstance(op, Reserve), context.target.is_hopper
-    cursor: list[Variable] = context.state(
-        (op.ring, is_writer), lambda: [Variable(writer, -1), Variable(writer)]
-    )
-    slot, phase = cursor[0].get() + 1, cursor[1].get()
-    is_same_lap = slot < storage.slots.word
-    slot, phase = slot.where(is_same_lap, 0), phase.where(is_same_lap, phase ^ 1)
+class _Wait(NamedTuple):
+    ring: Ring
+    barrier: Word
+    parity: Word
+
+
+def _wait(context: Context, waits: list[_Wait], is_writer: bool) -> None:
+    is_hopper = context.target.is_hopper
+    test = f"mbarrier.{'try_wait' if is_hopper else 'test_wait'}.parity.shared.b64"
+    text = f"{test} p, [$0], $1; "
+    for i in range(1, len(waits)):
+        text += f"{test} q, [${2 * i}], ${2 * i + 1}; and.pred p, p, q; "
     # Before Hopper a wait is a spin, and the producer's would take issue slots from the consumers.
-    test = "try_wait" if is_hopper else "test_wait"
     pause = "@!p nanosleep.u32 32; " if is_writer and not is_hopper else ""
-    writer.ptx(
-        f"{{ .reg .pred p; WAIT: mbarrier.{test}.parity.shared.b64 p, [$0], $1; "
-        f"{pause}@!p bra WAIT; }}",
-        _barrier(storage.empty if is_writer else storage.full, slot),
-        phase ^ int(is_writer),  # all the slots start empty
-    )
-    cursor[0].set(slot)
-    cursor[1].set(phase)
+    operands = (x for wait in waits for x in (wait.barrier, wait.parity))
+    context.writer.ptx(f"{{ .reg .pred p, q; WAIT: {text}{pause}@!p bra WAIT; }}", *operands)
+    if not is_writer and any(Copier.ASYNC in x.ring.copiers and x.ring.feeds_wgmma for x in waits):
+        context.writer.ptx(_PROXY_FENCE)
+
+
+def _take_next(context: Context, op: Reserve | Receive) -> Word:
+    """Wait for the slot that is next on this side of the ring.
+
+    The cursor's low bits are the slot, and the next one is the phase. A warp runs its instructions
+    in order, so the cursor moves on after the wait, where that can mix with other work.
+    """
+    storage, writer = _storage(context, op.ring), context.writer
+    is_writer = isinstance(op, Reserve)
+    cursor: Variable = context.state((op.ring, is_writer), lambda: Variable(writer))
+    position, slots, lap = cursor.get(), storage.slots.word, storage.lap.word
+    slot, phase = position % lap, position // lap & 1
+    # All the slots start empty.
+    barrier = _barrier(storage.empty if is_writer else storage.full, slot)
+    waits: list[_Wait] = context.state(_Wait, list)
+    waits.append(_Wait(op.ring, barrier, phase ^ int(is_writer)))
+    if isinstance(op, Reserve) or not op.joins_next:
+        _wait(context, waits, is_writer)
+        waits.clear()
+    cursor.set(position + (lap - slots + 1).where(slot.equals(slots - 1), 1))
     context.define(op.result, [slot.name])
     return slot
 
@@ -91,19 +120,32 @@ def _take_next(context: Context, op: Reserve | Receive) -> Word:
 @emit_op.register
 def _reserve(op: Reserve, context: Context) -> None:
     slot = _take_next(context, op)
-    if op.ring.copiers & _BY_ONE_THREAD:
+    if op.ring.copiers & _BY_ONE_THREAD and op.ring.writer not in op.ring.readers:
         # The others may not fall a lap behind that thread, and wait for a phase that has gone by.
         context.threads.barrier()
     if Copier.TMA in op.ring.copiers:
+        if op.ring.is_read_by_threads:  # on this side, which has time to spare
+            context.writer.ptx(_PROXY_FENCE)
         text = f"mbarrier.arrive.expect_tx.shared.b64 _, [$0], {op.tma_bytes};"
         full = full_barrier(context, op.ring, slot)
         context.writer.ptx(text, full, when=context.threads.is_first)
 
 
 @emit_op.register
+def _slot_count(op: SlotCount, context: Context) -> None:
+    context.define(op.result, [_storage(context, op.ring).slots.word.name])
+
+
+@emit_op.register
 def _slot_tile(op: SlotTile, context: Context) -> None:
-    start = _storage(context, op.ring).data.word + context.word(op.slot) * op.ring.slot_bytes
-    context.shared[op.result] = SharedTile(start + op.offset, op.type.dtype, op.type.layout)
+    data, slot, size = (
+        _storage(context, op.ring).data.word,
+        context.word(op.slot),
+        op.ring.slot_bytes,
+    )
+    chunk = shared.chunk_of(data) + slot * (size // VECTOR_BYTES)
+    first = SharedTile(data + slot * size, op.type.dtype, op.type.layout, chunk=chunk)
+    context.shared[op.result] = first.moved(op.offset, op.type.layout)
 
 
 @emit_op.register
@@ -154,15 +196,11 @@ def _publish(op: Publish, context: Context) -> None:
 @emit_op.register
 def _receive(op: Receive, context: Context) -> None:
     _take_next(context, op)
-    if Copier.ASYNC in op.ring.copiers and op.ring.feeds_wgmma:
-        context.writer.ptx(_PROXY_FENCE)
 
 
 @emit_op.register
 def _release(op: Release, context: Context) -> None:
     writer, slot = context.writer, context.word(op.slot)
-    if op.after_thread_reads:
-        writer.ptx(_PROXY_FENCE)  # an mbarrier alone does not keep the next copy behind them
     when = slot >= 0 if op.may_be_none else "true"
     if not _is_released_by_every_lane(op.ring):
         writer.ptx("bar.warp.sync -1;")

@@ -53,9 +53,10 @@ def _scaled_difference(op: ScaledDifference, context: Context) -> None:
 
 def _is_any_large(writer: Writer, offsets: Sequence[str]) -> str:
     """In the whole warp, whose lanes so stay together."""
-    sizes = (writer.call("float", "llvm.fabs.f32", Typed("float", x)) for x in offsets)
-    limit = _number(LARGEST_FUSED_OFFSET)
-    is_large = writer.any_of(*(writer.pure(f"fcmp ugt float {x}, {limit}") for x in sizes))
+    sizes = [writer.call("float", "llvm.fabs.f32", Typed("float", x)) for x in offsets]
+    while len(sizes) > 1:  # as a tree, since each step of a chain would wait for the last
+        sizes = [*sizes[2:], writer.call("float", "llvm.maxnum.f32", *_floats(sizes[:2]))]
+    is_large = writer.pure(f"fcmp ugt float {sizes[0]}, {_number(LARGEST_FUSED_OFFSET)}")
     return writer.ptx("vote.sync.any.pred $0, $1, -1;", Typed("i1", is_large), outputs=["i1"])[0]
 
 

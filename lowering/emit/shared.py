@@ -23,6 +23,16 @@ class SharedTile:
     dtype: DType
     layout: SharedLayout
     buffer: Buffer | None = None
+    chunk: Word | None = None  # the address over 16, where that is cheaper than a division
+
+    def moved(self, offset: int, layout: SharedLayout) -> SharedTile:
+        chunk = self.chunk and self.chunk + offset // VECTOR_BYTES
+        return replace(self, address=self.address + offset, layout=layout, chunk=chunk)
+
+
+def chunk_of(address: Word) -> Word:
+    """An address as the tensor cores take it: within the block's own memory, in 16 bytes."""
+    return (address & 0x3FFFF) // VECTOR_BYTES
 
 
 def new_tile(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 
@@ -108,5 +107,4 @@ def _from_shared(op: FromShared, context: Context) -> None:
 
 @emit_op.register
 def _shared_view(op: SharedView, context: Context) -> None:
-    tile = context.shared[op.x]
-    context.shared[op.result] = replace(tile, address=tile.address + op.offset, layout=op.layout)
+    context.shared[op.result] = context.shared[op.x].moved(op.offset, op.layout)

@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tile.ir.core import Value
 from tile.lowering.emit.addresses import narrow_offset
 from tile.lowering.emit.context import Array, Context, emit_op
+from tile.lowering.emit.shared import SharedTile
 from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Typed, operand_list
-from tile.lowering.ops.rings import AcquireMap
+from tile.lowering.layouts.digits import all_digits, without
+from tile.lowering.layouts.registers import Layout
+from tile.lowering.ops.rings import AcquireMap, StoreBoxes
 from tile.lowering.program import SLIDE_STRIDES, TENSOR_MAP_BYTES, TensorMapSlot
+from tile.lowering.schedule.tensor_maps import box_digits
 from tile.ops.arrays import ListItem
 from tile.ops.memory import Load, Store
 
 
-def tile_origin(context: Context, op: Load | Store) -> list[Word]:
+def tile_origin(context: Context, op: Load | Store | StoreBoxes) -> list[Word]:
     return [narrow_offset(context.word(offset)) for offset in op.offsets]
+
+
+def boxes(tile: SharedTile, origin: Sequence[Word]) -> Iterator[tuple[Word, list[Word]]]:
+    """Where each box of a tile lies: its address in shared memory, and its corner in the array."""
+    shape = tile.layout.shape
+    for steps in Layout(
+        shape, without(all_digits(shape), box_digits(tile.layout)), (), ()
+    ).coordinates:
+        corner = [at + step for at, step in zip(origin, steps, strict=True)]
+        yield tile.address + tile.layout.offset(steps), corner
 
 
 def map_address(context: Context, array: Value, slot: TensorMapSlot) -> Typed:
@@ -33,7 +47,7 @@ def _acquire_map(op: AcquireMap, context: Context) -> None:
     context.writer.require_ptx(83)
     text = f"fence.proxy.tensormap::generic.acquire.sys [$0], {TENSOR_MAP_BYTES};"
     address = map_address(context, op.array, op.tensor_map)
-    context.writer.ptx(text, address, when=context.threads.is_first)
+    context.writer.ptx(text, address, when=context.threads.is_leader)
 
 
 def coordinates(

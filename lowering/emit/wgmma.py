@@ -21,6 +21,7 @@ from tile.lowering.emit import packing
 from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.hazards import Buffer
 from tile.lowering.emit.scalar import llvm_type
+from tile.lowering.emit.shared import chunk_of
 from tile.lowering.emit.threads import digit_sum
 from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Typed
@@ -43,7 +44,7 @@ OPERAND_NAMES: dict[DType, str] = {
 # By the warpgroups. ptxas wants one instruction to fit in the launch's registers, whatever they
 # become later, and four warpgroups start with 128 each.
 _MAX_COLUMNS = {1: 256, 2: 256, 3: 192, 4: 128}
-_FIRST_TURN_BARRIER = 3  # after the block's own, and one for each role
+_FIRST_TURN_BARRIER = 4  # after the block's own, and one for each role
 _TURN_THREADS = 2 * WARPGROUP * WARP
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
 
@@ -87,16 +88,17 @@ class _Descriptors:
 
         def weight(digit: Digit) -> int:
             is_within_group = digit in op.layout.warp[:2]
-            return 0 if is_within_group or digit.axis == self._k_axis else layout.weight(digit)
+            is_skipped = is_within_group or digit.axis == self._k_axis
+            return 0 if is_skipped else layout.weight(digit) >> 4
 
-        address = tile.address + digit_sum(context.threads.warp, op.layout.warp, weight)
+        chunk = tile.chunk or chunk_of(tile.address)
+        chunk += digit_sum(context.threads.warp, op.layout.warp, weight)
         panel_bytes = row_bytes * layout.shape[self._k_axis] if self.is_transposed else 16
-        fields = (
-            _SWIZZLE_MODES[row_bytes] << 62
-            | SWIZZLE_ROWS * row_bytes >> 4 << 32
-            | panel_bytes >> 4 << 16
-        )
-        self._first = ((address & 0x3FFFF) >> 4).to("i64") | fields - (fields >> 63 << 64)
+        low = chunk + (panel_bytes >> 4 << 16)
+        high = _SWIZZLE_MODES[row_bytes] << 30 | SWIZZLE_ROWS * row_bytes >> 4
+        # Hidden from LLVM, which would part the halves again and carry between them.
+        joined = context.writer.pure_ptx(f"mov.b64 $0, {{$1, {high}}};", "i64", low.typed)
+        self._first = context.threads.word(joined, "i64")
         context.threads.touch(tile.buffer, writes=False)
         self.buffer = tile.buffer
 

@@ -99,9 +99,9 @@ def _outer_digits(shape: Shape, rows: int, columns: int) -> tuple[Digits, Digits
     )
 
 
-def warpgroup_accumulator(shape: Shape, warps: int) -> Layout:
+def warpgroup_accumulator(shape: Shape, warps: int, least_columns: int = 64) -> Layout:
     """Four warps take 64 rows. Further warpgroups take more rows if there are any."""
-    batch, rows, columns = _outer_digits(shape, 64, 64)
+    batch, rows, columns = _outer_digits(shape, 64, least_columns)
     groups = deal(batch + rows + columns[::-1], radices(warps // WARPGROUP))
     return accumulator(shape, steps(shape, ROWS, 16, 32) + groups)
 

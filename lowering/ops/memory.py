@@ -30,10 +30,12 @@ class Prefetch(Load):
 class BulkStore(Store):
     """A store by TMA. Each warp stages its own boxes of the tile, which it holds in `layout`.
 
-    With a `reduction`, each element is combined atomically with the one in memory.
+    With a `reduction`, each element is combined atomically with the one in memory. Stores
+    that have the same `peers` need no order among themselves.
     """
 
     layout: Layout = field(kw_only=True)
     staging: SharedLayout = field(kw_only=True)
     tensor_map: TensorMapSlot = field(kw_only=True)
     reduction: AtomicKind | None = field(kw_only=True, default=None)
+    peers: str | None = field(kw_only=True, default=None)

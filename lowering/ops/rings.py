@@ -12,9 +12,9 @@ from tile.ir.types import TileType, Type
 from tile.lowering.layouts.patterns import Pattern
 from tile.lowering.ops.shared import FromShared, SharedType
 from tile.lowering.program import TensorMapSlot
-from tile.ops.memory import Gather, Load
+from tile.ops.memory import AtomicKind, Gather, Load
 
-CONSUMER, PRODUCER = "consumer", "producer"
+CONSUMER, PRODUCER, STORER = "consumer", "producer", "storer"
 NO_SLOT = -1
 
 
@@ -37,6 +37,7 @@ class Ring:
     readers: tuple[str, ...] = (CONSUMER,)
     in_loop: bool = False
     feeds_wgmma: bool = False  # which reads through the asynchronous proxy
+    is_read_by_threads: bool = False  # whose reads, unlike those of `wgmma`, TMA could overtake
     least_slots: int = 1  # the most that a reader holds at one time
     slots: int = 0  # chosen last, from the space left
 
@@ -65,6 +66,16 @@ class Reserve(Filling):
 
     ring: Ring
     tma_bytes: int = 0
+
+    def result_types(self) -> Sequence[Type]:
+        return [TileType(int32)]
+
+
+@op
+class SlotCount(Op):
+    """How many slots a ring has. That is chosen last."""
+
+    ring: Ring
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(int32)]
@@ -150,6 +161,19 @@ class ReadMessage(RingOp, FromShared):
 
 
 @op
+class StoreBoxes(RingOp):
+    """Store a slot's tile by TMA, and wait until that has read it. See `BulkStore`."""
+
+    array: Value
+    offsets: Values
+    source: Value
+    ring: Ring
+    tensor_map: TensorMapSlot
+    reduction: AtomicKind | None
+    peers: str | None
+
+
+@op
 class Settle(Filling):
     """Finish the role's accesses to these alias groups, so that the readers' copies follow them."""
 
@@ -188,6 +212,7 @@ class Receive(RingOp):
     """Wait until the next slot is full, and give its number."""
 
     ring: Ring
+    joins_next: bool = False  # the wait is left to the next `Receive`, which tests both at once
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(int32)]
@@ -199,5 +224,4 @@ class Release(RingOp):
 
     slot: Value
     ring: Ring
-    after_thread_reads: bool = False  # which, unlike those of `wgmma`, TMA could overtake
     may_be_none: bool = False  # the slot may be `NO_SLOT`

@@ -14,6 +14,7 @@ from tile.lowering.target import WARP, WARPGROUP, Target, thread_registers
 
 # The registers without which ptxas refuses an instruction.
 _BESIDE_WGMMA, _FOR_FLOAT64 = 32, 64
+_MOST_THREADS = 1024  # of a block
 
 
 def refusal(option: str, demands: Demands, reason: str, hint: str = "") -> Exception:
@@ -46,9 +47,12 @@ def check_demands(plan: Plan, target: Target, tile_registers: float) -> None:
 
 
 def _check_stages(plan: Plan, stages: int) -> None:
+    if plan.threads > _MOST_THREADS:
+        reason = "this loop needs warps that only load, and the block has no room for more"
+        raise refusal("stages", plan.demands, reason, "Ask for fewer `warps`.")
     held = [ring.least_slots for ring in plan.rings if ring.in_loop]
     if stages > 1 and not held:
-        reason = "no load is pipelined in a loop, as the operands of a matrix product can be"
+        reason = "no load in a loop can run ahead"
         raise refusal("stages", plan.demands, reason)
     if max(held, default=1) > stages:
         raise refusal("stages", plan.demands, f"the loop holds {max(held)} stages at a time")

@@ -31,6 +31,7 @@ from tile.lowering.ops.grid import BlockLoop, DrawPosition, LaunchRegister
 from tile.lowering.ops.hints import InRange
 from tile.lowering.ops.pieces import Piecewise
 from tile.lowering.ops.rings import (
+    PRODUCER,
     Copier,
     Copy,
     Post,
@@ -67,7 +68,8 @@ class Distribution:
 
     def walk(self, roles: Sequence[Role]) -> list[Ring]:
         """Wrap each role in the loop over blocks, and give the rings that this adds."""
-        *followers, leader = roles
+        leader = next((role for role in roles if role.name == PRODUCER), roles[0])
+        followers = [role for role in roles if role is not leader]
         if not followers:
             self._lead(leader.function, None)
             return []

@@ -12,17 +12,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tile.enums import MemoryOrder
-from tile.ir.builder import append, new_region
+from tile.ir.builder import append, emit, new_region
 from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import rewrite
 from tile.ir.uses import use_counts
 from tile.lowering.analysis.assignment import Layouts
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.facts import Facts
+from tile.lowering.analysis.registers import tile_registers
 from tile.lowering.layouts.digits import Digits, span
 from tile.lowering.layouts.registers import Layout
-from tile.lowering.ops.pieces import Piecewise
-from tile.lowering.ops.products import Product
+from tile.lowering.ops.pieces import Join, Piecewise
+from tile.lowering.ops.products import Complete, Product
 from tile.lowering.passes.slicing import (
     Slicer,
     are_topmost,
@@ -31,7 +32,11 @@ from tile.lowering.passes.slicing import (
     piece_corner,
     shifted,
 )
+from tile.lowering.program import Specialisation
+from tile.lowering.schedule.members import tile_bytes
+from tile.lowering.target import WARP
 from tile.ops.memory import Access, Load, Store
+from tile.ops.pointwise import Pointwise
 from tile.ops.views import Permute
 from tile.passes.dead_code import remove_dead_code
 
@@ -67,6 +72,42 @@ def split_epilogues(function: Function, facts: Facts, warps: int) -> None:
                 offsets = shifted(op.offsets, piece_corner(op.tile.shape, cut))
                 append(replace(op, offsets=offsets, tile=slicer.piece(op.tile, cut)))
         return append(Piecewise(body)).results
+
+    rewrite(function.body, split)
+    remove_dead_code(function)
+
+
+def split_updates(function: Function, specialisation: Specialisation, warps: int) -> None:
+    """Load in parts what joins a large result that stays. The whole would not fit beside it."""
+    dependences, uses = Dependences(function), use_counts(function.body)
+    room, updates = tile_registers(warps) * warps * WARP * 4, dict[Op, set[Op]]()
+
+    def is_result(tile: Value) -> bool:
+        needed = dependences.needed_for([tile], ignores_control=True)
+        return any(isinstance(op, Product) for op in needed)
+
+    for op, region in dependences.region.items():
+        if isinstance(op, Pointwise) and 2 * tile_bytes(op.result) > room:
+            loaded = [x for x in op.operands if not is_result(x)]
+            makers = exclusive_makers(region, op, loaded, uses)
+            size = sum(tile_bytes(x.result) for x in makers if isinstance(x, Load))
+            if len(loaded) < len(op.operands) and size + tile_bytes(op.result) > room:
+                updates[op] = makers
+    if not updates:
+        return
+    layouts = Layouts(function, Facts(function, specialisation), warps)
+
+    def split(op: Op) -> Sequence[Value] | None:
+        if op not in updates or not (digits := _piece_digits(layouts[op.result])[:1]):
+            return None
+        if digits[0].step.bit_count() > 1:
+            return None
+        pieces = []
+        for cut in cuts(digits):
+            slicer = Slicer(lambda x: x is op or x in updates[op])
+            pieces.append(slicer.piece(op.result, cut))
+            append(Complete((pieces[-1],)))
+        return [emit(Join(tuple(pieces), digits[0].axis))]
 
     rewrite(function.body, split)
     remove_dead_code(function)

@@ -15,10 +15,11 @@ from tile.ir.core import Op, Value
 from tile.ir.uses import inputs
 from tile.lowering.analysis.registers import Pressure, RegisterModel, is_matrix
 from tile.lowering.ops.products import Complete, Product
-from tile.lowering.ops.rings import PRODUCER, Receive, Release, Reserve
+from tile.lowering.ops.rings import PRODUCER, Receive, Release, Reserve, SlotTile
+from tile.lowering.ops.shared import FromShared, SharedView
 from tile.lowering.schedule.costs import Cycles, cycles, total
 from tile.lowering.schedule.graph import Graph
-from tile.lowering.schedule.members import SMALL_BYTES
+from tile.lowering.schedule.members import SMALL_BYTES, tile_bytes
 from tile.lowering.target import Costs
 from tile.ops.pointwise import Pointwise
 
@@ -128,6 +129,7 @@ class _Run:
             self.reach(self.problem.needs[product] - {product}, self.graph.awaits[product])
             self.make_room(product)
             self.receive_small_inputs()
+            self.read_small_inputs(product)
             self.issue(product)
         self.reach(self.problem.obligatory, set(self.graph.products) - self.graph.streaming)
         self.run_ready(set())
@@ -161,6 +163,19 @@ class _Run:
                 and self.is_ready(op)
             ):
                 self.run(op)
+
+    def read_small_inputs(self, product: Op) -> None:
+        """Those that will join a result in flight. They would queue behind the next product."""
+        users = [op for op in self.remaining if not self.graph.awaits[op].isdisjoint(self.ends)]
+        needed = self.graph.ancestors(users)
+        for op in [op for op in self.remaining if op in needed]:
+            if isinstance(op, FromShared) and tile_bytes(op.result) <= SMALL_BYTES:
+                steps = [*filter(self.graph.ancestors([op]).__contains__, self.remaining)]
+                growth = self.pressure.made_by(op) + self.pressure.made_by(product)
+                is_free = all(isinstance(x, SlotTile | SharedView) for x in steps[:-1])
+                if is_free and self.pressure.live + growth <= self.machine.registers:
+                    for step in steps:
+                        self.run(step)
 
     def make_room(self, product: Op) -> None:
         def is_crowded() -> bool:

@@ -5,7 +5,8 @@
     acc = product(a, b, acc)       acc = product(from_shared(its A), from_shared(its B), acc)
 
 Operands always move. So does any other load in a loop of products, or in their epilogue, if there
-is room. Both sides still stand in one function here; `roles.py` parts them.
+is room. With no products, the loads of innermost loops move. Both sides still stand in one
+function here; `roles.py` parts them.
 """
 
 from __future__ import annotations
@@ -44,7 +45,8 @@ from tile.lowering.schedule.members import (
     plan_member,
     tile_bytes,
 )
-from tile.lowering.target import Target
+from tile.lowering.target import WARPGROUP, Target
+from tile.ops.control import Loop
 from tile.ops.memory import Gather, Load
 from tile.ops.views import View
 from tile.passes.dead_code import remove_dead_code
@@ -61,6 +63,10 @@ class Use(Enum):
     OPERAND = "an operand of a product, or most of what one is computed from"
     SIDE = "anything else that a loop of products reads"
     EPILOGUE = "a piece of what joins a result on its way out"
+    STREAM = "what a loop reads, in a kernel with no products"
+
+
+_REQUIRED = Use.OPERAND, Use.STREAM  # the others get a ring only if there is room
 
 
 @dataclass(eq=False)
@@ -102,6 +108,9 @@ class Pipelines:
     rings: list[Ring]
     received: dict[Value, Value]  # the producer's copies of what the consumers send it
     thread_bytes: int  # the most that the producer's threads copy into one slot
+
+    def copying_warps(self, warps: int) -> int:
+        return min(warps, WARPGROUP) if self.thread_bytes > SMALL_BYTES else 1
 
 
 def form_rings(
@@ -167,15 +176,16 @@ class _Planner:
                 # What joins another product's result, such as a bias, is no operand.
                 for read in () if any(isinstance(op, Product) for op in sources) else sources:
                     self.feeds.setdefault(read, set()).add(product)
+        self.multiplies = any(isinstance(op, Product) for op in self.dependences.region)
         self.uses = {op: use for op in self.dependences.region if (use := self._use(op))}
         for op in self.dependences.region:
             is_left = type(op) is Load and op not in self.uses
-            if is_left and op.result.tile_type.size >= _LARGE_ELEMENTS:
+            if is_left and self.multiplies and op.result.tile_type.size >= _LARGE_ELEMENTS:
                 notes.decline(op, "load is not pipelined", _NOT_A_PIECE)
         self.needs: dict[Op, Needs] = {}
         finder = NeedFinder(self.dependences, facts)
         found = {read: finder.needs(read) for read in self.uses if isinstance(read, Read)}
-        operands = (needs for read, needs in found.items() if self.uses[read] is Use.OPERAND)
+        operands = (needs for read, needs in found.items() if self.uses[read] in _REQUIRED)
         waited = {x for needs in operands if isinstance(needs, Needs) for x in needs.waits}
         for read, needs in found.items():
             # A wait for a lesser input alone would hold up the operands behind it.
@@ -198,6 +208,9 @@ class _Planner:
         if type(op) not in (Load, Gather):
             return None
         loops, size = self.dependences.loops(op), tile_bytes(op.result)
+        if not self.multiplies:
+            is_inner = loops and not any(isinstance(x, Loop) for x in loops[0].body.walk())
+            return Use.STREAM if is_inner and op.result.shape else None
         is_with_products = any(isinstance(x, Product) for x in (loops[0].walk() if loops else ()))
         is_innermost = is_with_products and any(
             isinstance(x, Product) and self.dependences.loops(x) == loops for x in loops[0].walk()
@@ -243,6 +256,8 @@ class _Planner:
             return False
         if group.use is Use.OPERAND:
             suits = not products.isdisjoint(group.products)
+        elif group.use is Use.STREAM:
+            suits = True
         else:
             suits = group.slot_bytes + tile_bytes(member.tile) <= SMALL_BYTES
         return suits and all(self._can_join(x, group.reads[0]) for x in reads)
@@ -304,14 +319,14 @@ class _RingMaker:
         self._ring_of: dict[_Group, Ring] = {}
 
     def assign(self, groups: list[_Group]) -> dict[_Group, Ring]:
-        operands = [group for group in groups if group.use is Use.OPERAND]
+        operands = [group for group in groups if group.use in _REQUIRED]
         for group in operands:
             self._ring_of[group] = self._shared_ring(group) or self._new_ring(group)
         self._drop_what_cannot_fit()
         for ring in set(self._ring_of.values()):
             self._budget.take(self._budget.wanted_slots(ring.in_loop) * ring.slot_bytes)
         for group in groups if self._ring_of else ():
-            if group.use is not Use.OPERAND:
+            if group.use not in _REQUIRED:
                 self._add_optional(group)
         return self._ring_of
 
@@ -363,7 +378,7 @@ class _RingMaker:
             if group.use is Use.OPERAND:
                 suits = planner.is_step(earlier) and planner.is_step(group)
             else:
-                suits = group.use is Use.EPILOGUE and ring.in_loop
+                suits = group.use is not Use.SIDE and ring.in_loop
             others = (other for other, own in self._ring_of.items() if own is ring)
             if suits and all(
                 planner.end(x) < start or planner.end(group) < position[x.reads[0]] for x in others

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from tile.ir.core import Function, Op, Region, Value
 from tile.ir.rewrite import clone_region, rewrite
 from tile.lowering.analysis.registers import LEAST_REGISTERS, consumer_registers, producer_registers
-from tile.lowering.ops.rings import CONSUMER, PRODUCER, Filling, RingOp
-from tile.lowering.schedule.members import SMALL_BYTES
+from tile.lowering.ops.rings import CONSUMER, PRODUCER, STORER, Filling, RingOp
 from tile.lowering.schedule.rings import Pipelines
 from tile.lowering.target import WARPGROUP
 from tile.passes.dead_code import remove_dead_code
@@ -34,26 +33,31 @@ class Role:
 
 
 def split_roles(function: Function, pipelines: Pipelines, warps: int) -> list[Role]:
-    """The consumers come first."""
-    if not any(ring.writer == PRODUCER for ring in pipelines.rings):
+    """The consumers come first, and then each role that a ring names."""
+    named = {name for ring in pipelines.rings for name in (ring.writer, *ring.readers)}
+    sizes = {CONSUMER: warps, PRODUCER: pipelines.copying_warps(warps), STORER: 1}
+    if named <= {CONSUMER}:
         return [Role(CONSUMER, function, 0, warps)]
-    copiers = min(warps, WARPGROUP) if pipelines.thread_bytes > SMALL_BYTES else 1
-    return [
-        Role(CONSUMER, _share(function, CONSUMER, {}), 0, warps),
-        Role(PRODUCER, _share(function, PRODUCER, pipelines.received), warps, copiers),
-    ]
+    roles: list[Role] = []
+    for name in (name for name in sizes if name in named):
+        own = _share(function, name, pipelines.received if name == PRODUCER else {})
+        roles.append(Role(name, own, sum(role.warps for role in roles), sizes[name]))
+    return roles
+
+
+def copies_by_threads(roles: Sequence[Role]) -> bool:
+    return any(role.warps > 1 for role in roles[1:])
 
 
 def move_registers(roles: Sequence[Role], tile_registers: float) -> list[Role]:
-    """Give the consumers those that the producer's warpgroup does not need."""
-    consumer, producer = roles
-    spare = producer_registers(consumer.warps, copies_by_threads=producer.warps > 1)
-    if producer.warps == 1 and tile_registers > _CROWDED:
+    """Give the consumers those that the other roles do not need. They share one warpgroup."""
+    consumer, *others = roles
+    spare = producer_registers(consumer.warps, copies_by_threads(roles))
+    if not copies_by_threads(roles) and tile_registers > _CROWDED:
         spare = LEAST_REGISTERS
-    return [
-        replace(consumer, registers=consumer_registers(consumer.warps, spare)),
-        replace(producer, idle_warps=WARPGROUP - producer.warps, registers=spare),
-    ]
+    others = [replace(role, registers=spare) for role in others]
+    others[-1] = replace(others[-1], idle_warps=WARPGROUP - sum(role.warps for role in others))
+    return [replace(consumer, registers=consumer_registers(consumer.warps, spare)), *others]
 
 
 def _share(function: Function, role: str, received: Mapping[Value, Value]) -> Function:

@@ -10,21 +10,23 @@ from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.registers import BESIDE_TILES, RegisterModel, peak_words, tile_registers
 from tile.lowering.notes import Notes
 from tile.lowering.ops.products import is_asynchronous
+from tile.lowering.ops.rings import PRODUCER
 from tile.lowering.passes.prefetch import prefetch_loads
 from tile.lowering.passes.products import legalise_products
 from tile.lowering.program import Demands, Specialisation
 from tile.lowering.schedule.budget import Budget
 from tile.lowering.schedule.demands import check_demands, check_warps, shared_bytes
 from tile.lowering.schedule.distribution import choose_distribution
-from tile.lowering.schedule.epilogues import split_epilogues
+from tile.lowering.schedule.epilogues import split_epilogues, split_updates
+from tile.lowering.schedule.lookahead import fill_ahead
 from tile.lowering.schedule.operands import place_operands
 from tile.lowering.schedule.ordering import Machine
 from tile.lowering.schedule.partial_sums import keep_partial_sums
 from tile.lowering.schedule.plan import Plan
 from tile.lowering.schedule.reporting import report_idle_warps
 from tile.lowering.schedule.rings import Pipelines, form_rings
-from tile.lowering.schedule.roles import Role, move_registers, split_roles
-from tile.lowering.schedule.slots import count_held_slots, place_releases
+from tile.lowering.schedule.roles import Role, copies_by_threads, move_registers, split_roles
+from tile.lowering.schedule.slots import count_held_slots, join_waits, place_releases
 from tile.lowering.schedule.stages import choose_stages
 from tile.lowering.schedule.stores import plan_stores
 from tile.lowering.schedule.verifier import verify_schedule
@@ -55,19 +57,30 @@ def schedule(
         choose_engines(function, warps, target, notes)
         keep_partial_sums(function, specialisation, warps)
         split_epilogues(function, Facts(function, specialisation), warps)
+        split_updates(function, specialisation, warps)
         pipelines = form_rings(function, Facts(function, specialisation), target, budget, notes)
         facts = Facts(function, specialisation)
         pipelines.rings.extend(place_operands(function, facts, warps, budget, notes))
         remove_dead_code(function)  # so that a slot is not held for a read that nothing uses
         if target.is_hopper:
-            plan_stores(function, specialisation, warps, target, budget, notes)
+            has_producer = any(ring.writer == PRODUCER for ring in pipelines.rings)
+            has_spare_warp = has_producer and pipelines.copying_warps(warps) == 1
+            pipelines.rings.extend(
+                plan_stores(function, specialisation, warps, has_spare_warp, target, budget, notes)
+            )
         place_releases(function.body)
     else:
-        prefetch_loads(function)
+        if (demands.stages or 1) == 1:
+            prefetch_loads(function)
         keep_partial_sums(function, specialisation, warps)
+        if (demands.stages or 1) > 1:
+            pipelines = form_rings(function, Facts(function, specialisation), target, budget, notes)
+            place_releases(function.body)
         if demands.warps:
             report_idle_warps(function, warps, notes)
     distribution = choose_distribution(function, target.costs, notes)
+    if pipelines.rings and not (multiplies and target.is_hopper):
+        fill_ahead(function, Facts(function, specialisation), pipelines.rings, budget)
     roles, rings = split_roles(function, pipelines, warps), pipelines.rings
 
     sharing = demands.blocks_per_sm or 1
@@ -76,12 +89,13 @@ def schedule(
     else:
         registers = peak_words(function, (Fold,), only_matrices=False) / (warps * WARP)
     are_warpgroups = warps >= 2 * WARPGROUP and warps % WARPGROUP == 0
-    if len(roles) > 1 and target.is_hopper and are_warpgroups and sharing == 1:
+    if len(roles) > 1 and target.is_hopper and multiplies and are_warpgroups and sharing == 1:
         roles = move_registers(roles, registers)
-    is_persistent = len(roles) > 1 or specialisation.large_grid
+    is_persistent = len(roles) > 1 or specialisation.large_grid or bool(rings and multiplies)
     if is_persistent:
         rings += distribution.walk(roles)
     for role in roles:
+        join_waits(role.function)
         verify_schedule(role.function)
         count_held_slots(role.function.body)
         notes.add(None, str(role))
@@ -106,7 +120,7 @@ def _overlap(
     for tile in (x for op in function.body.walk() for x in op.results):
         if isinstance(tile.type, TileType) and tile.shape and tile not in layouts.free:
             elements[tile.shape] = max(elements.get(tile.shape, 0), layouts[tile].registers)
-    registers = tile_registers(warps, copies_by_threads=len(roles) > 1 and roles[-1].warps > 1)
+    registers = tile_registers(warps, copies_by_threads(roles))
     if blocks > 1:  # which share the registers, and move none
         each = thread_registers(sum(role.warps for role in roles), blocks)
         registers = min(registers, each - BESIDE_TILES)

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 from collections import Counter
+from itertools import pairwise
 
+from tile.dtypes import Kind
 from tile.errors import TileInternalError
-from tile.ir.core import Op, Region, Value
+from tile.ir.core import Function, Op, Region, Value
+from tile.lowering.analysis.dependence import all_regions
+from tile.lowering.analysis.registers import is_matrix
 from tile.lowering.ops.products import is_asynchronous
-from tile.lowering.ops.rings import Copier, Receive, Release, Reserve, Ring
+from tile.lowering.ops.rings import Receive, Release, Reserve, Ring, SlotTile
 from tile.lowering.ops.shared import SharedType, SharedView
 from tile.lowering.schedule.graph import slot_of
 from tile.ops.control import Loop
+from tile.ops.creation import Iota, Literal
+from tile.ops.pointwise import Pointwise
+from tile.ops.views import View
 
 
 def place_releases(region: Region) -> None:
     """Release each slot after the last op that reads it."""
     last_reader: dict[Value | None, Op] = {}
-    by_threads: set[Value | None] = set()
     for op in region.ops:
         for inner in op.regions:
             place_releases(inner)
@@ -27,13 +33,32 @@ def place_releases(region: Region) -> None:
             for slot in last_reader.keys() & map(slot_of, tiles):
                 last_reader[slot] = op
                 if not (is_asynchronous(reader) or isinstance(reader, SharedView)):
-                    by_threads.add(slot)
+                    _ring_of(slot).is_read_by_threads = True
     for slot, reader in reversed(last_reader.items()):
-        assert slot is not None and isinstance(slot.op, Receive)
-        ring = slot.op.ring
-        release = Release(slot, ring, slot in by_threads and Copier.TMA in ring.copiers)
+        assert slot is not None
+        release = Release(slot, _ring_of(slot))
         release.loc = reader.loc
         region.ops.insert(region.ops.index(reader) + 1, release)
+
+
+def _ring_of(slot: Value | None) -> Ring:
+    assert slot is not None and isinstance(slot.op, Receive)
+    return slot.op.ring
+
+
+def join_waits(function: Function) -> None:
+    """A warp stalls on each test of a barrier, so those that follow each other are made at once."""
+    for region in all_regions(function):
+        ops = [op for op in region.ops if not _is_addressing(op)]
+        for op, following in pairwise(ops):
+            if isinstance(op, Receive) and isinstance(following, Receive):
+                op.joins_next = op.ring is not following.ring
+
+
+def _is_addressing(op: Op) -> bool:
+    is_index = isinstance(op, Pointwise) and op.result.dtype.kind not in Kind.ANY_FLOAT
+    is_small = is_index and not is_matrix(op.result)
+    return is_small or isinstance(op, Literal | View | Iota | SlotTile | SharedView)
 
 
 def count_held_slots(body: Region) -> None:

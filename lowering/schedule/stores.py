@@ -14,6 +14,7 @@ from tile.ir.builder import append, appending_to
 from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import rewrite
 from tile.ir.uses import use_counts
+from tile.lowering.analysis.accesses import peers_of
 from tile.lowering.analysis.assignment import Layouts
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.facts import Facts
@@ -22,11 +23,13 @@ from tile.lowering.layouts.registers import Layout
 from tile.lowering.layouts.shared import SharedLayout, panel_box, panel_swizzle
 from tile.lowering.notes import ALIGN_ROWS, SMALLER_TILES, Notes, Obstacle
 from tile.lowering.ops.memory import STAGING_BYTES, BulkStore
+from tile.lowering.ops.rings import Ring
 from tile.lowering.passes.gathers import find_box
 from tile.lowering.program import Specialisation
 from tile.lowering.schedule import tensor_maps
 from tile.lowering.schedule.budget import Budget
 from tile.lowering.schedule.members import SMALL_BYTES, tile_bytes
+from tile.lowering.schedule.storer import Storer
 from tile.lowering.target import SECTOR_BYTES, Target
 from tile.ops.memory import Atomic, Store
 from tile.passes.dead_code import remove_dead_code
@@ -48,22 +51,34 @@ def plan_stores(
     function: Function,
     specialisation: Specialisation,
     warps: int,
+    has_spare_warp: bool,
     target: Target,
     budget: Budget,
     notes: Notes,
-) -> None:
+) -> list[Ring]:
+    """Give the ring to the storer, if there is to be one."""
     stand_ins = _add_stand_ins(function, notes)
     facts = Facts(function, specialisation)
-    layouts, has_room = Layouts(function, facts, warps), None
+    layouts, dependences, has_room = Layouts(function, facts, warps), Dependences(function), None
+    stores = {
+        op: store
+        for op in dependences.region
+        if type(store := stand_ins.get(op, op)) is Store and store.tile not in layouts.free
+    }
+    storer = Storer(stores, dependences, facts, target)
+    storer.choose(has_spare_warp, budget, notes)
 
     def plan(op: Op) -> Sequence[Value] | None:
         nonlocal has_room
-        store = stand_ins.get(op, op)
-        if type(store) is not Store or store.tile in layouts.free:
+        if not (store := stores.get(op)):
             return None
+        name, results = "atomic update" if isinstance(op, Atomic) else "store", len(op.results)
+        if op in storer.layouts:
+            notes.add(op, f"{name} by TMA, from a warp of its own")
+            storer.emit(op)
+            return op.operands[-1:] * results  # which nothing uses
         layout = layouts[store.tile]
         minor, itemsize = facts.array(store.array).contiguous_axis, store.tile.dtype.itemsize
-        name = "atomic update" if isinstance(op, Atomic) else "store"
         if minor is None or not (staging := _staging(layout, minor, itemsize)):
             if tile_bytes(store.tile) > SMALL_BYTES:
                 notes.decline(op, f"{name} has no TMA", _why_no_box(store.tile, minor))
@@ -79,14 +94,23 @@ def plan_stores(
         notes.add(op, f"{name} by TMA")
         kind = op.kind if isinstance(op, Atomic) else None
         tensor_map = tensor_maps.tensor_map(store, staging, facts, kind and store.tile.dtype)
-        place = store.array, store.offsets, store.tile
         append(
-            BulkStore(*place, layout=layout, staging=staging, tensor_map=tensor_map, reduction=kind)
+            BulkStore(
+                store.array,
+                store.offsets,
+                store.tile,
+                layout=layout,
+                staging=staging,
+                tensor_map=tensor_map,
+                reduction=kind,
+                peers=kind or peers_of(op, dependences),
+            )
         )
-        return op.operands[-1:] * len(op.results)  # which nothing uses
+        return op.operands[-1:] * results
 
     rewrite(function.body, plan)
     remove_dead_code(function)
+    return storer.rings
 
 
 def _why_no_box(tile: Value, minor: int | None) -> Obstacle:

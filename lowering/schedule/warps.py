@@ -10,6 +10,7 @@ from tile.ir.builder import emit
 from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import rewrite
 from tile.lowering.analysis.accesses import is_narrow
+from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.engines import (
     DEEPEST_UNROLLED,
     products_of,
@@ -71,12 +72,16 @@ def choose_warps(function: Function, facts: Facts, target: Target) -> int:
 
 def choose_engines(function: Function, warps: int, target: Target, notes: Notes) -> None:
     """Turn each `Mma` into a `Product`."""
-    has_folds = _has_folds(function)
+    has_folds, dependences = _has_folds(function), Dependences(function)
+    # These must be whole in a warpgroup, which may do the same work as the next to have them so.
+    operands = (x for op in products_of(function) for x in (op.a, op.b))
+    folded = (x for op in dependences.region if isinstance(op, Fold) for x in op.tiles)
+    reused = dependences.needed_for([*operands, *folded], ignores_control=True)
 
     def choose(op: Op) -> Sequence[Value] | None:
         if not isinstance(op, Mma):
             return None
-        engine, layout = _engine(op, warps, target, has_folds)
+        engine, layout = _engine(op, warps, target, has_folds, op in reused)
         text = f"product by {engine.value}; its result is spread over {layout}"
         notes.add(op, text, layout=layout)
         if obstacle := _why_slower(op, engine, warps, target):
@@ -88,10 +93,14 @@ def choose_engines(function: Function, warps: int, target: Target, notes: Notes)
     rewrite(function.body, choose)
 
 
-def _engine(op: Mma, warps: int, target: Target, has_folds: bool) -> tuple[Engine, Layout]:
+def _engine(
+    op: Mma, warps: int, target: Target, has_folds: bool, is_reused: bool
+) -> tuple[Engine, Layout]:
     shape = op.acc.shape
     if fits_warpgroups(op, warps, target):
-        return Engine.WARPGROUP, products.warpgroup_accumulator(shape, warps)
+        return Engine.WARPGROUP, products.warpgroup_accumulator(
+            shape, warps, 64 if is_reused else 32
+        )
     if suits_tensor_cores(op):
         return Engine.WARP, products.warp_accumulator(shape, warps, has_folds)
     return Engine.SCALAR, products.scalar_accumulator(shape, warps)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 LOOPS, COPIES = ("for", "repeat"), ("copy_boxes", "copy_tile", "copy_gathered")
 PRODUCTS = ("start_product", "product")
+ROLES = ("consumer", "producer", "storer")
 _SYNCHRONISING = ("receive", "release", "await", "take_turn", "pass_turn")
 _OP = re.compile(r"( *)(?:%.*? = )?(\w+)\((.*)")
 
@@ -50,9 +51,10 @@ class Schedule:
         self.slots = {
             ring: int(n) for ring, n in re.findall(r"^(.*): (\d+) slots?", compiled.schedule, re.M)
         }
-        self.consumer, self.producer, path = Node("consumer"), Node("producer"), []
+        self.consumer, self.producer, self.storer = map(Node, ROLES)
+        path = []
         for line in compiled.schedule.splitlines():
-            if line.startswith(("consumer:", "producer:")):
+            if line.partition(":")[0] in ROLES:
                 path = [getattr(self, line.partition(":")[0])]
             elif path and (op := _OP.match(line)):
                 del path[len(op[1]) // 2 :]

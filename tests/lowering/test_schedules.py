@@ -107,9 +107,10 @@ def test_an_experts_weights_come_by_tma_beside_gathered_rows(name):
     "name", ["split_k", "attention_backward_d128_full", "attention_backward_by_atomic_add"]
 )
 def test_atomic_updates_of_boxes_use_tma(name):
-    consumer = schedule_of(name).consumer
-    assert any(op["reduction"] == "'add'" for op in consumer.find("bulk_store"))
-    assert not consumer.find("atomic")
+    schedule = schedule_of(name)
+    stores = schedule.consumer.find("bulk_store") + schedule.storer.find("store_boxes")
+    assert any(op["reduction"] == "'add'" for op in stores)
+    assert not schedule.consumer.find("atomic")
 
 
 @pytest.mark.parametrize("name", ["alpha_beta", "accumulate_float32"])
