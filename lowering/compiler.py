@@ -118,9 +118,7 @@ def _schedule_and_emit(
     reserved = 0
     while True:
         own_notes = notes.copy()
-        plan = schedule(
-            clone_function(function), specialisation, target, demands, reserved, own_notes
-        )
+        plan = schedule(function, specialisation, target, demands, reserved, own_notes)
         module = Module(plan, specialisation, own_notes)
         try:
             check_capacity(plan, target)
@@ -130,6 +128,6 @@ def _schedule_and_emit(
         except OutOfSharedMemory as shortage:
             scratch_bytes, keeps_rings = shortage.scratch_bytes, (demands.stages or 1) > 1
             is_last = reserved >= (scratch_bytes if keeps_rings else target.shared_bytes)
-            if is_last or not products_of(function):
+            if is_last or not (plan.rings or products_of(function)):
                 raise shared_memory_refusal(plan, target, shortage.need, shortage.users) from None
         reserved = scratch_bytes if scratch_bytes > reserved else target.shared_bytes

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tile.ir.core import Op
 from tile.lowering.emit.hazards import Buffer, Event, lifetimes
-from tile.lowering.emit.words import LateConstant
+from tile.lowering.emit.words import LateConstant, Word
 from tile.lowering.emit.writer import Writer
 from tile.lowering.layouts.shared import SWIZZLE_PERIOD
 from tile.lowering.ops.rings import Ring
@@ -81,10 +81,19 @@ class SharedMemory:
         self._permanent.append(self.scratch(size, alignment))
         return self._permanent[-1]
 
-    def allocate(self, traces: Sequence[list[Event]], base: str) -> int:
-        """Give everything its address, and return the size in all. There is a trace per role."""
-        end = 0
-        for trace in traces:
+    def allocate(self, traces: Sequence[list[Event]], base: str, team: Word) -> int:
+        """Give everything its address, and return the size in all. There is a trace per role.
+
+        Each team of consumers has a copy of their scratch buffers. `team` must be at hand on entry.
+        """
+        own_base, teams = f"%{self._writer.fresh()}", self._plan.roles[0].teams
+        self._writer.entry.append(team_bases := list[str]())
+        end = _pack(lifetimes(traces[0]), 0, own_base)
+        end = _round_up(end, SWIZZLE_PERIOD if teams > 1 else 1)
+        team_bases.append(f"{own_base}.offset = mul {team}, {end}")
+        team_bases.append(f"{own_base} = add i32 {base}, {own_base}.offset")
+        end *= teams
+        for trace in traces[1:]:
             end = _pack(lifetimes(trace), end, base)
         self.scratch_bytes = end
         end = _pack(dict.fromkeys(self._permanent, range(1)), end, base)
@@ -113,7 +122,7 @@ class SharedMemory:
 
     def _choose_slots(self, size: Callable[[dict[Ring, int]], int]) -> dict[Ring, int]:
         """A small block leaves room for a second one, if its rings are deep enough even so."""
-        if self._plan.roles[0].warps <= WARPGROUP and not self._plan.demands.blocks_per_sm:
+        if self._plan.roles[0].launched_warps <= WARPGROUP and not self._plan.demands.blocks_per_sm:
             half = self._target.shared_bytes_of(2)
             slots, enough = self._deepen(size, half), self._target.costs.enough_slots
             if size(slots) <= half and all(n >= enough for x, n in slots.items() if x.in_loop):
@@ -130,7 +139,7 @@ class SharedMemory:
         wishes[len(looped) : len(looped)] = [(ring, 2) for ring in self.rings if not ring.in_loop]
         for ring, depth in wishes:
             deeper = slots | {ring: max(slots[ring], depth)}
-            if size(deeper) <= limit:
+            if depth <= ring.most_slots and size(deeper) <= limit:
                 slots = deeper
         return slots
 

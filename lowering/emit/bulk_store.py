@@ -22,7 +22,9 @@ def _bulk_store(op: BulkStore, context: Context) -> None:
     buffers, turn = context.state(
         "staging",
         lambda: (
-            threads.memory.permanent(threads.warps * 2 * STAGING_BYTES, SWIZZLE_PERIOD),
+            threads.memory.permanent(
+                context.role.teams * threads.warps * 2 * STAGING_BYTES, SWIZZLE_PERIOD
+            ),
             Variable(writer),
         ),
     )
@@ -43,11 +45,12 @@ def _bulk_store(op: BulkStore, context: Context) -> None:
         if not isinstance(x, BulkStore)
     ):
         writer.ptx("fence.proxy.async.global;")
+    warp = threads.team * threads.warps + threads.warp
     for group in layout.groups(piece.register):
         values = [elements[register] for register in group]
         offset = turn.get()
         turn.set(offset ^ STAGING_BYTES)
-        address = buffers.address.word + threads.warp * (2 * STAGING_BYTES) + offset
+        address = buffers.address.word + warp * (2 * STAGING_BYTES) + offset
         writer.ptx("cp.async.bulk.wait_group.read 1; bar.warp.sync -1;")
         shared.write(
             threads, shared.SharedTile(address, op.tile.dtype, op.staging), piece, values, "true"

@@ -10,9 +10,6 @@ from tile.dtypes import Kind
 from tile.errors import TileInternalError
 from tile.ir.core import Op, Region, Value
 from tile.ir.uses import use_counts
-from tile.lowering.analysis.assignment import Layouts
-from tile.lowering.analysis.dependence import Dependences
-from tile.lowering.analysis.facts import Facts
 from tile.lowering.emit.convert import convert
 from tile.lowering.emit.hazards import Event, Nest
 from tile.lowering.emit.module import Module
@@ -57,10 +54,10 @@ class Context:
     def __init__(self, role: Role, threads: Threads, module: Module) -> None:
         self.threads, self.module = threads, module
         self.writer, self.target = threads.writer, threads.target
-        self.function = role.function
-        self.facts = Facts(role.function, module.specialisation)
-        self.layouts = Layouts(role.function, self.facts, role.warps)
-        self.dependences = Dependences(role.function)
+        self.role, self.function = role, role.function
+        analysis = module.plan.analyses[role.name]
+        self.facts, self.layouts = analysis.facts, analysis.layouts
+        self.dependences, self.routes = analysis.dependences, analysis.routes
         self.multiplies = any(isinstance(op, Product) for op in self.dependences.region)
         self.uses = use_counts(role.function.body)
         self.arrays: dict[Value, Array] = {}

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+from functools import partial
+
 from tile.lowering.emit import packing, tma
-from tile.lowering.emit.addresses import narrow_offset, vectors
+from tile.lowering.emit.addresses import lies_inside, narrow_offset, vectors
 from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.memory import load_vector
 from tile.lowering.emit.rings import full_barrier
@@ -12,7 +15,9 @@ from tile.lowering.emit.shared_rows import row_vectors
 from tile.lowering.layouts.digits import span
 from tile.lowering.layouts.registers import blocked
 from tile.lowering.ops.rings import Copier, CopyBoxes, CopyGathered, CopyTile
+from tile.lowering.target import WARP
 
+_MANY_VECTORS = 4
 _LOADS_IN_FLIGHT = 32  # per producer thread, when it copies through its few registers
 
 
@@ -36,7 +41,19 @@ def _copy_boxes(op: CopyBoxes, context: Context) -> None:
 
 
 @emit_op.register
-def _copy_vectors(op: CopyTile | CopyGathered, context: Context) -> None:
+def _copy_by_threads(op: CopyTile | CopyGathered, context: Context) -> None:
+    """Checks take most of a copy's instructions, so one test picks out the tiles that need none."""
+    vectors_each = math.prod(op.access.shape) // (
+        op.access.checked_width * context.threads.warps * WARP
+    )
+    if isinstance(op, CopyTile) and op.check_bounds and vectors_each >= _MANY_VECTORS:
+        arms = (partial(_copy_vectors, op, context, is_whole) for is_whole in (True, False))
+        context.writer.branch(lies_inside(context, op), *arms)
+    else:
+        _copy_vectors(op, context, is_whole=False)
+
+
+def _copy_vectors(op: CopyTile | CopyGathered, context: Context, is_whole: bool) -> None:
     threads, access, tile = context.threads, op.access, context.shared[op.destination]
     # Whole vectors, even if that leaves threads idle: `cp.async` moves at least four bytes.
     layout = blocked(access.shape, threads.warps, access.axis, access.checked_width, shrinks=False)
@@ -51,7 +68,7 @@ def _copy_vectors(op: CopyTile | CopyGathered, context: Context) -> None:
         loaded.clear()
 
     rows = row_vectors(context, op, layout, digits) if isinstance(op, CopyGathered) else None
-    for vector in rows or vectors(context, op, layout, digits):
+    for vector in rows or vectors(context, op, layout, digits, is_whole):
         if op.copier is Copier.ASYNC:
             address, offset = destinations[vector.registers[0]]
             read_bytes = threads.word(size).where(vector.is_active, 0)  # the rest is zeroed

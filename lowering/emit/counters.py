@@ -59,7 +59,9 @@ def borrow_counter(context: Context) -> None:
         writer.repeat([owner.to("i32").typed], attempt)
 
     is_first_block = special_register(writer, "ctaid.x").equals(0)
-    writer.branch(writer.all_of(is_first_block, _has_blocks_left(context)), borrow)
+    writer.branch(
+        writer.all_of(is_first_block, threads.team.equals(0), _has_blocks_left(context)), borrow
+    )
 
 
 def _in_any_lane(context: Context, condition: str) -> str:

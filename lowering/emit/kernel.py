@@ -25,6 +25,7 @@ from tile.lowering.emit.context import Context
 from tile.lowering.emit.counters import borrow_counter
 from tile.lowering.emit.module import SHARED_BASE, Module
 from tile.lowering.emit.rings import initialise_barriers
+from tile.lowering.emit.teams import start_teams
 from tile.lowering.emit.threads import Threads
 from tile.lowering.emit.wgmma import start_turns
 from tile.lowering.emit.words import Word, special_register, uniform
@@ -39,7 +40,9 @@ def emit_kernel(module: Module, target: Target) -> tuple[int, int]:
     module.locate(next((op.loc for op in roles[0].function.body.walk() if op.loc), None))
     shared = SharedMemory(writer, module.plan, target)
     bits = (module.plan.threads - 1).bit_length()
-    thread = special_register(writer, "tid.x") & (1 << bits) - 1  # the mask tells LLVM its range
+    with writer.at(writer.entry, writer.known):
+        thread = special_register(writer, "tid.x") & (1 << bits) - 1  # so that LLVM knows its range
+        team = thread // (roles[0].warps * WARP) if roles[0].teams > 1 else thread.like(0)
     lane, warp = thread & WARP - 1, thread >> 5
     if rings:
         warp = uniform(warp) & 31
@@ -52,7 +55,9 @@ def emit_kernel(module: Module, target: Target) -> tuple[int, int]:
         block.barrier()
 
     threads = [
-        Threads(shared, target, lane, warp, role.warps, barrier_id=1 + i)
+        Threads(
+            shared, target, lane, warp, role.warps, barrier_id=1 + sum(x.teams for x in roles[:i])
+        )
         for i, role in enumerate(roles)
     ]
 
@@ -72,7 +77,7 @@ def emit_kernel(module: Module, target: Target) -> tuple[int, int]:
         for name in module.tensor_maps():
             writer.ptx("prefetch.tensormap [$0];", Typed("ptr", name), when=block.is_leader)
 
-    size = shared.allocate([each.trace for each in threads], SHARED_BASE)
+    size = shared.allocate([each.trace for each in threads], SHARED_BASE, team)
     for each in threads:
         if each.place_barriers():
             text = "warpgroups do not take turns at the tensor cores: they must meet during a turn"
@@ -85,11 +90,14 @@ def _emit_role(module: Module, role: Role, threads: Threads, warp: Word) -> None
     if role.registers and not role.first_warp:
         writer.ptx(f"setmaxnreg.inc.sync.aligned.u32 {role.registers};")
     threads.warp = warp - role.first_warp if role.warps > 1 else warp.like(0)
+    if role.teams > 1:
+        threads.team, threads.warp = threads.warp // role.warps, threads.warp % role.warps
 
     def run() -> None:
         context = Context(role, threads, module)
         bind_parameters(context)
         start_turns(context)
+        start_teams(context)
         if threads.target.is_hopper:
             writer.ptx("griddepcontrol.wait;")
         borrow_counter(context)

@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tile.dtypes import DType
 from tile.enums import MemoryOrder
-from tile.ir.core import Op, Value
 from tile.lowering.analysis.accesses import pattern, suffers_misalignment
 from tile.lowering.emit import packing
 from tile.lowering.emit.addresses import Vector, indexed_vectors, lies_inside, vectors
 from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.convert import through_shared
 from tile.lowering.emit.ordering import ordered, semantics
-from tile.lowering.emit.realignment import Realigner, is_worth_realigning
+from tile.lowering.emit.realignment import Realigner
 from tile.lowering.emit.scalar import llvm_type
 from tile.lowering.emit.widening import Widening, widen
 from tile.lowering.emit.writer import Typed
@@ -23,29 +22,11 @@ from tile.lowering.layouts.registers import Layout, blocked
 from tile.lowering.notes import ALIGN_ROWS
 from tile.lowering.ops.memory import Prefetch
 from tile.lowering.program import VECTOR_BYTES
+from tile.lowering.schedule.routes import Route
 from tile.lowering.target import CACHE_LINE_BYTES
-from tile.ops.control import Loop
 from tile.ops.memory import Access, Gather, IndexedAccess, Load, Scatter, Store
 
 _MANY_VECTORS = 16
-
-
-def _choose_layout(context: Context, op: Access, access: Pattern, data: Value) -> Layout:
-    """The data's own layout, unless a warp's accesses would be too scattered in it."""
-    own = access.layout(context.threads.warps)
-    if data in context.layouts.free and not isinstance(op, IndexedAccess):
-        return own
-    given = context.held_layout(data)
-    if isinstance(op, IndexedAccess):
-        computed = [x for x in (*op.indices, op.mask) if x not in context.layouts.free]
-        if computed:
-            return context.held_layout(computed[0])
-    if access.axis is None or data.tile_type.size <= 32 * context.threads.warps:
-        return given
-    # Beside tensor cores, registers and shared memory are dearer than half-used sectors.
-    enough = (16 if context.multiplies else 128) // data.dtype.itemsize
-    run = span(given.run(access.axis, given.register + given.lane))
-    return given if run >= min(enough, span(own.run(access.axis, own.register + own.lane))) else own
 
 
 def _widening(context: Context, op: Access, access: Pattern, layout: Layout) -> Widening:
@@ -57,25 +38,8 @@ def _widening(context: Context, op: Access, access: Pattern, layout: Layout) -> 
     return widen(context, layout, access.axis, cut_width or access.width, op.array.dtype)
 
 
-def _space(context: Context, op: Access) -> str:
-    """A loop that walks over an array again streams its accesses, as they are the last ones.
-
-    That keeps in the cache what other blocks, still on their first walk, will come back for.
-    """
-    dependences = context.dependences
-
-    def walked(loop: Op) -> set[Value]:
-        return {x.array for x in loop.walk() if isinstance(x, Access) and not x.writes}
-
-    for loop in dependences.loops(op)[:1] if op.order is MemoryOrder.WEAK else ():
-        others = [
-            x
-            for x in dependences.region[loop].ops
-            if isinstance(x, Loop) and walked(x) & walked(loop)
-        ]
-        if len(others) > 1 and loop is others[-1] and (op.writes or op.array in walked(others[0])):
-            return "global.cs"
-    return semantics(op)
+def _space(op: Access, route: Route) -> str:
+    return "global.cs" if route.is_streamed else semantics(op)
 
 
 def _in_widest_vectors(
@@ -196,14 +160,15 @@ def _split(vector: Vector, dtype: DType, piece: DType, element: str) -> list[str
 
 @emit_op.register
 def _load(op: Load | Gather, context: Context) -> None:
-    threads, access, dtype = context.threads, pattern(op, context.facts), op.array.dtype
-    if isinstance(op, Load) and is_worth_realigning(context, op, access):
-        layout, padding = context.layouts[op.result], context.scalar(op.padding)
+    threads, route, dtype = context.threads, context.routes[op], op.array.dtype
+    access, space = route.access, _space(op, route)
+    if isinstance(op, Load) and route.is_realigned:
+        layout, padding = route.layout, context.scalar(op.padding)
         with ordered(context, op, layout):
-            elements = _realigner(context, op, access).load(layout, padding, _space(context, op))
-        context.define(op.result, elements)
+            elements = _realigner(context, op, access).load(layout, padding, space)
+        context.define(op.result, elements, layout)
         return
-    widening = _widening(context, op, access, _choose_layout(context, op, access, op.result))
+    widening = _widening(context, op, access, route.layout)
     layout = widening.layout
     # Threads that each read for themselves could disagree about a value that is changing, and
     # then take different branches.
@@ -211,7 +176,7 @@ def _load(op: Load | Gather, context: Context) -> None:
         op.result.tile_type.size == 1
         and bool(context.facts.groups(op.array) & context.facts.written)
     )
-    writer, space = context.writer, _space(context, op)
+    writer = context.writer
     reader = threads.is_owner(layout) if may_change else "true"
 
     def move(pieces: Iterator[Vector]) -> list[str]:
@@ -237,14 +202,13 @@ def _load(op: Load | Gather, context: Context) -> None:
 
 @emit_op.register
 def _store(op: Store | Scatter, context: Context) -> None:
-    access, space = pattern(op, context.facts), _space(context, op)
-    if isinstance(op, Store) and is_worth_realigning(context, op, access):
-        layout = context.held_layout(op.tile)
+    route = context.routes[op]
+    access, layout, space = route.access, route.layout, _space(op, route)
+    if isinstance(op, Store) and route.is_realigned:
         elements = list(context.tile(op.tile, layout))
         with ordered(context, op, layout):
             _realigner(context, op, access).store(layout, elements, space)
         return
-    layout = _choose_layout(context, op, access, op.tile)
     widening, owner = _widening(context, op, access, layout), context.threads.is_owner(layout)
     elements = widening.swapped(op.array.dtype, context.tile(op.tile, layout))
 

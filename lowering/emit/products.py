@@ -79,7 +79,6 @@ def _mma_sync(op: Product, context: Context) -> list[str]:
         products.right_digits(b_shape, itemsize),
     )
     groups = layout.groups(products.accumulator_digits(layout.shape))
-    context.writer.fence_schedule()  # or what comes before mixes with the reads, and spills
     for k in range(0, a_shape[-1], min(products.depth(itemsize), binary_part(a_shape[-1]))):
         for group in groups:
             corner = layout.coordinates[group[0]]

@@ -13,35 +13,14 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tile.enums import MemoryOrder
 from tile.lowering.emit import packing
 from tile.lowering.emit.context import Context
 from tile.lowering.emit.words import Word
-from tile.lowering.layouts.digits import Digits, along, binary_part
+from tile.lowering.layouts.digits import Digits, along
 from tile.lowering.layouts.patterns import Pattern
 from tile.lowering.layouts.registers import Layout, blocked
 from tile.lowering.program import VECTOR_BYTES
 from tile.ops.memory import Load, Store
-
-_WORD_BYTES = 4  # accesses as wide as this keep enough bytes in flight as they are
-_LEAST_ROW_BYTES, _LEAST_TILE_BYTES = 512, 2048
-_MOST_OF_SHARED = 0.6
-
-
-def is_worth_realigning(context: Context, op: Load | Store, access: Pattern) -> bool:
-    """Beside a product, shared memory is better spent on its operands. In a loop, the barriers
-    would keep a trip's accesses from overlapping the next one's work."""
-    itemsize = op.array.dtype.itemsize
-    if access.axis is None or op.order is not MemoryOrder.WEAK or context.multiplies:
-        return False
-    if context.dependences.loops(op):
-        return False
-    row = access.shape[access.axis] * itemsize
-    size = math.prod(access.shape) * itemsize
-    is_narrow = access.width * itemsize < _WORD_BYTES and access.alignment == itemsize
-    has_long_rows = row >= _LEAST_ROW_BYTES and binary_part(row) >= VECTOR_BYTES
-    fits = _LEAST_TILE_BYTES <= size <= context.target.shared_bytes * _MOST_OF_SHARED
-    return is_narrow and has_long_rows and fits
 
 
 class _Row(NamedTuple):

@@ -94,15 +94,19 @@ def _wait(context: Context, waits: list[_Wait], is_writer: bool) -> None:
         context.writer.ptx(_PROXY_FENCE)
 
 
+def cursor_of(context: Context, ring: Ring, is_writer: bool) -> Variable:
+    cursor: Variable = context.state((ring, is_writer), lambda: Variable(context.writer))
+    return cursor
+
+
 def _take_next(context: Context, op: Reserve | Receive) -> Word:
     """Wait for the slot that is next on this side of the ring.
 
     The cursor's low bits are the slot, and the next one is the phase. A warp runs its instructions
     in order, so the cursor moves on after the wait, where that can mix with other work.
     """
-    storage, writer = _storage(context, op.ring), context.writer
-    is_writer = isinstance(op, Reserve)
-    cursor: Variable = context.state((op.ring, is_writer), lambda: Variable(writer))
+    storage, is_writer = _storage(context, op.ring), isinstance(op, Reserve)
+    cursor = cursor_of(context, op.ring, is_writer)
     position, slots, lap = cursor.get(), storage.slots.word, storage.lap.word
     slot, phase = position % lap, position // lap & 1
     # All the slots start empty.

@@ -18,6 +18,7 @@ from tile.lowering.layouts.registers import Layout
 from tile.lowering.target import WARP, Target
 
 _WARP_SYNC = "bar.warp.sync -1;"
+FIRST_TURN_BARRIER = 5  # after the block's own, and one for each team of each role
 
 
 class _Preheader(NamedTuple):
@@ -47,7 +48,7 @@ class Threads:
         self._preheaders: list[_Preheader] = []
         self._pieces: Op | None = None
         self._divided: dict[Buffer, str] = {}
-        self._sync = f"bar.sync {barrier_id}, {warps * WARP};" if warps > 1 else _WARP_SYNC
+        self._barrier_id, self.team = barrier_id, lane.like(0)
 
     def word(self, name: str | int, type: str = "i32") -> Word:
         return Word(self.writer, type, str(name))
@@ -177,7 +178,13 @@ class Threads:
 
     def barrier(self) -> None:
         self.record(Barrier())
-        self.writer.ptx(self._sync)
+        self._sync()
+
+    def _sync(self) -> None:
+        if self.warps == 1:
+            self.writer.ptx(_WARP_SYNC)
+        else:
+            self.writer.ptx(f"bar.sync $0, {self.warps * WARP};", self.team + self._barrier_id)
 
     def drain_bulk_stores(self) -> None:
         self.writer.ptx("cp.async.bulk.wait_group 0; fence.proxy.async;")
@@ -190,11 +197,11 @@ class Threads:
             if isinstance(event, Turn) and drops_turns:
                 event.lines.clear()
             elif isinstance(event, Touch):
-                with self.writer.at(event.gap, self.writer.known):
+                with self.writer.at(event.gap, self.writer.known.new_child()):
                     if event.needs_drain:
                         self.drain_bulk_stores()
                     if event.needs_barrier:
-                        self.writer.ptx(self._sync)
+                        self._sync()
         return drops_turns
 
 

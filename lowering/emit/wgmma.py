@@ -22,7 +22,7 @@ from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.hazards import Buffer
 from tile.lowering.emit.scalar import llvm_type
 from tile.lowering.emit.shared import chunk_of
-from tile.lowering.emit.threads import digit_sum
+from tile.lowering.emit.threads import FIRST_TURN_BARRIER, digit_sum
 from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Typed
 from tile.lowering.layouts import products
@@ -44,7 +44,6 @@ OPERAND_NAMES: dict[DType, str] = {
 # By the warpgroups. ptxas wants one instruction to fit in the launch's registers, whatever they
 # become later, and four warpgroups start with 128 each.
 _MAX_COLUMNS = {1: 256, 2: 256, 3: 192, 4: 128}
-_FIRST_TURN_BARRIER = 4  # after the block's own, and one for each role
 _TURN_THREADS = 2 * WARPGROUP * WARP
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
 
@@ -215,14 +214,14 @@ def _complete(op: Complete, context: Context) -> None:
 def _turn(context: Context, ahead: int) -> Word:
     """The named barrier of a warpgroup, at which it meets the one before it."""
     group = (context.threads.warp >> 2) + ahead
-    return group.where(group < context.threads.warps // WARPGROUP, 0) + _FIRST_TURN_BARRIER
+    return group.where(group < context.threads.warps // WARPGROUP, 0) + FIRST_TURN_BARRIER
 
 
 def start_turns(context: Context) -> None:
     if any(isinstance(op, TakeTurn) for op in context.dependences.region):
-        is_last = _turn(context, 1).equals(_FIRST_TURN_BARRIER)
+        is_last = _turn(context, 1).equals(FIRST_TURN_BARRIER)
         with context.threads.turn(is_taken=False):
-            context.writer.ptx(f"bar.arrive {_FIRST_TURN_BARRIER}, {_TURN_THREADS};", when=is_last)
+            context.writer.ptx(f"bar.arrive {FIRST_TURN_BARRIER}, {_TURN_THREADS};", when=is_last)
 
 
 @emit_op.register

@@ -11,7 +11,7 @@ from tile.ir.core import Op, Value, Values, op
 from tile.ir.types import TileType, Type
 from tile.lowering.layouts.patterns import Pattern
 from tile.lowering.ops.shared import FromShared, SharedType
-from tile.lowering.program import TensorMapSlot
+from tile.lowering.program import MAX_SLOTS, TensorMapSlot
 from tile.ops.memory import AtomicKind, Gather, Load
 
 CONSUMER, PRODUCER, STORER = "consumer", "producer", "storer"
@@ -39,6 +39,7 @@ class Ring:
     feeds_wgmma: bool = False  # which reads through the asynchronous proxy
     is_read_by_threads: bool = False  # whose reads, unlike those of `wgmma`, TMA could overtake
     least_slots: int = 1  # the most that a reader holds at one time
+    most_slots: int = MAX_SLOTS  # unless more are demanded
     slots: int = 0  # chosen last, from the space left
 
     def __repr__(self) -> str:
@@ -225,3 +226,23 @@ class Release(RingOp):
     slot: Value
     ring: Ring
     may_be_none: bool = False  # the slot may be `NO_SLOT`
+
+
+@op
+class TakeOver(Op):
+    """Wait until the other team hands over the rings, and go on in each from where that stopped."""
+
+    has_effect = True
+
+    def result_types(self) -> Sequence[Type]:
+        return []
+
+
+@op
+class HandOver(Op):
+    unless: Value
+
+    has_effect = True
+
+    def result_types(self) -> Sequence[Type]:
+        return []

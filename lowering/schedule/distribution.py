@@ -17,7 +17,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tile.dtypes import int32, uint32
+from tile.dtypes import bool_, int32, uint32
 from tile.enums import MemoryOrder
 from tile.ir.builder import append, appending_to, emit, new_region
 from tile.ir.core import Function, Op, Region, Value, Values
@@ -34,6 +34,7 @@ from tile.lowering.ops.rings import (
     PRODUCER,
     Copier,
     Copy,
+    HandOver,
     Post,
     Publish,
     ReadPost,
@@ -42,10 +43,12 @@ from tile.lowering.ops.rings import (
     Reserve,
     Ring,
     SlotTile,
+    TakeOver,
 )
 from tile.lowering.ops.shared import SharedType, shape_of
 from tile.lowering.schedule.members import SMALL_BYTES
 from tile.lowering.schedule.roles import Role
+from tile.lowering.schedule.teams import hand_over_early
 from tile.lowering.target import Costs
 from tile.ops.control import BlockCount, BlockId, For, If, Repeat
 from tile.ops.creation import literal
@@ -77,8 +80,11 @@ class Distribution:
         copiers = frozenset([Copier.POST])
         mailbox = Ring("block numbers", size, size, copiers, leader.name, readers, least_slots=2)
         self._lead(leader.function, mailbox)
+        with appending_to(leader.function.body.ops):
+            for _ in range(roles[0].teams - 1):  # each must learn of the end
+                _post(mailbox, (literal(0, int32),) * (len(GRID_AXES) + 1))
         for role in followers:
-            _follow(role.function, mailbox)
+            _follow(role, mailbox)
         return [mailbox]
 
     def _lead(self, function: Function, mailbox: Ring | None) -> None:
@@ -93,9 +99,7 @@ class Distribution:
                 exists = apply("less", position, total)
                 ids = self.emit_ids(apply("minimum", position, last), counts, total, resident)
                 if mailbox:
-                    message, slot = (*ids, emit(Cast(exists, int32))), emit(Reserve(mailbox))
-                    append(Post(message, emit(SlotTile(slot, mailbox, 0, _MESSAGE)), mailbox))
-                    append(Publish(slot, mailbox))
+                    _post(mailbox, (*ids, emit(Cast(exists, int32))))
                 block = _block(work, ids)
                 with appending_to(block.ops):
                     following = apply("add", position, resident)
@@ -147,23 +151,40 @@ def _banded(position: Value, rows: Value, columns: Value, band: Value) -> tuple[
     return apply("add", top, row), column
 
 
-def _follow(function: Function, mailbox: Ring) -> None:
+def _post(mailbox: Ring, message: Values) -> None:
+    slot = emit(Reserve(mailbox))
+    append(Post(message, emit(SlotTile(slot, mailbox, 0, _MESSAGE)), mailbox))
+    append(Publish(slot, mailbox))
+
+
+def _follow(role: Role, mailbox: Ring) -> None:
     """The loop ends with its test, or ptxas for sm_80 would no longer trust warps to converge."""
+    function, has_teams = role.function, role.teams > 1
 
     def collect() -> Values:
+        if has_teams:
+            append(TakeOver())
         slot = emit(Receive(mailbox))
         message = emit(SlotTile(slot, mailbox, 0, _MESSAGE))
         *ids, flag = append(ReadPost(message, len(GRID_AXES) + 1)).results
         append(Release(slot, mailbox))
         return apply("not_equal", flag, literal(0, int32)), *ids
 
+    if has_teams:
+        hand_over_early(function.body)
     work, function.body.ops = function.body.ops, []
     with appending_to(function.body.ops):
-        _, *ids = collect()
+        exists, *ids = collect()
         with new_region(*(each.type for each in ids)) as body:
             body.ops += _block(work, body.arguments).ops
             body.yields = collect()
-        append(BlockLoop(tuple(ids), body))
+        with new_region() as walk:
+            append(BlockLoop(tuple(ids), body))
+        if has_teams:  # the second may have no block
+            append(If(exists, walk, Region()))
+            append(HandOver(unless=literal(False, bool_)))
+        else:
+            function.body.ops += walk.ops
     remove_dead_code(function)
 
 

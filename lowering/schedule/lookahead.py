@@ -5,8 +5,8 @@
             receive;  work;  release           if trip k + d exists:  fill(k + d)
 
 A producer costs warps, and where registers cannot move between roles it takes a full share of
-them. A fill waits until every warp has released the slot of the trip before. So it comes last in
-the trip, when that has long happened, unless the ring is too short to wait for it so late.
+them. A fill waits until every warp has released the slot of the trip before. Beside products it
+comes last in the trip, when that has long happened, if the ring is deep enough for that.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from tile.ir.rewrite import clone
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.ops.hints import InRange
+from tile.lowering.ops.products import Product
 from tile.lowering.ops.rings import (
     CONSUMER,
     PRODUCER,
@@ -34,7 +35,7 @@ from tile.lowering.ops.rings import (
 )
 from tile.lowering.passes.building import precedes
 from tile.lowering.schedule.budget import Budget
-from tile.ops.control import For, If
+from tile.ops.control import BlockCount, For, If
 from tile.ops.creation import literal
 from tile.ops.pointwise import apply, cast
 from tile.passes.dead_code import remove_dead_code
@@ -43,6 +44,15 @@ from tile.passes.dead_code import remove_dead_code
 class _Fill(NamedTuple):
     own: list[Op]  # from a `Reserve` to its `Publish`
     steps: list[Op]  # those, and all else of the trip that they need
+
+
+def strides_over_grid(function: Function) -> bool:
+    """Whether a loop deals its trips out to the blocks. There are then few of those, which alone
+    would keep too few loads in flight."""
+    dependences = Dependences(function)
+    steps = [op.step for op in dependences.region if isinstance(op, For)]
+    needed = dependences.needed_for(steps, ignores_control=True)
+    return any(isinstance(op, BlockCount) for op in needed)
 
 
 def fill_ahead(function: Function, facts: Facts, rings: Sequence[Ring], budget: Budget) -> bool:
@@ -65,6 +75,7 @@ def fill_ahead(function: Function, facts: Facts, rings: Sequence[Ring], budget: 
     ):
         return False  # the slots would not be filled in the order in which they are received
 
+    multiplies = any(isinstance(op, Product) for op in dependences.region)
     looped = {ring for _, ring in sites}
     has_third = (
         budget.stages > 2 if budget.stages else budget.room >= sum(x.slot_bytes for x in looped)
@@ -72,7 +83,7 @@ def fill_ahead(function: Function, facts: Facts, rings: Sequence[Ring], budget: 
     for ring in rings:
         ring.writer = CONSUMER
     for (loop, ring), fills in sites.items():
-        is_late = has_third and len(fills) == 1
+        is_late = has_third and multiplies and len(fills) == 1
         ring.least_slots = max(ring.least_slots, 1 + is_late)
         _move_ahead(loop, dependences.region[loop], ring, fills, is_late, facts)
     remove_dead_code(function)

@@ -5,13 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tile.ir.printer import format_function
+from tile.lowering.analysis.assignment import Layouts
+from tile.lowering.analysis.dependence import Dependences
+from tile.lowering.analysis.facts import Facts
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.layouts.shared import SharedLayout
 from tile.lowering.ops.rings import Ring
 from tile.lowering.ops.shared import SharedType
-from tile.lowering.program import Demands
+from tile.lowering.program import Demands, Specialisation
 from tile.lowering.schedule.roles import Role
-from tile.lowering.target import WARP
+from tile.lowering.schedule.routes import choose_routes
+from tile.lowering.target import WARP, Target
 
 
 def _briefly(value: object) -> str:
@@ -24,9 +28,20 @@ def _briefly(value: object) -> str:
     return f"<{value}>" if isinstance(value, Layout) else repr(value)
 
 
+class Analysis:
+    """What is known of a role's final function, and how its accesses are made."""
+
+    def __init__(self, role: Role, specialisation: Specialisation, target: Target) -> None:
+        self.facts = Facts(role.function, specialisation)
+        self.layouts = Layouts(role.function, self.facts, role.warps)
+        self.dependences = Dependences(role.function)
+        self.routes = choose_routes(self.dependences, self.facts, self.layouts, role.warps, target)
+
+
 @dataclass(frozen=True)
 class Plan:
     roles: list[Role]  # the consumers first
+    analyses: dict[str, Analysis]  # by role
     rings: list[Ring]
     is_persistent: bool
     blocks_may_wait: bool  # for each other
@@ -35,7 +50,7 @@ class Plan:
 
     @property
     def threads(self) -> int:
-        return sum(role.warps + role.idle_warps for role in self.roles) * WARP
+        return sum(role.launched_warps for role in self.roles) * WARP
 
     @property
     def is_starved(self) -> bool:
@@ -51,5 +66,6 @@ class Plan:
             f"from {ring.writer} to {' and '.join(ring.readers)}"
             for ring in self.rings
         )
-        roles = (f"\n{role}\n{format_function(role.function, _briefly)}" for role in self.roles)
+        routes = {op: x for each in self.analyses.values() for op, x in each.routes.items()}
+        roles = (f"\n{x}\n{format_function(x.function, _briefly, routes)}" for x in self.roles)
         return "\n".join([*rings, *roles]).lstrip()

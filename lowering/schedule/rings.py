@@ -114,10 +114,15 @@ class Pipelines:
 
 
 def form_rings(
-    function: Function, facts: Facts, target: Target, budget: Budget, notes: Notes
+    function: Function,
+    facts: Facts,
+    target: Target,
+    budget: Budget,
+    notes: Notes,
+    takes_epilogues: bool,
 ) -> Pipelines:
     planner = _Planner(function, facts, target, notes)
-    groups = planner.groups()
+    groups = [x for x in planner.groups() if takes_epilogues or x.use is not Use.EPILOGUE]
     ring_of = _RingMaker(planner, budget, notes).assign(groups)
     handoffs = Handoffs(planner.dependences, facts)
     for group in ring_of:

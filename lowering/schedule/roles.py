@@ -23,16 +23,22 @@ class Role:
     name: str
     function: Function
     first_warp: int
-    warps: int
+    warps: int  # of each team
+    teams: int = 1
     idle_warps: int = 0  # launched only to give up their registers
     registers: int | None = None  # per thread, if they differ from the launch's
 
+    @property
+    def launched_warps(self) -> int:
+        return self.warps * self.teams + self.idle_warps
+
     def __str__(self) -> str:
+        teams = f"{self.teams} teams of " if self.teams > 1 else ""
         registers = f" with {self.registers} registers a thread" if self.registers else ""
-        return f"{self.name}: {self.warps} warp{'s' * (self.warps > 1)}{registers}"
+        return f"{self.name}: {teams}{self.warps} warp{'s' * (self.warps > 1)}{registers}"
 
 
-def split_roles(function: Function, pipelines: Pipelines, warps: int) -> list[Role]:
+def split_roles(function: Function, pipelines: Pipelines, warps: int, teams: int) -> list[Role]:
     """The consumers come first, and then each role that a ring names."""
     named = {name for ring in pipelines.rings for name in (ring.writer, *ring.readers)}
     sizes = {CONSUMER: warps, PRODUCER: pipelines.copying_warps(warps), STORER: 1}
@@ -41,7 +47,8 @@ def split_roles(function: Function, pipelines: Pipelines, warps: int) -> list[Ro
     roles: list[Role] = []
     for name in (name for name in sizes if name in named):
         own = _share(function, name, pipelines.received if name == PRODUCER else {})
-        roles.append(Role(name, own, sum(role.warps for role in roles), sizes[name]))
+        first = sum(role.launched_warps for role in roles)
+        roles.append(Role(name, own, first, sizes[name], teams if name == CONSUMER else 1))
     return roles
 
 
@@ -52,12 +59,15 @@ def copies_by_threads(roles: Sequence[Role]) -> bool:
 def move_registers(roles: Sequence[Role], tile_registers: float) -> list[Role]:
     """Give the consumers those that the other roles do not need. They share one warpgroup."""
     consumer, *others = roles
-    spare = producer_registers(consumer.warps, copies_by_threads(roles))
+    spare = producer_registers(consumer.launched_warps, copies_by_threads(roles))
     if not copies_by_threads(roles) and tile_registers > _CROWDED:
         spare = LEAST_REGISTERS
     others = [replace(role, registers=spare) for role in others]
     others[-1] = replace(others[-1], idle_warps=WARPGROUP - sum(role.warps for role in others))
-    return [replace(consumer, registers=consumer_registers(consumer.warps, spare)), *others]
+    return [
+        replace(consumer, registers=consumer_registers(consumer.launched_warps, spare)),
+        *others,
+    ]
 
 
 def _share(function: Function, role: str, received: Mapping[Value, Value]) -> Function:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+
 from tile.ir.core import Function
+from tile.ir.rewrite import clone_function
 from tile.ir.types import Shape, TileType
 from tile.lowering.analysis.assignment import Layouts
 from tile.lowering.analysis.engines import products_of
@@ -10,7 +13,7 @@ from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.registers import BESIDE_TILES, RegisterModel, peak_words, tile_registers
 from tile.lowering.notes import Notes
 from tile.lowering.ops.products import is_asynchronous
-from tile.lowering.ops.rings import PRODUCER
+from tile.lowering.ops.rings import PRODUCER, Copier
 from tile.lowering.passes.prefetch import prefetch_loads
 from tile.lowering.passes.products import legalise_products
 from tile.lowering.program import Demands, Specialisation
@@ -18,17 +21,18 @@ from tile.lowering.schedule.budget import Budget
 from tile.lowering.schedule.demands import check_demands, check_warps, shared_bytes
 from tile.lowering.schedule.distribution import choose_distribution
 from tile.lowering.schedule.epilogues import split_epilogues, split_updates
-from tile.lowering.schedule.lookahead import fill_ahead
+from tile.lowering.schedule.lookahead import fill_ahead, strides_over_grid
 from tile.lowering.schedule.operands import place_operands
 from tile.lowering.schedule.ordering import Machine
 from tile.lowering.schedule.partial_sums import keep_partial_sums
-from tile.lowering.schedule.plan import Plan
+from tile.lowering.schedule.plan import Analysis, Plan
 from tile.lowering.schedule.reporting import report_idle_warps
 from tile.lowering.schedule.rings import Pipelines, form_rings
 from tile.lowering.schedule.roles import Role, copies_by_threads, move_registers, split_roles
 from tile.lowering.schedule.slots import count_held_slots, join_waits, place_releases
 from tile.lowering.schedule.stages import choose_stages
 from tile.lowering.schedule.stores import plan_stores
+from tile.lowering.schedule.teams import TEAMS, suits_teams
 from tile.lowering.schedule.verifier import verify_schedule
 from tile.lowering.schedule.waits import place_waits
 from tile.lowering.schedule.warps import choose_engines, choose_warps
@@ -37,6 +41,134 @@ from tile.ops.reductions import Fold
 from tile.passes.dead_code import remove_dead_code
 
 _FEW_REGISTERS = 64  # with more, ptxas would rather spill than lose the occupancy that it hopes for
+
+
+class _Scheduler:
+    """One attempt, which changes the function. A step that gives False has spoilt it."""
+
+    def __init__(
+        self,
+        function: Function,
+        specialisation: Specialisation,
+        target: Target,
+        demands: Demands,
+        scratch_bytes: int,
+        notes: Notes,
+    ) -> None:
+        self.function, self.specialisation, self.target = function, specialisation, target
+        self.demands, self.notes = demands, notes
+        self.budget = Budget(shared_bytes(target, demands) - scratch_bytes, demands.stages)
+        self.warps = check_warps(function, demands, target) or choose_warps(
+            function, self.facts(), target
+        )
+        self.teams, self.multiplies = 1, bool(products_of(function))
+        self.pipelines = Pipelines([], {}, 0)
+
+    def facts(self) -> Facts:
+        return Facts(self.function, self.specialisation)
+
+    def with_products(self) -> bool:
+        function, target, warps, budget, notes = (
+            self.function,
+            self.target,
+            self.warps,
+            self.budget,
+            self.notes,
+        )
+        legalise_products(function, target, warps)  # again, now that sizes and warps are final
+        choose_engines(function, warps, target, notes)
+        keep_partial_sums(function, self.specialisation, warps)
+        split_epilogues(function, self.facts(), warps)
+        split_updates(function, self.specialisation, warps)
+        self.pipelines = form_rings(function, self.facts(), target, budget, notes, self.teams == 1)
+        rings = self.pipelines.rings
+        rings += place_operands(function, self.facts(), warps, budget, notes)
+        remove_dead_code(function)  # so that a slot is not held for a read that nothing uses
+        if target.is_hopper:
+            has_producer = any(ring.writer == PRODUCER for ring in rings)
+            has_spare_warp = has_producer and self.pipelines.copying_warps(warps) == 1
+            rings += plan_stores(
+                function,
+                self.specialisation,
+                warps,
+                self.teams,
+                has_spare_warp,
+                target,
+                budget,
+                notes,
+            )
+        place_releases(function.body)
+        self.distribution = choose_distribution(function, target.costs, notes)
+        if rings and not target.is_hopper:
+            fill_ahead(function, self.facts(), rings, budget)
+        return True
+
+    def in_teams(self) -> bool:
+        self.warps, self.teams = WARPGROUP, TEAMS
+        self.with_products()
+        self.notes.add(None, "two teams take alternate blocks, to hide each other's epilogues")
+        writers = {ring.writer for ring in self.pipelines.rings}
+        return writers == {PRODUCER} and not self.distribution.may_wait
+
+    def without_rings(self) -> bool:
+        prefetch_loads(self.function)
+        self._without_products()
+        return True
+
+    def with_streams(self) -> bool:
+        """Unless stages are demanded, only where that takes no producer, and no thread waits."""
+        function, budget = self.function, self.budget
+        self._without_products()
+        self.pipelines = form_rings(function, self.facts(), self.target, budget, self.notes, True)
+        place_releases(function.body)
+        is_alone = fill_ahead(function, self.facts(), rings := self.pipelines.rings, budget)
+        if not is_alone:
+            self.distribution = choose_distribution(function, self.target.costs, self.notes)
+        for ring in (ring for ring in rings if ring.in_loop):
+            ring.most_slots = max(self.target.costs.stream_bytes // ring.slot_bytes, 2)
+        is_cheap = (
+            bool(rings) and budget.room >= 0 and not any(Copier.PLAIN in x.copiers for x in rings)
+        )
+        return bool(self.demands.stages) or (is_alone and is_cheap)
+
+    def _without_products(self) -> None:
+        keep_partial_sums(self.function, self.specialisation, self.warps)
+        if self.demands.warps:
+            report_idle_warps(self.function, self.warps, self.notes)
+        self.distribution = choose_distribution(self.function, self.target.costs, self.notes)
+
+    def finish(self) -> Plan:
+        function, target, demands = self.function, self.target, self.demands
+        roles, rings = (
+            split_roles(function, self.pipelines, self.warps, self.teams),
+            self.pipelines.rings,
+        )
+        sharing, warps = demands.blocks_per_sm or 1, self.warps * self.teams
+        if any(map(is_asynchronous, roles[0].function.body.walk())):
+            registers = _overlap(
+                roles, self.specialisation, target, self.budget, sharing, self.notes
+            )
+        else:
+            registers = peak_words(function, (Fold,), only_matrices=False) / (self.warps * WARP)
+        are_warpgroups = warps >= 2 * WARPGROUP and warps % WARPGROUP == 0 and self.multiplies
+        if len(roles) > 1 and target.is_hopper and are_warpgroups and sharing == 1:
+            roles = move_registers(roles, registers)
+        is_ordered = self.multiplies and bool(rings)  # for the cache's sake
+        is_persistent = len(roles) > 1 or is_ordered or self.specialisation.large_grid
+        if is_persistent:
+            rings += self.distribution.walk(roles)
+        for role in roles:
+            join_waits(role.function)
+            verify_schedule(role.function)
+            count_held_slots(role.function.body)
+            self.notes.add(None, str(role))
+        blocks = demands.blocks_per_sm or (1 if rings or registers > _FEW_REGISTERS else None)
+        analyses = {role.name: Analysis(role, self.specialisation, target) for role in roles}
+        plan = Plan(
+            roles, analyses, rings, is_persistent, self.distribution.may_wait, blocks, demands
+        )
+        check_demands(plan, target, registers)
+        return plan
 
 
 def schedule(
@@ -48,61 +180,30 @@ def schedule(
     notes: Notes,
 ) -> Plan:
     """`scratch_bytes` of shared memory are left for the tiles that move between warps."""
-    facts = Facts(function, specialisation)
-    warps = check_warps(function, demands, target) or choose_warps(function, facts, target)
-    budget = Budget(shared_bytes(target, demands) - scratch_bytes, demands.stages)
-    pipelines, multiplies = Pipelines([], {}, 0), bool(products_of(function))
-    if multiplies:
-        legalise_products(function, target, warps)  # again, now that sizes and warps are final
-        choose_engines(function, warps, target, notes)
-        keep_partial_sums(function, specialisation, warps)
-        split_epilogues(function, Facts(function, specialisation), warps)
-        split_updates(function, specialisation, warps)
-        pipelines = form_rings(function, Facts(function, specialisation), target, budget, notes)
-        facts = Facts(function, specialisation)
-        pipelines.rings.extend(place_operands(function, facts, warps, budget, notes))
-        remove_dead_code(function)  # so that a slot is not held for a read that nothing uses
-        if target.is_hopper:
-            has_producer = any(ring.writer == PRODUCER for ring in pipelines.rings)
-            has_spare_warp = has_producer and pipelines.copying_warps(warps) == 1
-            pipelines.rings.extend(
-                plan_stores(function, specialisation, warps, has_spare_warp, target, budget, notes)
-            )
-        place_releases(function.body)
-    else:
-        if (demands.stages or 1) == 1:
-            prefetch_loads(function)
-        keep_partial_sums(function, specialisation, warps)
-        if (demands.stages or 1) > 1:
-            pipelines = form_rings(function, Facts(function, specialisation), target, budget, notes)
-            place_releases(function.body)
-        if demands.warps:
-            report_idle_warps(function, warps, notes)
-    distribution = choose_distribution(function, target.costs, notes)
-    if pipelines.rings and not (multiplies and target.is_hopper):
-        fill_ahead(function, Facts(function, specialisation), pipelines.rings, budget)
-    roles, rings = split_roles(function, pipelines, warps), pipelines.rings
-
-    sharing = demands.blocks_per_sm or 1
-    if any(map(is_asynchronous, roles[0].function.body.walk())):
-        registers = _overlap(roles, specialisation, target, budget, sharing, notes)
-    else:
-        registers = peak_words(function, (Fold,), only_matrices=False) / (warps * WARP)
-    are_warpgroups = warps >= 2 * WARPGROUP and warps % WARPGROUP == 0
-    if len(roles) > 1 and target.is_hopper and multiplies and are_warpgroups and sharing == 1:
-        roles = move_registers(roles, registers)
-    is_persistent = len(roles) > 1 or specialisation.large_grid or bool(rings and multiplies)
-    if is_persistent:
-        rings += distribution.walk(roles)
-    for role in roles:
-        join_waits(role.function)
-        verify_schedule(role.function)
-        count_held_slots(role.function.body)
-        notes.add(None, str(role))
-    blocks = demands.blocks_per_sm or (1 if rings or registers > _FEW_REGISTERS else None)
-    plan = Plan(roles, rings, is_persistent, distribution.may_wait, blocks, demands)
-    check_demands(plan, target, registers)
+    for way in _ways(function, target, demands):
+        own_notes = notes.copy()
+        scheduler = _Scheduler(
+            clone_function(function), specialisation, target, demands, scratch_bytes, own_notes
+        )
+        if way(scheduler):
+            break
+    plan = scheduler.finish()
+    notes.extend(own_notes)
     return plan
+
+
+def _ways(
+    function: Function, target: Target, demands: Demands
+) -> Iterator[Callable[[_Scheduler], bool]]:
+    """The best first. The last always works."""
+    if products_of(function):
+        if not (demands.warps or demands.blocks_per_sm) and suits_teams(function, target):
+            yield _Scheduler.in_teams
+        yield _Scheduler.with_products
+    else:
+        if demands.stages > 1 if demands.stages else strides_over_grid(function):
+            yield _Scheduler.with_streams
+        yield _Scheduler.without_rings
 
 
 def _overlap(
@@ -120,7 +221,7 @@ def _overlap(
     for tile in (x for op in function.body.walk() for x in op.results):
         if isinstance(tile.type, TileType) and tile.shape and tile not in layouts.free:
             elements[tile.shape] = max(elements.get(tile.shape, 0), layouts[tile].registers)
-    registers = tile_registers(warps, copies_by_threads(roles))
+    registers = tile_registers(roles[0].launched_warps, copies_by_threads(roles))
     if blocks > 1:  # which share the registers, and move none
         each = thread_registers(sum(role.warps for role in roles), blocks)
         registers = min(registers, each - BESIDE_TILES)

@@ -51,6 +51,7 @@ def plan_stores(
     function: Function,
     specialisation: Specialisation,
     warps: int,
+    teams: int,
     has_spare_warp: bool,
     target: Target,
     budget: Budget,
@@ -85,7 +86,7 @@ def plan_stores(
             return None
         obstacle = tensor_maps.obstacle(store, staging, facts, target)
         if not obstacle and has_room is None:
-            has_room = budget.offer(2 * STAGING_BYTES * warps)
+            has_room = budget.offer(2 * STAGING_BYTES * warps * teams)
         if not obstacle and not has_room:
             obstacle = Obstacle("shared memory has no room to stage it", SMALLER_TILES)
         if obstacle:

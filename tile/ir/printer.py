@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import Enum
 
 from tile.dtypes import DType
 from tile.ir.core import Function, Op, Region, Value
 
 
-def format_function(function: Function, describe: Callable[[object], str] = repr) -> str:
+def format_function(
+    function: Function,
+    describe: Callable[[object], str] = repr,
+    comments: Mapping[Op, object] | None = None,
+) -> str:
     """`describe` writes the attributes that are neither enums nor dtypes."""
-    return "\n".join(_Printer(describe).region(f"kernel {function.name}", function.body, ""))
+    printer = _Printer(describe, comments or {})
+    return "\n".join(printer.region(f"kernel {function.name}", function.body, ""))
 
 
 def op_name(op: Op) -> str:
@@ -20,9 +25,9 @@ def op_name(op: Op) -> str:
 
 
 class _Printer:
-    def __init__(self, describe: Callable[[object], str]) -> None:
+    def __init__(self, describe: Callable[[object], str], comments: Mapping[Op, object]) -> None:
         self.names: dict[Value, str] = {}
-        self.describe = describe
+        self.describe, self.comments = describe, comments
 
     def attribute(self, value: object) -> str:
         return str(value.name) if isinstance(value, Enum | DType) else self.describe(value)
@@ -46,6 +51,7 @@ class _Printer:
         inputs = self.uses(op.operands)
         inputs += [f"{name}={self.attribute(value)}" for name, value in op.attributes.items()]
         results = f"{self.definitions(op.results)} = " if op.results else ""
-        yield f"{indent}{results}{op_name(op)}({', '.join(inputs)})"
+        comment = f"  # {self.comments[op]}" if op in self.comments else ""
+        yield f"{indent}{results}{op_name(op)}({', '.join(inputs)}){comment}"
         for region in op.regions:
             yield from self.region("do", region, indent + "  ")
