@@ -183,6 +183,8 @@ class Threads:
     def _sync(self) -> None:
         if self.warps == 1:
             self.writer.ptx(_WARP_SYNC)
+        elif self.team.name == "0":
+            self.writer.ptx(f"bar.sync {self._barrier_id}, {self.warps * WARP};")
         else:
             self.writer.ptx(f"bar.sync $0, {self.warps * WARP};", self.team + self._barrier_id)
 

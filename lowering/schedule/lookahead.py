@@ -94,7 +94,7 @@ def _fill_at(reserve: Reserve, loop: For, dependences: Dependences) -> _Fill | N
     """None unless a fill can be made for any trip, from the index alone."""
     ops = loop.body.ops[loop.body.ops.index(reserve) :]
     end = next(i for i, op in enumerate(ops) if isinstance(op, Publish))
-    own = [op for op in ops[: end + 1] if isinstance(op, Filling)]
+    own: list[Op] = [op for op in ops[: end + 1] if isinstance(op, Filling)]
     needed, values = dependences.slice((), own, ignores_control=True)
     steps = [op for op in loop.body.ops if op in needed]
     merged = (x for op in loop.body.ops if op.regions for x in op.results)

@@ -1,4 +1,4 @@
-"""How each load and store that stays with the threads is made: in which layout, and by which way."""
+"""How each load and store that the threads make is made: in which layout, and by which way."""
 
 from __future__ import annotations
 

@@ -10,13 +10,17 @@ from hypothesis import strategies as st
 import tile
 from tests.fuzz import memory, products, records, values  # noqa: F401 (they add their statements)
 from tests.fuzz.statements import statement, statements
+from tests.fuzz.whole_kernels import activated_product, walk_over_grid
 from tests.fuzz.writer import Term, Writer
 
 
 @st.composite
 def cases(draw, has_float8, is_quick):
     w = Writer(draw, has_float8, is_quick)
-    statements(w, 8 if is_quick else 12)
+    if w.one_in(6):
+        w.pick([activated_product, walk_over_grid])(w)
+    else:
+        statements(w, 8 if is_quick else 12)
     return w.case()
 
 

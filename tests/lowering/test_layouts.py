@@ -12,7 +12,6 @@ from tests.lowering.support import assert_agrees, whole
 from tile.dtypes import int32
 from tile.ir.core import Value
 from tile.ir.types import TileType
-from tile.lowering.emit import memory
 from tile.lowering.emit.context import operand_registers
 from tile.lowering.emit.shared import _matrix_transfer, vector_transfer
 from tile.lowering.layouts import products
@@ -20,6 +19,7 @@ from tile.lowering.layouts.digits import all_digits, radices
 from tile.lowering.layouts.registers import blocked, complete, deal
 from tile.lowering.layouts.shared import exchange, panels
 from tile.lowering.layouts.views import operand_digits
+from tile.lowering.schedule.routes import choose_routes
 from tile.ops.views import Broadcast, Permute, Reshape
 
 SHAPES = [(64, 64), (192, 32), (24, 40), (8, 8), (3, 64, 16), (1, 128), (7, 5)]
@@ -150,9 +150,14 @@ def test_tiles_in_any_layout_are_converted_and_folded(device, monkeypatch, shape
     """Each load and store is made to choose a layout at random."""
     rng = random.Random(warps)
     monkeypatch.setattr("tile.lowering.schedule.scheduler.choose_warps", lambda *_: warps)
-    monkeypatch.setattr(
-        memory, "_choose_layout", lambda _, op, access, data: random_layout(rng, data.shape, warps)
-    )
+
+    def choose_at_random(*arguments):
+        routes = choose_routes(*arguments).items()
+        return {
+            op: x._replace(layout=random_layout(rng, x.layout.shape, warps)) for op, x in routes
+        }
+
+    monkeypatch.setattr("tile.lowering.schedule.plan.choose_routes", choose_at_random)
 
     @tile.kernel
     def kernel(x, out):

@@ -76,7 +76,7 @@ def test_the_good_kernels_pass(simulate, check, arch):
     ("check", "arch", "removed", "message"),
     [
         (check_transpose, "sm_80", r"bar\.sync[^;]*;", "no barrier orders them"),
-        (check_multiply, "sm_80", r"bar\.sync 0;", "initiali"),
+        (check_multiply, "sm_80", r"bar\.sync 0, \d+;", "initiali"),
         (check_multiply, "sm_90", r"bar\.warp\.sync[^;]*;", "no barrier orders them"),
         (check_multiply, "sm_90", r"fence\.proxy\.async[^;]*;", "no fence.proxy.async"),
         (check_multiply, "sm_90", r"wgmma\.wait_group\S* 0;", "before the wait for the wgmma"),

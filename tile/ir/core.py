@@ -71,8 +71,8 @@ class Region:
         while pending:
             for op in pending[-1]:
                 yield op
-                if regions := op.regions:
-                    pending += [iter(region.ops) for region in reversed(regions)]
+                if op._region_names:
+                    pending += [iter(region.ops) for region in reversed(op.regions)]
                     break
             else:
                 pending.pop()
@@ -106,6 +106,7 @@ class Op:
     # An op with an effect stays even if nothing uses its results.
     has_effect: ClassVar[bool] = False
     _declared: ClassVar[tuple[tuple[str, str], ...]]  # the name and the annotation of each field
+    _operand_names: ClassVar[tuple[tuple[str, bool], ...]]  # and whether each is a single value
     _region_names: ClassVar[tuple[str, ...]]
 
     def result_types(self) -> Sequence[Type]:
@@ -132,10 +133,10 @@ class Op:
     @property
     def operands(self) -> list[Value]:
         operands: list[Value] = []
-        for name, annotation in self._declared:
-            if annotation == "Value":
+        for name, is_one in self._operand_names:
+            if is_one:
                 operands.append(getattr(self, name))
-            elif annotation == "Values":
+            else:
                 operands += getattr(self, name)
         return operands
 
@@ -149,11 +150,9 @@ class Op:
         return {n: getattr(self, n) for n, kind in self._declared if kind not in structural}
 
     def map_operands(self, change: Callable[[Value], Value]) -> None:
-        for name, annotation in self._declared:
-            if annotation == "Value":
-                setattr(self, name, change(getattr(self, name)))
-            elif annotation == "Values":
-                setattr(self, name, tuple(map(change, getattr(self, name))))
+        for name, is_one in self._operand_names:
+            given = getattr(self, name)
+            setattr(self, name, change(given) if is_one else tuple(map(change, given)))
 
     def map_regions(self, change: Callable[[Region], Region]) -> None:
         for name in self._region_names:
@@ -174,6 +173,9 @@ def op(cls: type[OpT]) -> type[OpT]:
     cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` spends long on making one up
     declared: Any = dataclass(eq=False, repr=False)(cls)
     cls._declared = tuple((each.name, str(each.type)) for each in fields(declared))
+    cls._operand_names = tuple(
+        (name, kind == "Value") for name, kind in cls._declared if kind in ("Value", "Values")
+    )
     cls._region_names = tuple(name for name, kind in cls._declared if kind == "Region")
     return cls
 

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
 
 from tile.ir.core import Op, Region, Value
 
 
-def inputs(op: Op) -> Iterator[Value]:
+def inputs(op: Op) -> list[Value]:
     """Every use of a value by `op`, or inside it."""
-    for inner in op.walk():
-        yield from inner.operands
-        for region in inner.regions:
-            yield from region.yields
+    if not op.regions:
+        return op.operands
+    yields = (x for inner in op.walk() for region in inner.regions for x in region.yields)
+    return [*(x for inner in op.walk() for x in inner.operands), *yields]
 
 
 def use_counts(region: Region) -> Counter[Value]:
