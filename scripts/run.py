@@ -31,7 +31,7 @@ PYTEST = "-m pytest --numprocesses=auto --maxprocesses=8"
 # The extras that each task needs, and what it gives to Python.
 TASKS = {
     "example": ("", ["examples/matmul.py"]),
-    "test": ("[test,test-torch]", [PYTEST]),
+    "test": ("[test,test-jax,test-torch]", [PYTEST]),
     "lowest": ("[test]", [f"{PYTEST} {QUICK_TESTS}"]),
     "lint": ("[lint]", ["-m ruff check", "-m ruff format --check", "-m mypy"]),
     "benchmark": ("[benchmark]", ["-m pytest --config-file=benchmarks/pytest.ini benchmarks"]),

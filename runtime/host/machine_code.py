@@ -39,6 +39,11 @@ def machine_code(source: str) -> MachineCode:
     return _executable(code)
 
 
+def machine_code_for_this_process(source: str) -> MachineCode:
+    """For source that has addresses written into it, and so is of no use on disk."""
+    return _executable(_compiled(source)) if PLACES_BYTES else _linked_by_llvm(source)
+
+
 @contextmanager
 def _parsed(source: str) -> Iterator[tuple[Any, Any]]:
     """A module, and a machine for any processor of this one's family."""

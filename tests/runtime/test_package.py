@@ -10,7 +10,7 @@ from tests.runtime.common import ROOT, run_python
 
 SIBLINGS = {"interop", "lowering", "runtime"}
 # The modules that gather public names, or are written on top of them.
-FACADES = {"__init__.py", "__main__.py", "tune.py", "kernels"}
+FACADES = {"__init__.py", "__main__.py", "jax.py", "tune.py", "kernels"}
 LAYERS = {
     "lowering": [
         "target",
@@ -43,6 +43,7 @@ LAYERS = {
         "kernel pickling",
         "arrays",
         "tuning",
+        "xla",
         "__init__ command_line",
     ],
 }
@@ -90,7 +91,9 @@ def test_every_package_is_installed():
 
 def test_importing_loads_nothing_heavy():
     loaded = run_python("-c", "import sys, tile; print(*sys.modules)").split()
-    assert not {"llvmlite.binding", "cuda.bindings", "ml_dtypes", "torch", "cupy"} & set(loaded)
+    assert not {"llvmlite.binding", "cuda.bindings", "ml_dtypes", "torch", "cupy", "jax"} & set(
+        loaded
+    )
 
 
 def test_ready_kernels_use_only_public_names():

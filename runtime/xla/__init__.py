@@ -1,0 +1,1 @@
+"""Launches as custom calls of XLA, for `tile.jax`."""
