@@ -1,4 +1,4 @@
-"""Forward and backward kernels as a PyTorch custom op, for autograd and `torch.compile`."""
+"""Forward and backward kernels as an autograd function, which `torch.compile` takes whole."""
 
 import argparse
 
@@ -28,31 +28,20 @@ def launch_flat(kernel, *tensors):
     kernel[tile.cdiv(tensors[0].numel(), BLOCK)](*(each.reshape(-1) for each in tensors))
 
 
-@torch.library.custom_op("example::swiglu", mutates_args=())
-def swiglu(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
-    out = gate.new_empty(gate.shape)
-    launch_flat(swiglu_forward, gate, up, out)
-    return out
+class SwiGlu(torch.autograd.Function):
+    @staticmethod
+    def forward(context, gate, up):
+        context.save_for_backward(gate, up)
+        out = gate.new_empty(gate.shape)
+        launch_flat(swiglu_forward, gate, up, out)
+        return out
 
-
-@torch.library.custom_op("example::swiglu_gradients", mutates_args=())
-def swiglu_gradients(
-    gate: torch.Tensor, up: torch.Tensor, d_out: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor]:
-    d_gate, d_up = gate.new_empty(gate.shape), up.new_empty(up.shape)
-    launch_flat(swiglu_backward, gate, up, d_out, d_gate, d_up)
-    return d_gate, d_up
-
-
-# torch.compile traces with tensors that hold no data, so it needs the results' shapes.
-swiglu.register_fake(lambda gate, up: gate.new_empty(gate.shape))
-swiglu_gradients.register_fake(
-    lambda gate, up, d_out: (gate.new_empty(gate.shape), up.new_empty(up.shape))
-)
-swiglu.register_autograd(
-    lambda ctx, d_out: swiglu_gradients(*ctx.saved_tensors, d_out),
-    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
-)
+    @staticmethod
+    def backward(context, d_out):
+        gate, up = context.saved_tensors
+        d_gate, d_up = gate.new_empty(gate.shape), up.new_empty(up.shape)
+        launch_flat(swiglu_backward, gate, up, d_out, d_gate, d_up)
+        return d_gate, d_up
 
 
 def main():
@@ -63,7 +52,7 @@ def main():
     inputs = [torch.randn(30, 100, device=device, requires_grad=True) for _ in range(2)]
 
     def ours(gate, up):
-        return swiglu(gate, up).square()
+        return SwiGlu.apply(gate, up).square()
 
     def with_gradients(function):
         result = function(*inputs)

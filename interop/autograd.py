@@ -11,7 +11,7 @@ from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
 from tile.aggregates import split
-from tile.interop.tracing import is_traced, loaded_torch, traceable, under_dynamo, untraced
+from tile.interop.tracing import is_traced, loaded_torch, under_dynamo, untraced
 
 F = TypeVar("F", bound=Callable[..., Any])
 Rule = Callable[..., Any]
@@ -89,7 +89,6 @@ def differentiable(**rules: Rule) -> Callable[[F], F]:
         mark: Any = getattr(function, "_tile_opaque", (None, None))
         is_opaque, trace_whole = mark[0] is function, mark[1]  # a wrapper may have copied it
 
-        @traceable
         @wraps(function)
         def tracked(*args: Any, **kwargs: Any) -> Any:
             if under_dynamo():
@@ -103,12 +102,17 @@ def differentiable(**rules: Rule) -> Callable[[F], F]:
                 return function(*args, **kwargs)
             return operation.call(torch, args, kwargs)
 
+        # Dynamo may start here. It keeps a few graphs for each code object.
+        own: Any = tracked
+        own.__code__ = own.__code__.replace()
         vars(tracked)["_tile_rules"] = rules
+        operation.tracked = tracked
         return cast(F, tracked)
 
     return decorate
 
 
+@untraced
 def _is_tracked(torch: Any, values: Iterable[Any]) -> bool:
     """Every call pays for this, so the common answers come quickly."""
     if torch._C._are_functorch_transforms_active():
@@ -141,6 +145,8 @@ def _tensors(torch: Any, values: Iterable[Any]) -> Iterator[Any]:
 
 
 class _Operation:
+    tracked: Callable[..., Any]  # the function as its callers have it
+
     def __init__(self, function: Callable[..., Any], rules: Mapping[str, Rule]) -> None:
         self.function, self.name, self.rules = function, function.__name__, rules
         self.signature = inspect.signature(function)
@@ -156,6 +162,7 @@ class _Operation:
     def lacks(self, name: str) -> str:
         return f"{self.name}() has no backward pass for `{name}` yet. {_WITHOUT}"
 
+    @untraced
     def call(self, torch: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         bound = self.signature.bind(*args, **kwargs)
         bound.apply_defaults()

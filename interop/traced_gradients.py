@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from tile.interop.tracing import traceable, under_dynamo
+
 
 @torch.library.custom_op("tile::refuse", mutates_args=())  # type: ignore[untyped-decorator]
 def refuse(gradient: torch.Tensor, shape: Sequence[int], reason: str, is_gap: bool) -> torch.Tensor:
@@ -17,8 +19,11 @@ def refuse(gradient: torch.Tensor, shape: Sequence[int], reason: str, is_gap: bo
 refuse.register_fake(lambda gradient, shape, reason, is_gap: gradient.new_empty(shape))
 
 
+@traceable
 def trace_call(operation: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """What Dynamo follows. It leaves all but the plain cases to the code that runs outside."""
+    if not under_dynamo():  # after a graph break
+        return operation.tracked(*args, **kwargs)
     given = {**operation.defaults, **dict(zip(operation.positional, args)), **kwargs}  # noqa: B905
     tracked = [x for x in _tensors((*args, *kwargs.values())) if x.requires_grad]
     if not torch.is_grad_enabled() or not tracked:

@@ -20,6 +20,7 @@ from weakref import WeakSet
 
 from tile.ir.builder import is_building
 from tile.library.elementwise.arithmetic import cdiv
+from tile.structs import Struct
 
 T = TypeVar("T")
 
@@ -98,6 +99,7 @@ def under_dynamo() -> bool:
 # Grids are computed with `cdiv`. This form of it does not ask whether a symbolic size divides.
 traced_as(lambda: False)(is_building)
 traced_as(lambda x, y: -(-x // y))(inspect.unwrap(cdiv))
+untraced(Struct)
 
 
 def loaded_torch() -> Any:

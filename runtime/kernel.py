@@ -23,7 +23,13 @@ from tile.runtime.binding.watching import Variant, Variants
 from tile.runtime.compiling.translation import Translation
 from tile.runtime.launch.general import Launched, run
 from tile.runtime.launch.launchers import Launchers
-from tile.runtime.tracing.launches import has_traced, record_launch, trace_launch, trace_subscript
+from tile.runtime.tracing.launches import (
+    has_traced,
+    record_launch,
+    trace_entry,
+    trace_launch,
+    trace_subscript,
+)
 from tile.runtime.tracing.stand_ins import StandIns
 
 if TYPE_CHECKING:
@@ -69,6 +75,7 @@ class kernel:
         self._pyfunc, self._hints, self._rules = function, hints, rules
         self._translations: Variants[Translation] = Variants(MAX_TRANSLATIONS)
         self._launchers = Launchers(function, self._launch, takes_stream=False)
+        trace_entry(self, self._launchers.entry, takes_stream=False)
         parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
         self._presets = ({x.name: x.default for x in parameters if x.default is not x.empty},)
         self.__doc__ = function.__doc__

@@ -1,1 +1,1 @@
-"""Launches as operations in PyTorch's graphs. Only `operators` and `dynamo` import PyTorch."""
+"""Launches as operations in PyTorch's graphs. Only a tracer loads the parts that import PyTorch."""

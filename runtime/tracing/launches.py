@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from tile.aggregates import split
-from tile.errors import TileError
 from tile.frontend import Placeholder
 from tile.interop.streams import stream_handle
 from tile.interop.tracing import is_symbolic, is_traced, loaded_torch, traced_as, untraced
-from tile.runtime.binding.constant_keys import constant_key
 from tile.runtime.binding.grid import checked_grid
+from tile.runtime.tracing.configurations import (
+    Keywords,
+    configured,
+    grid_among,
+    grids_of,
+    translated,
+)
 from tile.runtime.tracing.stand_ins import StandIns
 from tile.runtime.tracing.templates import leaves
-
-Keywords = Mapping[str, Any]
 
 
 def trace_subscript(kernel: Any, grid: Any) -> Callable[..., None]:
@@ -32,6 +35,16 @@ def _launch_on(kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> None:
     kernel[grid](*args, **kwargs)
 
 
+def trace_entry(kernel: Any, entry: Callable[..., None], *, takes_stream: bool) -> None:
+    """For a `kernel[grid]` that was made outside the compiled function, and so calls `entry`."""
+
+    def substitute(grid: Any, /, *args: Any, **kwargs: Any) -> None:
+        trace_launch(kernel, None, grid, args[takes_stream:], kwargs, False)
+
+    del vars(entry)["_torchdynamo_disable"]
+    traced_as(substitute)(entry)
+
+
 def trace_launch(
     kernel: Any, stream: Any, grid: Any, args: Sequence[Any], kwargs: Keywords, as_cutile: bool
 ) -> None:
@@ -39,15 +52,9 @@ def trace_launch(
 
     if stream is not None:
         require_current(stream)
-    in_graph(launch_or_record, kernel, _grids(kernel, grid, args, kwargs), args, kwargs, as_cutile)
-
-
-def _grids(kernel: Any, grid: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
-    """A function may use symbolic sizes, so it runs now. It gives a list, by configuration."""
-    if not callable(grid):
-        return (grid,)
-    given = dict(zip(kernel._rules, args), **kwargs)  # noqa: B905
-    return [grid({**preset, **given}) for preset in kernel._presets]
+    in_graph(
+        launch_or_record, kernel, grids_of(kernel, grid, args, kwargs), args, kwargs, as_cutile
+    )
 
 
 def has_traced(values: Any) -> bool:
@@ -63,7 +70,7 @@ def record_launch(
     names = list(kernel._rules)[: kernel._pyfunc.__code__.co_posonlyargcount]
     args = tuple(given[name] for name in names if name in given)
     kwargs = {name: value for name, value in given.items() if name not in names}
-    _record(kernel, _grids(kernel, grid, args, kwargs), args, kwargs, as_cutile)
+    _record(kernel, grids_of(kernel, grid, args, kwargs), args, kwargs, as_cutile)
 
 
 def current_stream() -> int:
@@ -79,27 +86,11 @@ def launch_or_record(*call: Any) -> None:
 def _launch(
     kernel: Any, grids: Sequence[Any], args: Sequence[Any], kwargs: Keywords, as_cutile: bool
 ) -> None:
-    grid = grids[0]
-    if isinstance(grids, list) and hasattr(kernel, "configs"):
-        pinned = {*list(kernel._rules)[: len(args)], *kwargs}
-        grid = partial(_grid_of_configuration, kernel._presets, grids, pinned)
+    grid = grid_among(grids, kernel, args, kwargs)
     if as_cutile and not kwargs:
         kernel._cutile_launchers.entry(grid, None, *args)
     else:
         kernel[grid](*args, **kwargs)
-
-
-def _grid_of_configuration(
-    presets: Sequence[Keywords], grids: Sequence[Any], pinned: set[str], bound: Keywords
-) -> Any:
-    return next(
-        grid
-        for preset, grid in zip(presets, grids, strict=True)
-        if all(
-            name in pinned or bound[name] is x or constant_key(bound[name]) == constant_key(x)
-            for name, x in preset.items()
-        )
-    )
 
 
 def _record(
@@ -108,36 +99,20 @@ def _record(
     """Only the kernel's IR tells which tensors it writes, and which numbers are constants."""
     from tile.runtime.tracing import operators
 
-    stand_ins, base = StandIns(), getattr(kernel, "kernel", kernel)
+    stand_ins, bound = StandIns(), []
     for grid in stand_ins.of(grids):
         checked_grid(grid)
-    written: list[Any] = []
-    texts: list[str] = []
-    errors: list[TileError] = []
-    for values in _each_configuration(kernel, args, kwargs):
-        binding = base._bind(stand_ins.of(values), as_cutile=as_cutile)
-        _pin_constants(values, binding.template)
-        try:
-            variant = base._variant(binding)
-        except TileError as error:  # tuning passes over such a configuration
-            errors.append(error.with_traceback(None))
-            continue
-        operators.depend_on((base._pyfunc, binding.template), variant.is_current)
+    for plain, values in configured(kernel, args, kwargs):
+        bound.append((plain, plain._bind(stand_ins.of(values), as_cutile=as_cutile)))
+        _pin_constants(values, bound[-1][1].template)
+    written, meaning = list[Any](), ""
+    for position, variant in translated(bound).items():
+        binding = bound[position][1]
+        operators.depend_on((kernel._pyfunc, binding.template), variant.is_current)
         written += [x.owner for i in variant.value.written for x in binding.arguments[i].views]
-        texts.append(variant.value.text)
-    if not texts:
-        raise errors[0]
+        meaning += variant.value.text
     call = kernel, grids, args, kwargs, as_cutile
-    operators.record_writes(kernel._pyfunc.__name__, _launch, call, written, "".join(texts))
-
-
-def _each_configuration(kernel: Any, args: Sequence[Any], kwargs: Keywords) -> Iterator[list[Any]]:
-    if not hasattr(kernel, "configs"):
-        yield kernel._values(args, kwargs)
-        return
-    given = kernel._signature.bind_partial(*args, **kwargs).arguments
-    for position in range(len(kernel.configs)):
-        yield kernel._values(position, given)
+    operators.record_writes(kernel._pyfunc.__name__, _launch, call, written, meaning)
 
 
 def _pin_constants(value: Any, bound: Any) -> None:

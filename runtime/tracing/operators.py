@@ -13,6 +13,7 @@ import threading
 import uuid
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -21,12 +22,15 @@ import torch
 from tile.interop.arrays import is_array
 from tile.interop.autograd import note_writes
 from tile.interop.tracing import is_traced, untraced
-from tile.interop.view import ArrayView, overlapping_runs
-from tile.runtime.tracing.stand_ins import HeldFloat, StandIns, example
+from tile.runtime.tracing.aliases import View, as_view, with_aliases
+from tile.runtime.tracing.inductor import correct_writes
+from tile.runtime.tracing.stand_ins import HeldFloat, example
 from tile.runtime.tracing.templates import Hole, filler, leaves, outline, substituted, template_key
 
 Dependency = tuple[Any, Callable[[], bool]]
 dependencies: ContextVar[list[Dependency] | None] = ContextVar("dependencies", default=None)
+
+_MOST_SEPARATE = 16  # tensors that an operator writes; the dispatcher limits its parameters
 
 _calls: dict[str, Callable[[Sequence[Any]], Any]] = {}
 _names: dict[Hashable, str] = {}
@@ -63,7 +67,12 @@ def _run(name: str, *values: Any) -> Any:
 
 
 @untraced
-def _launch(name: str, read: Any, sizes: Any, floats: Any, written: Any = ()) -> None:
+def _launch(name: str, read: Any, sizes: Any, floats: Any, written: Any, *more: Any) -> None:
+    _run(name, *read, *sizes, *[each.item() for each in floats], written, *more)
+
+
+@untraced
+def _launch_on_list(name: str, read: Any, sizes: Any, floats: Any, written: Any = ()) -> None:
     _run(name, *read, *sizes, *[each.item() for each in floats], *written)
 
 
@@ -84,6 +93,7 @@ def _no_gradient(context: Any, gradient: Any) -> None:
 
 
 _library = torch.library.Library("tile", "FRAGMENT")
+correct_writes("tile")
 
 
 def _define(name: str, rest: str, run: Any, *tags: Any, fake: Any = lambda *operands: None) -> Any:
@@ -94,12 +104,21 @@ def _define(name: str, rest: str, run: Any, *tags: Any, fake: Any = lambda *oper
     return getattr(torch.ops.tile, name).default
 
 
+@cache
+def _writer(count: int | None, has_floats: bool) -> Any:
+    """With no `count` it writes a list, which `torch.cond` cannot take."""
+    tensors = ", ".join(f"Tensor(a{i}!) written{i}" for i in range(count or 0))
+    return _define(
+        f"launch_{count or 'list'}{'_with_floats' if has_floats else ''}",
+        f"Tensor[] floats, {tensors or 'Tensor(a!)[] written'}) -> ()",
+        _launch if count else _launch_on_list,
+        *([_UNCAPTURED] if has_floats else []),
+    )
+
+
 _UNCAPTURED = torch.Tag.cudagraph_unsafe  # a CUDA graph would keep the first value of a float
-_WRITES = "Tensor[] floats, Tensor(a!)[] written) -> ()"
-_LAUNCH = _define("launch", _WRITES, _launch)
-_LAUNCH_WITH_FLOATS = _define("launch_with_floats", _WRITES, _launch, _UNCAPTURED)
 # A kernel that writes nothing is there to print or assert.
-_INSPECT = _define("inspect", "Tensor[] floats) -> ()", _launch, _UNCAPTURED)
+_INSPECT = _define("inspect", "Tensor[] floats) -> ()", _launch_on_list, _UNCAPTURED)
 _library._register_effectful_op(_INSPECT.name(), torch._library.effects.EffectType.ORDERED)
 _COMPUTE = _define(
     "compute", "SymInt[] shape, ScalarType dtype, Device device) -> Tensor", _compute, fake=_empty
@@ -112,10 +131,13 @@ class _Operands:
 
     def __init__(self, arguments: Any, written: Sequence[Any] = ()) -> None:
         arguments = substituted(_as_operand, arguments)
+        changed = with_aliases(written, [x for x in leaves(arguments) if is_traced(x)])
+        views = {id(x): as_view(x) for x in changed}
+        arguments = substituted(lambda x: views.get(id(x), x), arguments)
+        targets = {id(x.base if isinstance(x, View) else x) for x in views.values()}
         found = {id(x): x for x in leaves(arguments)}.values()
-        tensors = [x for x in found if isinstance(x, torch.Tensor)]
-        self.written = _with_aliases(written, tensors)
-        self.read = [x for x in tensors if not any(x is each for each in self.written)]
+        self.written = [x for x in found if id(x) in targets]
+        self.read = [x for x in found if isinstance(x, torch.Tensor) and id(x) not in targets]
         self.sizes = [x for x in found if isinstance(x, torch.SymInt)]
         held = [x for x in found if isinstance(x, HeldFloat)]
         self.floats = [x.tensor for x in held]
@@ -135,29 +157,6 @@ def _as_operand(value: Any) -> Any:
     return value
 
 
-def _with_aliases(written: Sequence[Any], tensors: Sequence[Any]) -> list[Any]:
-    """PyTorch may hand an operator a copy of what it writes. Views of that must be of the copy."""
-
-    def base(tensor: Any) -> Any:
-        return tensor if tensor._base is None else tensor._base
-
-    def meet(*pair: Any) -> bool:
-        views: list[ArrayView] = list(map(stand_ins.view, pair))
-        return any(len(run.views) == 2 for run in overlapping_runs(views))
-
-    stand_ins, changed = StandIns(), {id(x): x for x in written}
-    bases = {id(base(x)) for x in written}
-    for target, other in itertools.product(changed.values(), filter(is_traced, tensors)):
-        if base(other) is not base(target) and torch._C._is_alias_of(target, other):
-            is_copied_too = id(base(other)) in bases
-            if meet(base(target), base(other)) if is_copied_too else meet(target, other):
-                raise ValueError(
-                    "PyTorch cannot trace a write to memory that two arguments share, unless "
-                    "both are views of one tensor; detach() and view(dtype) make another tensor"
-                )
-    return [x for x in tensors if id(base(x)) in bases]
-
-
 def record_writes(
     title: str, function: Callable[..., Any], arguments: Any, written: Sequence[Any], meaning: str
 ) -> None:
@@ -166,10 +165,12 @@ def record_writes(
     name = _name(title, function, operands.template, meaning)
     common = name, operands.read, operands.sizes, operands.floats
     with torch.no_grad():
-        if operands.written:
-            (_LAUNCH_WITH_FLOATS if operands.floats else _LAUNCH)(*common, operands.written)
-        else:
+        if not operands.written:
             _INSPECT(*common)
+        elif len(operands.written) <= _MOST_SEPARATE:
+            _writer(len(operands.written), bool(operands.floats))(*common, *operands.written)
+        else:
+            _writer(None, bool(operands.floats))(*common, operands.written)
     note_writes({id(x): x for x in written}.values())
 
 

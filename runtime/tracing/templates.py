@@ -20,6 +20,13 @@ class Hole:
     index: int
 
 
+class Derived:
+    """A dataclass that stands for a value, which is computed once its holes are filled."""
+
+    def value(self) -> Any:
+        raise NotImplementedError
+
+
 def _parts(value: Any) -> Parts | None:
     if isinstance(value, list):
         return Parts((list, len(value)), value, list)
@@ -52,6 +59,8 @@ def filler(template: Any) -> Callable[[Sequence[Any]], Any]:
     if not parts or not any(isinstance(leaf, Hole) for leaf in leaves(template)):
         return lambda values: template
     rebuild, fillers = parts.rebuild, list(map(filler, parts.items))
+    if isinstance(template, Derived):
+        return lambda values: rebuild([fill(values) for fill in fillers]).value()
     return lambda values: rebuild([fill(values) for fill in fillers])
 
 

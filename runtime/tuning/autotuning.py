@@ -30,7 +30,7 @@ from tile.runtime.launch.general import gpu_for, run
 from tile.runtime.launch.launchers import Launchers
 from tile.runtime.launch.ordering import Ordering
 from tile.runtime.launch.staging import Staging
-from tile.runtime.tracing.launches import has_traced, record_launch, trace_subscript
+from tile.runtime.tracing.launches import has_traced, record_launch, trace_entry, trace_subscript
 from tile.runtime.tracing.stand_ins import StandIns
 from tile.runtime.tuning.sampling import measure
 from tile.runtime.tuning.shortcuts import MAX_CHOICES, Choice, Shortcuts
@@ -79,6 +79,7 @@ class TunedKernel:
         self._choices: Variants[int] = Variants(MAX_CHOICES)
         quick_key = self._own_key if callable(key) else key or ()
         self._shortcuts = Shortcuts(base._pyfunc, self._choose_and_launch, quick_key)
+        trace_entry(self, self._shortcuts.entry, takes_stream=True)
         self._cutile_launchers = self._shortcuts  # cuTile source has no tuned kernels
         self._kernels = _kernels_for(base, configs)
         launchers = {

@@ -1,6 +1,7 @@
 """Launches and ready kernels as operations of one graph, under `torch.compile(fullgraph=True)`."""
 
 import functools
+import runpy
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import tile
-from tests.runtime.common import copy, copy_2d, double, increment
+from tests.runtime.common import copy, copy_2d, double, increment, run_python, write_script
 from tile import kernels
 
 torch = pytest.importorskip("torch")
@@ -68,6 +69,7 @@ def grid(args):
 
 
 tuned_copy = tile.autotune([{"TILE": 16}, {"TILE": 64, "warps": 2}], quiet=True)(copy)
+double_first_block = double[1]
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,7 @@ def every_kind_of_launch(x, state):
     n, stream = len(x), torch.cuda.current_stream() if x.is_cuda else None
     a, b, c, d = (torch.empty_like(x) for _ in range(4))
     copy[(n + 63) // 64](x, a)
+    double_first_block(a)
     tile.launch(stream, (tile.cdiv(n, 32),), copy, (a, b, 32))
     tuned_copy[lambda args: tile.cdiv(n, args["TILE"])](b, out=c)
     increment[grid](c[3::2], np.float32(2), TILE=16)
@@ -147,18 +150,60 @@ def network(ours, theirs, x, weight, gain):
     return ours.sum(ours.transpose(theirs[1](h, h), 1, 2), dim=(0, 2))
 
 
-def test_training(inductor):
+def test_training(compiler):
     names = {x: getattr(F, x) for x in ("rms_norm", "layer_norm", "softmax")}
     plain = SimpleNamespace(**names, matmul=torch.matmul, sum=torch.sum, transpose=torch.transpose)
-    compiled = inductor(lambda *x: network(kernels, (Product.apply, product), *x), dynamic=True)
+    compiled = compiler(lambda *x: network(kernels, (Product.apply, product), *x), dynamic=True)
     for tokens in (7, 7, 7, 33):
         shapes = (2, tokens, 16), (16, 24), (24,)
-        inputs = [torch.randn(x, device=inductor.device, requires_grad=True) for x in shapes]
+        inputs = [torch.randn(x, device=compiler.device, requires_grad=True) for x in shapes]
         results = compiled(*inputs), network(plain, (torch.mul, lambda x, y: 2 * x * y), *inputs)
         found, expected = ((x, *torch.autograd.grad(x.square().sum(), inputs)) for x in results)
         for one, other in zip(found, expected, strict=True):
             assert (one - other).norm() <= 1e-4 * other.norm()
-    assert inductor.graphs == 1
+    assert compiler.graphs == 1
+
+
+def test_inductor_trains_and_its_cache_runs_the_present_kernels(tmp_path, monkeypatch, capsys):
+    """Each process has other kernels of the same names. The second imports PyTorch after us."""
+    script = """
+        import sys
+        import tile
+
+        GAIN = int(sys.argv[1])
+
+        @tile.kernel
+        def amplify(x, out, change):
+            tile.store(out, (0, 0), change(tile.load(x, (0, 0), (4, 4))))
+
+        def amplified(x):
+            amplify[1](x, out := x.new_empty(x.shape), lambda x: x * GAIN)
+            return out
+
+        import torch
+
+        class Amplify(torch.autograd.Function):
+            forward = staticmethod(lambda context, x: amplified(x))
+            backward = staticmethod(lambda context, gradient: amplified(gradient))
+
+        @torch.compile(fullgraph=True)
+        def layer(x, weight):
+            return Amplify.apply(tile.kernels.matmul(x, weight))
+
+        @torch.compile(fullgraph=True)
+        def same_in_each_process(x):
+            return tile.kernels.matmul(x, x, epilogue=lambda acc: acc * GAIN)
+
+        x = torch.ones(4, 4, requires_grad=True)
+        (result := layer(x, torch.eye(4))).backward(torch.ones(4, 4))
+        print(result[0, 0].item(), x.grad[0, 0].item(), same_in_each_process(x.grad).max().item())
+    """
+    path = write_script(tmp_path / "script.py", script)
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("sys.argv", [path, "2"])
+    runpy.run_path(str(path))
+    assert capsys.readouterr().out == "2.0 2.0 32.0\n"
+    assert run_python(path, 3) == "3.0 3.0 108.0\n"
 
 
 def test_ready_kernels_with_options(compiler):
@@ -195,12 +240,38 @@ def test_arguments_that_share_memory(compiler):
 
     compiler.agrees(shifted, [compiler.numbers(16)])
 
+    def inner(x):
+        double[1](x[2:6])
+        copy_2d[1, 1](x[:4].view(2, 2), x[6:].view(2, 2).T)
+
+    compiled, whole = compiler(inner), compiler.numbers(20)
+    expected = whole.clone()
+    for start in (4, 0, 8):
+        compiled(whole[start : start + 10])
+        inner(expected[start : start + 10])
+    assert torch.equal(whole, expected)
+
     def detached(x):
         write_then_read[1]((y := x + 1).detach(), y, x)
 
     with pytest.raises(Exception, match="views of one tensor"):
         compiler(detached)(compiler.numbers(8))
     compiler.agrees(detached, [compiler.numbers(8)], fullgraph=False)
+
+
+def test_inductor_keeps_copies_and_old_values_apart_from_what_is_written(inductor):
+    def run(x, state):
+        copy_of_slice, out = x[4:12].clone(), x.new_empty(8)
+        double[1](copy_of_slice)
+        write_then_read[1]((source := x[:8] * 5).clone(), source, out)
+        old = state * 3
+        copy[1](old + 1, state)
+        return copy_of_slice + x[4:12], out, old + state
+
+    compiled, whole = inductor(run), inductor.numbers(20)
+    for start in (4, 4, 0):
+        x, state = whole[start : start + 16], inductor.numbers(8)
+        torch.testing.assert_close(compiled(x, state.clone()), run(x, state))
 
 
 SIDE, settings = 0, SimpleNamespace(value=1)
@@ -336,6 +407,7 @@ def test_a_wrapper_of_ours_is_not_passed_over():
 
     compiled = torch.compile(lambda x: doubled(x), backend="eager", fullgraph=True)
     assert compiled(torch.ones(2)).tolist() == [1, 1]
+    assert torch.compile(kernels.sum, backend="eager", fullgraph=True)(torch.ones(2)) == 2
 
 
 def test_export():

@@ -71,10 +71,10 @@ def choose_plan(
 
 
 def _rounded(n: int) -> int:
-    """Up to six significant bits, so that a size which changes at each call seldom needs a plan."""
+    """Up a little, so that a size which changes at each call seldom needs a new plan."""
     if n <= 64:
         return n
-    dropped = n.bit_length() - 6
+    dropped = n.bit_length() - 6 if n < 4096 else 6  # which leaves the count of tiles as it is
     return -(-n >> dropped) << dropped
 
 
