@@ -88,6 +88,7 @@ def differentiable(**rules: Rule) -> Callable[[F], F]:
         operation = _Operation(function, rules)
         mark: Any = getattr(function, "_tile_opaque", (None, None))
         is_opaque, trace_whole = mark[0] is function, mark[1]  # a wrapper may have copied it
+        bare = vars(function)["__wrapped__"] if is_opaque else function
 
         @wraps(function)
         def tracked(*args: Any, **kwargs: Any) -> Any:
@@ -98,9 +99,12 @@ def differentiable(**rules: Rule) -> Callable[[F], F]:
 
                 return trace_call(operation, args, kwargs)
             torch = loaded_torch()
-            if torch is None or not _is_tracked(torch, (*args, *kwargs.values())):
-                return function(*args, **kwargs)
-            return operation.call(torch, args, kwargs)
+            if torch is None:
+                return bare(*args, **kwargs)
+            if _is_tracked(torch, (*args, *kwargs.values()) if kwargs else args):
+                return operation.call(torch, args, kwargs)
+            may_be_traced = torch._C._len_torch_dispatch_stack()
+            return (function if may_be_traced else bare)(*args, **kwargs)
 
         # Dynamo may start here. It keeps a few graphs for each code object.
         own: Any = tracked
@@ -124,13 +128,14 @@ def _is_tracked(torch: Any, values: Iterable[Any]) -> bool:
             return True
     if torch.is_grad_enabled():
         for value in values:
-            if type(value) is torch.Tensor:
+            if isinstance(value, torch._C.TensorBase):
                 if value.requires_grad:
                     return True
-            elif type(value) not in _PLAIN and any(
-                x.requires_grad for x in _tensors(torch, [value])
-            ):
-                return True
+            elif type(value) not in _PLAIN:
+                if type(value) is tuple and _PLAIN.issuperset(map(type, value)):
+                    continue
+                if any(x.requires_grad for x in _tensors(torch, [value])):
+                    return True
     return False
 
 

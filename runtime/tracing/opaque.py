@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 from tile.interop.tracing import is_symbolic, is_traced, is_tracing, traceable, under_dynamo
@@ -23,6 +24,9 @@ def opaque(result: Callable[..., Any]) -> Callable[[F], F]:
     """
 
     def decorate(function: F) -> F:
+        if isinstance(function, FunctionType):
+            traceable(function)  # Dynamo never starts in it
+
         @traceable
         @wraps(function)
         def whole(*args: Any, **kwargs: Any) -> Any:

@@ -433,3 +433,43 @@ def test_compiling_for_tensors_with_no_memory():
         assert copy_2d.compile(*arguments()).ptx == expected
     apart = [torch.empty(64, device="meta") for _ in range(2)]
     assert tuned_copy.compile(*apart).ptx == tuned_copy.compile(torch.ones(64), torch.ones(64)).ptx
+
+
+@pytest.mark.cuda
+def test_a_cuda_graph_replays_with_no_host_code(monkeypatch):
+    def layer(x, weight):
+        h = kernels.matmul(x, weight)
+        tuned_copy[grid](h.view(-1), flat := h.new_empty(h.numel()))
+        increment[grid](flat, 0.5)
+        return kernels.rms_norm(flat.view_as(h), (64,), eps=1e-3)
+
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, mode="reduce-overhead")
+    weight = torch.randn(4096, 64, device="cuda", dtype=torch.bfloat16)
+
+    def check():
+        for tokens in (40, 136):
+            x = torch.randn(tokens, 4096, device="cuda", dtype=torch.bfloat16)
+            assert torch.equal(compiled(x, weight), layer(x, weight))
+
+    for _ in range(3):
+        check()
+    monkeypatch.setattr("tile.runtime.tracing.operators._calls", {})
+    check()
+
+
+@pytest.mark.cuda
+def test_streams():
+    def on(stream, x):
+        tile.launch(stream(), (1,), double, (y := x + 1,))
+        return y
+
+    x, side = torch.ones(8, device="cuda"), torch.cuda.Stream()
+    current, whole = torch.cuda.current_stream(), functools.partial(torch.compile, fullgraph=True)
+    for stream in (lambda: torch.cuda.current_stream().cuda_stream, lambda: current, lambda: 0):
+        torch.compiler.reset()
+        assert whole(on, backend="aot_eager")(stream, x).sum() == 32
+    with pytest.raises(Exception, match="other than the current one"):
+        whole(on, backend="aot_eager")(lambda: side, x)
+    assert torch.compile(on, backend="aot_eager")(lambda: side, x).sum() == 32
+    with torch.cuda.stream(side):
+        assert whole(on, backend="aot_eager")(lambda: side, x).sum() == 32

@@ -36,9 +36,10 @@ class Rows:
     dtype: tile.DType  # to compute in
 
 
-_rows = lru_cache(maxsize=PLANS)(Rows)  # a launch soonest recognises an object that it has seen
+_rows = lru_cache(maxsize=PLANS)(Rows)  # a frozen dataclass is slow to make
 
 
+@lru_cache(maxsize=PLANS)
 def _plan(layout: tile.ArrayLayout, axes: Shape, dtype: tile.DType) -> tuple[int, Rows]:
     shape, blocks, pieces = row_tiles(layout, axes)
     return blocks, _rows(shape, axes, pieces <= 1, dtype)
@@ -148,9 +149,13 @@ def softmax(input: Any, dim: int = -1, dtype: Any = None) -> Any:
 
 def _row_axes(layout: tile.ArrayLayout, shape: Any, weight: Any, bias: Any, name: str) -> Shape:
     require_floats(dtype_of(layout), name)
-    row, rank = tuple(shape) if isinstance(shape, Sequence) else (shape,), len(layout.shape)
-    if not all(hasattr(extent, "__index__") for extent in row):
-        raise TypeError(f"normalized_shape must be made of integers, not {shape!r}")
+    row, rank = (
+        tuple(shape) if isinstance(shape, (tuple, Sequence)) else (shape,),
+        len(layout.shape),
+    )
+    for extent in row:
+        if not hasattr(extent, "__index__"):
+            raise TypeError(f"normalized_shape must be made of integers, not {shape!r}")
     if not row or layout.shape[-len(row) :] != row:
         raise ValueError(
             f"normalized_shape {row} must be the end of the input's shape {layout.shape}"
