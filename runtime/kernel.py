@@ -229,9 +229,9 @@ def launch(
     if under_dynamo():
         return trace_launch(kernel, stream, grid, kernel_args, {}, True)
     try:
-        entry = kernel._cutile_launchers.entry
+        spread = kernel._cutile_launchers.spread
     except AttributeError:
         raise TypeError(f"{kernel!r} is not a kernel; decorate it with @tile.kernel") from None
     if not isinstance(kernel_args, tuple):
         raise TypeError(f"kernel_args must be a tuple, not a {type(kernel_args).__name__}")
-    entry(grid, stream, *kernel_args)
+    spread(grid, stream, kernel_args)

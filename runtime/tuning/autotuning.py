@@ -153,8 +153,9 @@ class TunedKernel:
         call = binding.key, frozenset(given), callable(grid)
         subject = self._pyfunc, binding.template, self.configs
         if gpu is None:  # the executor's times say nothing about a GPU's
-            first = self._choices.compute(call, subject, lambda: candidates()[0].position)
-            return self._recall_later(grid, given, binding, first)
+            if first := self._choices.find(call):
+                return self._recall_later(grid, given, binding, first)
+            return self._choices.compute(call, subject, lambda: candidates()[0].position).value
 
         # Launches with the same constants and the same problem share one choice.
         own_key = self._own_key(given)

@@ -187,14 +187,14 @@ def test_pinned_memory_may_change_as_soon_as_a_call_returns(torch):
 def test_stream_order(library, wrap):
     producer, other = library.stream(), library.stream()
     with library.on(producer):
-        for turn in range(4):
+        for turn in range(5):
             x = library.zeros(64)
             library.stall()
             x += 1
             tile.launch(other, 1, double, (wrap(x),))
             double[1](wrap(x))
-            # The first loads code, and DLPack alone makes the host wait.
-            assert turn == 0 or library.is_busy(producer) == (wrap is not OnlyDLPack)
+            # The first two compile, and DLPack alone makes the host wait.
+            assert turn < 2 or library.is_busy(producer) == (wrap is not OnlyDLPack)
             assert x.tolist() == [4] * 64
 
 

@@ -7,6 +7,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Annotated
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -33,6 +34,7 @@ from tile.runtime.launch.native import Start, words_of
 from tile.runtime.launch.ordering import Ordering
 from tile.runtime.launch.packing import operand_of
 from tile.runtime.launch.recipes import Inputs
+from tile.runtime.tuning import autotuning
 
 on_a_gpu = pytest.mark.devices("sim", "cuda", arch="sm_90")
 on_the_simulator = pytest.mark.devices("sim", arch="sm_90")
@@ -233,6 +235,28 @@ def test_tensor_maps_follow_the_shapes(device, general):
         fresh[-(-m // 64), -(-n // 64)](*arrays, 64, 64, TK=32)
         np.testing.assert_array_equal(arrays[2].to_numpy(), a @ b)
     assert len(general) == 2
+
+
+@on_a_gpu
+def test_a_tuned_kernel_recalls_its_choice_for_each_bucket(device, monkeypatch):
+    @tile.kernel
+    def fill(x, TILE: tile.Constant[int], value=0):
+        tile.store(x, tile.bid(0), tile.full(TILE, TILE + value, x.dtype))
+
+    def prefer_small_tiles_for_small_arrays(clock, gpu, candidate):
+        return candidate.position == (candidate.binding.views[0].size <= 128)
+
+    monkeypatch.setattr(autotuning, "_microseconds", prefer_small_tiles_for_small_arrays)
+    tuned = tile.autotune([{"TILE": 16}, {"TILE": 64}], quiet=True)(fill)
+    choose, x = mock.Mock(wraps=tuned._choose), tile.empty(256, tile.int32)
+    monkeypatch.setattr(tuned, "_choose", choose)
+    for length in (80, 96, 144, 256, 112, 128, 160, 240):
+        for given in [(), (32, 1)]:
+            tile.launch(
+                None, lambda args: -(-len(args["x"]) // args["TILE"]), tuned, (x[:length], *given)
+            )
+            assert set(x.to_numpy()[:length]) == {33 if given else 16 if length <= 128 else 64}
+    assert choose.call_count == 8
 
 
 def test_changing_shapes_cause_few_programs():
