@@ -17,10 +17,11 @@ def suits_tensor_cores(op: Mma) -> bool:
     return op.a.dtype not in (float32, int32) and k % half_depth == 0 and k <= DEEPEST_UNROLLED
 
 
-def suits_warpgroups(op: Mma, target: Target) -> bool:
+def suits_warpgroups(op: Mma, target: Target, rows: int = 0) -> bool:
+    """`rows` stands in for the product's own."""
     (m, k), n, dtype = op.a.shape[-2:], op.b.shape[-1], op.a.dtype
     n_multiple = 16 if dtype.kind in Kind.INTEGER else 8
-    is_whole = m % 64 == n % n_multiple == k % products.depth(dtype.itemsize) == 0
+    is_whole = (rows or m) % 64 == n % n_multiple == k % products.depth(dtype.itemsize) == 0
     is_mixed = op.b.dtype is not dtype  # which `wgmma` takes only in a later PTX version
     return (
         target.is_hopper

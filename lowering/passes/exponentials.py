@@ -20,6 +20,7 @@ from tile.ops.memory import Access
 from tile.ops.pointwise import FUNCTIONS, Cast, Elementwise, apply
 from tile.ops.reductions import Reduce
 from tile.ops.views import Broadcast, broadcast
+from tile.passes.dead_code import needed_by
 from tile.passes.identities import uniform_literal
 
 _LOG2_E = math.log2(math.e)
@@ -74,19 +75,21 @@ def cheapen_exponentials(function: Function) -> None:
 
 
 def shorten_exponentials(function: Function) -> None:
-    """In a kernel that writes only floats of 16 bits or fewer:  exp(x)  ->  ex2(x * log2(e) / 2)^2
+    """Where it reaches only floats of 16 bits or fewer:  exp(x)  ->  ex2(x * log2(e) / 2)^2
 
     That is three instructions for eight, and its relative error is below 2^-16.
     """
-    effects = [op for op in function.body.walk() if op.must_stay()]
-    written = {op.array.dtype if isinstance(op, Access) else float32 for op in effects}
-    if not all(map(_is_short_float, written)):
+    ops = list(function.body.walk())
+    if not any(is_call(x, "exp") for op in ops for x in op.results):
         return
+    effects = [op for op in ops if op.must_stay()]
+    wide = [x for x in effects if not (isinstance(x, Access) and _is_short_float(x.array.dtype))]
+    exact = needed_by(function, wide)
 
     def shorten(op: Op) -> Sequence[Value] | None:
         if not (isinstance(op, Elementwise) and is_call(op.result, "exp")):
             return None
-        if op.result.dtype is not float32 or op.rounding is not None:
+        if op.result.dtype is not float32 or op.rounding is not None or op in exact:
             return None
         return [_squared_ex2(apply("mul", op.inputs[0], splat(_LOG2_E / 2, op.result)))]
 

@@ -1,10 +1,10 @@
-"""Gives a second warpgroup half of K, where one alone would compute a thin product's operand.
+"""Stacks parts of K to give two warpgroups rows, where fewer warps would compute a thin operand.
 
     acc = mma(a, b, acc)   ->   both = mma([a0; a1], [b0 b1], both)     with halves of K
                                 acc += the two diagonal blocks of both, after the loop
 
-Half of that product is wasted. But with few columns the tensor cores are nearly idle, and the limit
-is how fast one warp on each scheduler can unpack weights.
+Half of that product is wasted, or more with more parts. But with few columns the tensor cores are
+nearly idle, and the limit is how fast one warp on each scheduler can unpack weights.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from tile.ir.types import TileType
 from tile.ir.uses import use_counts
 from tile.lowering.analysis.dependence import Dependences, viewed
 from tile.lowering.analysis.engines import products_of, suits_warpgroups
-from tile.lowering.layouts.digits import axis_digits, binary_part
+from tile.lowering.layouts.digits import axis_digits, binary_part, leading
 from tile.lowering.layouts.shared import BANK_BYTES
 from tile.lowering.notes import Notes
 from tile.lowering.ops.pieces import Join, Piece
@@ -34,7 +34,7 @@ from tile.ops.pointwise import Pointwise, apply
 from tile.ops.views import broadcast, permuted, reshaped
 from tile.passes.simplify import simplify
 
-_THIN_SHAPES = (64, 8), (64, 16), (64, 32)
+_ROWS, _MOST_COLUMNS = 128, 64  # once stacked
 
 
 def stack_thin_products(function: Function, target: Target, notes: Notes) -> None:
@@ -49,33 +49,38 @@ def stack_thin_products(function: Function, target: Target, notes: Notes) -> Non
     is_suited = isinstance(left, Pointwise) and isinstance(right, Load) and {left, right} <= makers
     if not is_suited or uses[product.acc] > 1 or uses[product.result] > 1:
         return
-    notes.add(product, "two warpgroups each compute half of the left operand, along K")
+    notes.add(product, "two warpgroups share the left operand's work, along K")
     place, (rows, columns) = loop.carried.index(product.acc), product.acc.shape
-    doubled = 2 * rows, 2 * columns
+    parts = _ROWS // rows
+    stacked = _ROWS, parts * columns
 
     def stack(op: Op) -> Sequence[Value] | None:
         if op is product:
-            a = permuted(reshaped(product.a, (rows, 2, product.a.shape[1] // 2)), (1, 0, 2))
-            slicer, top = Slicer(makers.__contains__), axis_digits(product.b.shape, 0)[-1:]
+            a = permuted(reshaped(product.a, (rows, parts, product.a.shape[1] // parts)), (1, 0, 2))
+            slicer = Slicer(makers.__contains__)
+            top = leading(reversed(axis_digits(product.b.shape, 0)), parts)
             b = emit(Join(tuple(slicer.piece(product.b, cut) for cut in cuts(top)), 1))
-            a = reshaped(a, (2 * rows, a.shape[2]))
+            a = reshaped(a, (_ROWS, a.shape[2]))
             return [emit(Mma(a, b, product.acc, product.fast_accumulation))]
         if op is not loop:
             return None
-        total, both = loop.initial[place], broadcast(literal(0, float32), doubled)
+        total, both = loop.initial[place], broadcast(literal(0, float32), stacked)
         loop.initial = (*loop.initial[:place], both, *loop.initial[place + 1 :])
         results = append_retyped(loop)
-        for corner in (0, 0), (rows, columns):
+        for corner in ((i * rows, i * columns) for i in range(parts)):
             total = apply("add", total, emit(Piece(results[place], corner, total.shape)))
         return [*results[:place], total, *results[place + 1 :]]
 
-    product.acc.type = TileType(float32, doubled)
+    product.acc.type = TileType(float32, stacked)
     rewrite(function.body, stack)
     simplify(function)
 
 
 def _is_thin(op: Mma, target: Target) -> bool:
-    depth = op.a.shape[-1]
-    can_halve = depth == binary_part(depth) and depth * op.b.dtype.itemsize >= 2 * BANK_BYTES
-    is_thin = op.acc.shape in _THIN_SHAPES and op.acc.dtype is float32
-    return is_thin and can_halve and suits_warpgroups(op, target)
+    if len(op.acc.shape) != 2 or op.acc.shape[0] not in (32, 64) or op.acc.dtype is not float32:
+        return False
+    (rows, columns), depth = op.acc.shape, op.a.shape[-1]
+    parts = _ROWS // rows
+    can_cut = depth == binary_part(depth) and depth * op.b.dtype.itemsize >= parts * BANK_BYTES
+    is_narrow = columns in (8, 16, 32) and parts * columns <= _MOST_COLUMNS
+    return can_cut and is_narrow and suits_warpgroups(op, target, rows=_ROWS)

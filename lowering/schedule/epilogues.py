@@ -25,6 +25,7 @@ from tile.lowering.layouts.registers import Layout
 from tile.lowering.ops.pieces import Join, Piecewise
 from tile.lowering.ops.products import Complete, Product
 from tile.lowering.passes.slicing import (
+    Cut,
     Slicer,
     are_topmost,
     cuts,
@@ -98,16 +99,24 @@ def split_updates(function: Function, specialisation: Specialisation, warps: int
     layouts = Layouts(function, Facts(function, specialisation), warps)
 
     def split(op: Op) -> Sequence[Value] | None:
-        if op not in updates or not (digits := _piece_digits(layouts[op.result])[:1]):
+        if op not in updates:
             return None
-        if digits[0].step.bit_count() > 1:
-            return None
-        pieces = []
-        for cut in cuts(digits):
-            slicer = Slicer(lambda x: x is op or x in updates[op])
-            pieces.append(slicer.piece(op.result, cut))
-            append(Complete((pieces[-1],)))
-        return [emit(Join(tuple(pieces), digits[0].axis))]
+        digits: Digits = ()
+        size = tile_bytes(op.result)
+        for digit in _piece_digits(layouts[op.result]):
+            if size + size // span(digits) > room:
+                digits += (digit,)
+
+        def joined(cut: Cut) -> Value:
+            if len(cut) == len(digits):
+                piece = Slicer(lambda x: x is op or x in updates[op]).piece(op.result, cut)
+                append(Complete((piece,)))
+                return piece
+            digit = digits[len(cut)]
+            pieces = tuple(joined((*cut, (digit, n))) for n in range(digit.radix))
+            return emit(Join(pieces, digit.axis))
+
+        return [joined(())] if digits else None
 
     rewrite(function.body, split)
     remove_dead_code(function)

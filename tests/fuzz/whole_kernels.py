@@ -24,7 +24,7 @@ def activated_product(w):
 
 def walk_over_grid(w):
     """A loop with no product, whose trips are dealt out to the blocks."""
-    shape, count = w.pick([(4, 256), (32, 32), (16, 24), (128, 64), (8, 8)]), w.pick([7, 2, 11])
+    shape, count = w.pick([(8, 256), (32, 32), (16, 24), (128, 64), (8, 8)]), w.pick([7, 2, 11])
     total = Term("total", tile.float32, shape)
     w.line(f"total = tile.zeros({shape}, tile.float32)")
     for _ in range(w.pick([1, 1, 2])):

@@ -210,15 +210,16 @@ def test_fields_stay_in_the_thread_that_loaded_them(device, packing):
 
 @tile.kernel
 def thin_product(x, packed, out, ROWS: tile.Constant[int], DEPTH: tile.Constant[int]):
-    acc = tile.full((ROWS, 64), 3, tile.float32)
+    columns = 32 if DEPTH == 512 else 64  # which are stacked four times, or twice
+    acc = tile.full((ROWS, columns), 3, tile.float32)
     for k in range(tile.cdiv(x.shape[1], DEPTH)):
-        weights = tile.load(packed, (0, k), (64, DEPTH)).astype(x.dtype) - 1
+        weights = tile.load(packed, (0, k), (columns, DEPTH)).astype(x.dtype) - 1
         acc = tile.mma(tile.load(x, (0, k), (ROWS, DEPTH)), weights.T, acc)
     tile.store(out, (0, 0), acc)
 
 
 @pytest.mark.devices("sim", "cuda", arch="sm_90")
-@pytest.mark.parametrize(("rows", "depth"), [(8, 128), (32, 256), (16, 1024)])
+@pytest.mark.parametrize(("rows", "depth"), [(8, 128), (32, 256), (16, 1024), (16, 512)])
 def test_two_warpgroups_share_the_weights_of_a_thin_product(device, rows, depth):
     x, packed = whole(rows - 1, 1104), whole(60, 1104, dtype=np.int8)
     x[2, 700] = np.inf  # which must reach its own row alone
