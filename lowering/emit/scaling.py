@@ -11,8 +11,6 @@ from tile.lowering.emit.writer import Typed, Writer
 from tile.lowering.ops.scaling import LARGEST_FUSED_OFFSET, Rescale, ScaledDifference
 from tile.ops.creation import Literal
 
-_FEW_OFFSETS = 4
-
 
 @emit_op.register
 def _rescale(op: Rescale, context: Context) -> None:
@@ -32,8 +30,6 @@ def _scaled_difference(op: ScaledDifference, context: Context) -> None:
     elements, offsets = context.tile(op.x, layout), context.tile(op.offset, layout)
     scale, base = context.element(op.scale, layout, 0), _number(op.base)
     distinct = list(dict.fromkeys(offsets))
-    if len(distinct) > _FEW_OFFSETS:
-        writer.fence_schedule()  # or ptxas holds up the next product, to test them first
 
     def exact() -> list[str]:
         scaled = [_mul(writer, x, scale) for x in elements]

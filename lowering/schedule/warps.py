@@ -32,6 +32,7 @@ from tile.lowering.notes import SMALLER_TILES, Notes, Obstacle
 from tile.lowering.ops.products import Engine, Product
 from tile.lowering.schedule.reporting import report_repeats
 from tile.lowering.target import WARP, WARPGROUP, Target
+from tile.ops.control import Loop
 from tile.ops.matmul import Mma
 from tile.ops.memory import Load
 from tile.ops.pointwise import Cast
@@ -47,6 +48,9 @@ def choose_warps(function: Function, facts: Facts, target: Target) -> int:
         wanted = max(1, min(per_lane // least, 4), min(per_lane // 32, 8), min(per_lane // 64, 32))
         if any(isinstance(op, Load) and is_narrow(op, facts) for op in function.body.walk()):
             wanted = max(wanted, min(per_lane // 16, 16))  # or too few bytes are in flight
+        loops = (op for op in function.body.walk() if isinstance(op, Loop))
+        if any(isinstance(op, Fold) for loop in loops for op in loop.body.ops):
+            wanted = max(wanted, min(per_lane // 32, 16))  # so that a second block hides the waits
         return 1 << wanted.bit_length() - 1
 
     words = peak_words(function)
