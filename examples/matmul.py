@@ -1,4 +1,4 @@
-"""A matrix product on tensor cores, or on the CPU executor if there is no GPU."""
+"""A matrix product on tensor cores, or on the CPU if there is no GPU."""
 
 import argparse
 
@@ -21,7 +21,7 @@ def matmul(
 def main():
     on_gpu = tile.current_device() == "cuda"
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=4096 if on_gpu else 512, help="M, N and K")
+    parser.add_argument("--size", type=int, default=4096 if on_gpu else 1024, help="M, N and K")
     n = parser.parse_args().size
     if n < 1:
         parser.error("the size must be positive")
@@ -38,7 +38,7 @@ def main():
     (timing,) = tile.benchmark(multiply)
 
     rate = 2 * n**3 / timing.seconds
-    print(f"{n} x {n} x {n} float16 on the {'GPU' if on_gpu else 'CPU executor'}")
+    print(f"{n} x {n} x {n} float16 on the {'GPU' if on_gpu else 'CPU'}")
     print(f"relative error {error:.1e}")
     print(f"{rate / 1e12:.1f} TFLOP/s" if on_gpu else f"{rate / 1e9:.1f} GFLOP/s")
     if not error < 1e-3:

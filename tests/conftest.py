@@ -1,15 +1,20 @@
-"""One suite, three devices.
+"""One suite, four devices.
 
-A test that takes the `device` fixture simply launches on NumPy arrays. It runs on the CPU executor,
+A test that takes the `device` fixture simply launches on NumPy arrays. It runs on the interpreter,
 on the simulator for each architecture, and on the GPU for each architecture if there is one.
-`--device` and TILE_ARCH narrow that.
+Compiling for the CPU takes longer than most tests do, so by default a fixed sample of them runs
+natively, beside those that name that device. `--device cpu` runs them all. `--device` and TILE_ARCH
+also narrow the choice.
 """
 
 import os
+import zlib
 
 import pytest
 
 from tests.devices import KINDS, Device, all_devices, has_gpu
+
+NATIVE_SAMPLE = 10  # one test in so many
 
 
 def pytest_addoption(parser):
@@ -17,7 +22,7 @@ def pytest_addoption(parser):
         "--device",
         action="append",
         choices=KINDS,
-        help="where kernels run; may be repeated (default: cpu, sim, and cuda if there is a GPU)",
+        help="where kernels run; may be repeated (default: all that this machine has)",
     )
     parser.addoption("--sim-seed", type=int, default=0, help="how the simulator interleaves warps")
     parser.addoption("--fuzz", type=int, help="how many random kernels to try on each device")
@@ -26,7 +31,7 @@ def pytest_addoption(parser):
 
 
 def chosen_kinds(config):
-    return config.getoption("device") or (KINDS if has_gpu() else ("cpu", "sim"))
+    return config.getoption("device") or (KINDS if has_gpu() else KINDS[:-1])
 
 
 def pytest_configure(config):
@@ -57,6 +62,10 @@ def pytest_collection_modifyitems(config, items):
 
     def is_chosen(item):
         device = getattr(item, "callspec", None) and item.callspec.params.get("device")
+        if isinstance(device, Device) and device.kind == "cpu" and not config.getoption("device"):
+            marker = item.get_closest_marker("devices")
+            is_named = marker is not None and "cpu" in marker.args
+            return is_named or zlib.crc32(item.nodeid.encode()) % NATIVE_SAMPLE == 0
         if isinstance(device, Device):
             return device.kind in kinds and device.is_available(arch)
         if item.get_closest_marker("cuda"):
@@ -75,10 +84,10 @@ def device(request):
 
 
 @pytest.fixture(autouse=True)
-def _cpu_unless_asked(request):
-    """A test that asks for no device behaves the same with and without a GPU."""
+def _interpreted_unless_asked(request):
+    """A test that asks for no device is interpreted, with or without a GPU."""
     if "device" in request.fixturenames or request.node.get_closest_marker("cuda"):
         yield
     else:
-        with Device("cpu").activate():
+        with Device("interpreter").activate():
             yield

@@ -18,7 +18,7 @@ from tile.runtime.launch.staging import Staging
 
 __all__ = ["ARCHS", "KINDS", "Device", "all_devices", "assemble", "has_gpu"]
 
-KINDS = ("cpu", "sim", "cuda")
+KINDS = ("interpreter", "cpu", "sim", "cuda")
 ARCHS = ("sm_80", "sm_90")
 
 
@@ -38,6 +38,10 @@ class Device:
     def __str__(self):
         return f"{self.kind}-{self.arch}" if self.arch else self.kind
 
+    @property
+    def is_host(self):
+        return self.kind in KINDS[:2]
+
     def is_available(self, only_arch=None):
         if self.arch and only_arch not in (None, "", self.arch):
             return False
@@ -48,7 +52,7 @@ class Device:
     @contextmanager
     def activate(self, seed=0):
         """Through the environment too, which threads and child processes inherit."""
-        name = "cpu" if self.kind == "cpu" else "cuda"
+        name = self.kind if self.is_host else "cuda"
         with ExitStack() as stack:
             arch = {"TILE_ARCH": self.arch} if self.arch else {}
             stack.enter_context(mock.patch.dict(os.environ, TILE_DEVICE=name, **arch))
@@ -62,7 +66,7 @@ class Device:
 
 
 def all_devices():
-    return [Device("cpu"), *(Device(kind, arch) for kind in KINDS[1:] for arch in ARCHS)]
+    return [*map(Device, KINDS[:2]), *(Device(kind, arch) for kind in KINDS[2:] for arch in ARCHS)]
 
 
 def assembling_simulator(arch, seed):

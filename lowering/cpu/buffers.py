@@ -13,6 +13,9 @@ from tile.ir.types import Shape
 from tile.lowering.cpu.conversions import cast
 from tile.lowering.cpu.vectors import Code, Vector, element_of
 
+LINE_BYTES = 64
+_SHORT_RUN = 16  # bytes that are too few to prefetch for
+
 
 class Coordinate(NamedTuple):
     """Along one axis, lane `k` is at `first + k * step`."""
@@ -50,19 +53,29 @@ def to_memory(x: Vector) -> Vector:
     return x.resized("i8", is_signed=False) if x.element == "i1" else x
 
 
-def read_lanes(address: Vector, mask: Vector, padding: Vector) -> Vector:
-    """Read where `mask` is true: at an address for each lane, or from one address on."""
-    kind, lanes = "load" if address.lanes == 1 else "gather", padding.lanes
-    operands = f"{address.type} align 1 {address.name}, {mask.spread(lanes)}, {padding}"
-    text = f"call {padding.type} @llvm.masked.{kind}({operands})"
-    return address.code.effect(padding.element, lanes, text)
+def read_run(address: Vector, mask: Vector, padding: Vector) -> Vector:
+    """The elements from an address on, where `mask` is true."""
+    operands = f"ptr align 1 {address.name}, {mask.spread(padding.lanes)}, {padding}"
+    text = f"call {padding.type} @llvm.masked.load({operands})"
+    return address.code.effect(padding.element, padding.lanes, text)
 
 
-def write_lanes(address: Vector, mask: Vector, x: Vector) -> None:
-    """The reverse of `read_lanes`. Of the lanes that share an address, the last wins."""
-    kind = "store" if address.lanes == 1 else "scatter"
-    operands = f"{x}, {address.type} align 1 {address.name}, {mask.spread(x.lanes)}"
-    address.code.statement(f"call void @llvm.masked.{kind}({operands})")
+def write_run(address: Vector, mask: Vector, x: Vector) -> None:
+    operands = f"{x}, ptr align 1 {address.name}, {mask.spread(x.lanes)}"
+    address.code.statement(f"call void @llvm.masked.store({operands})")
+
+
+def read_each(addresses: Sequence[Vector], element: str) -> Vector:
+    """A lane from each address. The gathers of most processors are slower than this."""
+    return addresses[0].code.joined([each.load(element) for each in addresses])
+
+
+def read_items(address: Vector, dtype: DType, index: Vector) -> Vector:
+    """Items of a dense vector in memory."""
+    element = stored_element(dtype)
+    return from_memory(
+        read_each([address.indexed(element, k) for k in index.split()], element), dtype
+    )
 
 
 @dataclass(frozen=True)
@@ -72,6 +85,7 @@ class Buffer:
     address: Vector
     strides: tuple[Vector, ...]
     dtype: DType
+    ahead: Vector | None = None  # where the next tile is expected, in bytes from this one
 
     @classmethod
     def dense(cls, address: Vector, dtype: DType, shape: Shape, axis: int | None) -> Buffer:
@@ -99,34 +113,42 @@ class Buffer:
         """This one if `condition` holds, and else the other."""
         pairs = zip(self.strides, other.strides, strict=True)
         strides = tuple(x if x == y else condition.select(x, y) for x, y in pairs)
-        return Buffer(condition.select(self.address, other.address), strides, self.dtype)
+        return replace(self, address=condition.select(self.address, other.address), strides=strides)
 
     def read(self, place: Place) -> Vector:
         (address, step), element = self._lanes(place), stored_element(self.dtype)
-        code, lanes, itemsize = address.code, place.lanes, self.dtype.itemsize
+        lanes, itemsize = place.lanes, self.dtype.itemsize
         if step.number in (0, itemsize):
             x = address.load(element, lanes if step.number else 1)
         elif step.number == -itemsize:
             x = (address + (1 - lanes) * itemsize).load(element, lanes).shuffled(range(lanes)[::-1])
         else:
-            addresses = address + code.numbers(range(lanes), "i64") * step
-            x = read_lanes(addresses, code.every(), Vector(code, element, lanes, "poison"))
+            x = read_each([address + step * lane for lane in range(lanes)], element)
         return from_memory(x, self.dtype)
 
     def write(self, place: Place, x: Vector) -> None:
-        (address, step), code = self._lanes(place), x.code
+        address, step = self._lanes(place)
         x = to_memory(x).spread(place.lanes)
         if place.lanes == 1 or step.number == self.dtype.itemsize:
             address.store(x)
         else:
-            write_lanes(address + code.numbers(range(x.lanes), "i64") * step, code.every(), x)
+            for lane, element in enumerate(x.split()):
+                (address + step * lane).store(element)
 
     def _lanes(self, place: Place) -> tuple[Vector, Vector]:
-        """The address of the first lane, and the bytes from one lane to the next."""
+        """The address of the first lane, and the bytes to the next. A run of memory prefetches."""
         step = self.address.code.constant(0)
         for coordinate, stride in zip(place.coordinates, self.strides, strict=True):
             step += stride * coordinate.step
-        return self.address_of([each.first for each in place.coordinates]), step
+        address = self.address_of([each.first for each in place.coordinates])
+        if (ahead := self.ahead) and step.number == self.dtype.itemsize:
+            lines = range(0, place.lanes * self.dtype.itemsize - _SHORT_RUN, LINE_BYTES)
+            # Of the slices that one loop reads, one is enough.
+            if ahead not in address.code.known:
+                address.code.known[ahead] = True
+                for offset in lines:
+                    (address + ahead + offset).prefetch()
+        return address, step
 
 
 def lanes_within(extent: int, most: int) -> int:
@@ -173,7 +195,10 @@ def each_place(
     code: Code, shape: Shape, axis: int | None, body: Callable[[Place], None], unrolled: int = 1
 ) -> None:
     """Loop over a tile in vectors along `axis`, or by elements if that is None."""
-    lanes = 1 if axis is None else lanes_within(shape[axis], code.processor.lanes)
+    most = code.processor.lanes
+    if math.prod(shape) <= most * unrolled and math.prod(shape).bit_count() == 1:
+        most *= unrolled  # LLVM keeps a buffer in registers more surely if it is used whole
+    lanes = 1 if axis is None else lanes_within(shape[axis], most)
     widths = [lanes if each == axis else 1 for each in range(len(shape))]
     each_index(code, shape, widths, lambda at: body(place_at(at, axis, lanes)), unrolled)
 
@@ -225,15 +250,15 @@ def _transpose(
 def copy_box(source: Buffer, target: Buffer, shape: Shape, counts: Sequence[Vector]) -> None:
     """Copy a part of a tile of `shape`, whose extents are positive and known only at run time."""
     code, axis = source.address.code, source.contiguous_axis(shape)
-    axis = axis if axis == target.contiguous_axis(shape) else None
-    element = stored_element(source.dtype)
+    if axis != target.contiguous_axis(shape) or source.dtype is bool_:  # whose bytes become 0 or 1
+        axis = None
 
     def nest(indices: list[Vector]) -> None:
         if len(indices) < len(shape):
             is_single = len(indices) == axis or shape[len(indices)] == 1
             code.loop(1 if is_single else counts[len(indices)], lambda k: nest([*indices, k]))
         elif axis is None:
-            target.address_of(indices).store(source.address_of(indices).load(element))
+            target.write(place_at(indices), source.read(place_at(indices)))
         else:
             ends = f"{target.address_of(indices)}, {source.address_of(indices)}"
             size = counts[axis] * source.dtype.itemsize

@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import singledispatch
-from typing import NamedTuple
+from functools import partial, reduce, singledispatch
+from typing import NamedTuple, TypeGuard
 
 from tile.dtypes import DType, Kind
 from tile.ir.core import Function, Op, Region, Value
 from tile.ir.types import Shape
+from tile.lowering.analysis.dependence import operand_sources
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.integers import limits
 from tile.lowering.cpu.axes import VectorAxes, last_long_axis
+from tile.lowering.cpu.bounds import compare_positions, difference_of_positions
 from tile.lowering.cpu.buffers import Buffer, Place, copy, each_place, place_at
 from tile.lowering.cpu.events import Events
 from tile.lowering.cpu.fusion import Fusion, is_tile
 from tile.lowering.cpu.hazards import Hazards
-from tile.lowering.cpu.pointwise import compute, constant, has_vector_code
+from tile.lowering.cpu.pointwise import compute, compute_region, constant, has_vector_code
+from tile.lowering.cpu.prefetching import Forecast
 from tile.lowering.cpu.scratch import REGISTER_VECTORS, Scratch
 from tile.lowering.cpu.vectors import Code, Ramp, Vector
 from tile.ops.creation import Iota, Literal
 from tile.ops.memory import Access
-from tile.ops.pointwise import Cast, Pointwise
+from tile.ops.pointwise import Cast, Elementwise, Pointwise
+from tile.ops.reductions import Fold, Reduce
 
 
 class Array(NamedTuple):
@@ -53,21 +57,24 @@ class Context:
         # A single element, the words of an array, or the length and the table of a list.
         self.registers: dict[Value, tuple[Vector, ...]] = {}
         self.buffers: dict[Value, Buffer] = {}  # of the tiles that are not deferred
-        self.private: dict[Value, tuple[Vector, Array]] = {}  # see `counters`
+        self.private: dict[Value, tuple[Vector, Buffer]] = {}  # see `counters`
         self.grid: list[Vector] = []
         self.block: list[Vector] = []
         self.block_number = code.constant(0)
         self.digest: Vector | None = None  # see `waiting`
+        self.operands = operand_sources(function)
+        self.forecasts: list[Forecast] = []  # for the next product of this region to fetch
         self.now = 0  # the position of the op that is being emitted
         self.unrolled = 1  # the most vectors for which a tile's code has no loop
 
     def emit(self, region: Region) -> None:
+        outer, self.forecasts = self.forecasts, []
         for op in region.ops:
             if self.fusion.deferred.isdisjoint(op.results):
                 self.now = self.fusion.position[op]
                 self.unrolled = REGISTER_VECTORS if self.fusion.loops_around(op) else 1
                 self._emit_op(op)
-        self.now = self.fusion.position[region]
+        self.now, self.forecasts = self.fusion.position[region], outer
 
     def _emit_op(self, op: Op) -> None:
         if isinstance(op, Literal):
@@ -112,12 +119,35 @@ class Context:
         if isinstance(op, Iota):
             ((first, step),) = place.coordinates
             return self.code.ramp(first.resized("i32"), step, place.lanes)
+        if isinstance(op, Reduce):
+            steps = map(self.code.constant, range(op.tiles[0].shape[op.axis]))
+            places = (place.moved(op.axis, step) for step in steps)
+            return reduce(partial(self.folded, op), places, list[Vector]())[0]
+        if isinstance(op, Elementwise) and (difference := difference_of_positions(op, self.facts)):
+            return compare_positions(op, difference, place, self.code, self.registers)
         assert isinstance(op, Pointwise)
         inputs = [self.read(each, place) for each in op.operands]
         result = compute(op, inputs)
         if isinstance(op, Cast) and (ramp := inputs[0].ramp) and self._keeps_runs(op):
             return replace(result, ramp=Ramp(compute(op, [ramp.first]), ramp.step))
         return result
+
+    def folded(self, op: Fold, totals: Sequence[Vector], place: Place) -> list[Vector]:
+        """A fold's partial results, which start empty, after the elements at one more place."""
+        if totals and (product := self._summed_product(op)):
+            x, y = (self.read(each, place) for each in product.inputs)
+            return [x.call("fmuladd", y, totals[0])]
+        elements = [self.read(tile, place) for tile in op.tiles]
+        return (
+            compute_region(op.combine, [*totals, *elements], self.registers) if totals else elements
+        )
+
+    def _summed_product(self, op: Fold) -> Elementwise | None:
+        """The multiplication whose results a float `sum` alone takes."""
+        tile = op.tiles[0]
+        is_sum = isinstance(op, Reduce) and op.is_builtin and _is_plain(op.combine.ops[0], "add")
+        is_fusible = tile in self.fusion.deferred and tile.dtype.kind is Kind.FLOAT
+        return tile.op if is_sum and is_fusible and _is_plain(tile.op, "mul") else None
 
     def _keeps_runs(self, op: Cast) -> bool:
         """Whether it widens integers whose arithmetic has not wrapped."""
@@ -187,3 +217,9 @@ class Context:
         buffer = self.allocate(tile.dtype, tile.shape, axis)
         self.assign(buffer, tile)
         return buffer
+
+
+def _is_plain(op: Op | None, name: str) -> TypeGuard[Elementwise]:
+    if not isinstance(op, Elementwise):
+        return False
+    return (op.function.name, op.rounding, op.flush_to_zero) == (name, None, False)

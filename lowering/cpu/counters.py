@@ -6,6 +6,8 @@ when it ends. The sums are of integers, so they come out the same.
 
 from __future__ import annotations
 
+from functools import partial
+
 from tile.dtypes import Kind
 from tile.enums import MemoryOrder, MemoryScope
 from tile.ir.core import Value
@@ -15,6 +17,7 @@ from tile.lowering.cpu.buffers import Buffer
 from tile.lowering.cpu.context import Array, Context
 from tile.lowering.cpu.elements import modify
 from tile.lowering.cpu.fusion import is_tile
+from tile.lowering.cpu.scratch import ALIGNMENT
 from tile.lowering.cpu.vectors import Vector, element_of
 from tile.ops.memory import Access, Atomic
 
@@ -32,32 +35,27 @@ def make_private_counters(context: Context, blocks: Vector) -> None:
             strides.insert(0, size)
             size *= extent
         is_private = (size <= _MOST_BYTES) & (size <= blocks * (updates * itemsize)) & (size > 0)
-        address = context.scratch.take(
-            _MOST_BYTES, 0, context.fusion.position[context.function.body]
-        )
-        used = is_private.select(size, 0)
+        end = context.fusion.position[context.function.body]
+        address = context.scratch.take(ALIGNMENT + _MOST_BYTES, 0, end)  # a spare line comes first
+        used = is_private.select(size + ALIGNMENT, 0)
         code.statement(f"call void @llvm.memset({address}, i8 0, {used}, i1 false)")
-        copy = Array(Buffer(address, tuple(strides), parameter.dtype), extents)
+        copy = Buffer(address + ALIGNMENT, tuple(strides), parameter.dtype)
         context.private[parameter] = is_private, copy
 
 
 def add_private_counters(context: Context) -> None:
     for parameter, (is_private, copy) in context.private.items():
-        _add_if(is_private, copy, context.array(parameter).elements)
+        context.code.when(is_private, partial(_add, copy, context.array(parameter)))
 
 
-def _add_if(condition: Vector, copy: Array, target: Buffer) -> None:
-    code = condition.code
-
-    def nest(*indices: Vector) -> None:
-        if len(indices) < len(copy.extents):
-            code.loop(copy.extents[len(indices)], lambda index: nest(*indices, index))
-            return
-        count = copy.elements.address_of(indices).load(element_of(target.dtype))
-        address = target.address_of(indices)
-        code.when(count.test("ne", 0), lambda: [modify("add", address, count)], lambda: [count])
-
-    code.when(condition, nest)
+def _add(copy: Buffer, array: Array, *indices: Vector) -> None:
+    code = copy.address.code
+    if len(indices) < len(array.extents):
+        code.loop(array.extents[len(indices)], partial(_add, copy, array, *indices))
+        return
+    count = copy.address_of(indices).load(element_of(copy.dtype))
+    address = array.elements.address_of(indices)
+    code.when(count.test("ne", 0), lambda: [modify("add", address, count)], lambda: [count])
 
 
 def _counters(context: Context) -> dict[Value, int]:

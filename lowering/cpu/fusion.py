@@ -15,15 +15,16 @@ from typing import NamedTuple
 from tile.ir.core import Function, Op, Region, Value
 from tile.ir.types import TileType
 from tile.lowering.analysis.free import Constants
-from tile.lowering.cpu.pointwise import has_vector_code
+from tile.lowering.cpu.pointwise import has_vector_code, is_lanewise
 from tile.lowering.cpu.views import Renaming, find_renaming
 from tile.ops.control import Control, Loop
 from tile.ops.creation import Iota
 from tile.ops.matmul import Mma
 from tile.ops.memory import IndexedAccess
-from tile.ops.pointwise import Elementwise, Pointwise
-from tile.ops.reductions import Fold
+from tile.ops.pointwise import Bitcast, Cast, Elementwise
+from tile.ops.reductions import Fold, Reduce
 
+SHORT_AXIS = 4
 _LONGEST_CHAIN = 300  # of deferred ops, which are followed by recursion
 _MOST_REPEATED_OPS = 8  # in an index or a mask that each reader computes for itself
 
@@ -33,12 +34,33 @@ class Reading(NamedTuple):
 
     reader: Op | Region  # whose loops do it; a region reads what it yields
     path: tuple[Hashable, ...] = ()  # empty if each element of the result reads its own
-    repeats: bool = False  # an element is read several times
+    repeats: bool = False  # an element is read in several trips of the reader's loops
+    unrolled: frozenset[int] = frozenset()  # the axes of which each trip reads the whole
+
+    def through(self, op: Op, renaming: Renaming) -> Reading:
+        """How the source of a view is read."""
+        long_axes = {axis for axis, extent in enumerate(op.result.shape) if extent > 1}
+        stretched = long_axes - {axis for axis, _, _ in renaming.steps} - self.unrolled
+        unrolled = frozenset(old for axis, old, _ in renaming.steps if axis in self.unrolled)
+        return Reading(self.reader, (*self.path, op), self.repeats or bool(stretched), unrolled)
 
 
 def is_tile(value: Value) -> bool:
     """Whether a value has several elements. A single one stays in a register."""
     return isinstance(value.type, TileType) and value.type.size > 1
+
+
+def is_short_reduction(op: Op) -> bool:
+    """Whether an op folds so few elements, such as x, y and z, that it counts as pointwise."""
+    if not isinstance(op, Reduce) or len(op.tiles) > 1:
+        return False
+    return op.tiles[0].shape[op.axis] <= SHORT_AXIS and is_lanewise(op.combine)
+
+
+def unrolled_axes(op: Fold) -> list[int]:
+    """A short axis, if there is one, whose lines are folded side by side and share their terms."""
+    extents = enumerate(op.tiles[0].shape)
+    return [axis for axis, extent in extents if 1 < extent <= SHORT_AXIS and axis != op.axis][-1:]
 
 
 class Fusion:
@@ -66,7 +88,7 @@ class Fusion:
         return max(
             (
                 self.end[loops[outside]] if len(loops) > outside else self.position[reader]
-                for reader, _, _ in self.readings[value]
+                for reader, *_ in self.readings[value]
                 for loops in [self._loops[reader]]
             ),
             default=0,
@@ -107,15 +129,16 @@ class Fusion:
             if len(op.results) == 1 and is_tile(op.result) and self._may_defer(op):
                 self._defer(op)
             else:
+                unrolled = frozenset(unrolled_axes(op) if isinstance(op, Fold) else ())
                 for number, operand in enumerate(self._sources(op)):
-                    self.readings[operand].add(Reading(op, self._path(op, number)))
+                    self.readings[operand].add(Reading(op, self._path(op, number), False, unrolled))
 
     def _may_defer(self, op: Op) -> bool:
         if self._depths[op.result] >= _LONGEST_CHAIN:
             return isinstance(op, Iota)
         if op in self.renamings or op.result in self._costs:
             return True
-        if not has_vector_code(op):
+        if not (has_vector_code(op) or is_short_reduction(op)):
             return False
         readings = self.readings[op.result]
         if any(isinstance(each.reader, Region) and not each.path[1:] for each in readings):
@@ -124,7 +147,7 @@ class Fusion:
             return True  # such as a table of differences, which is larger than its operands
         return len(readings) == 1 and all(
             not repeats and self._loops[reader] == self._loops[op]
-            for reader, _, repeats in readings
+            for reader, _, repeats, _ in readings
         )
 
     def _defer(self, op: Op) -> None:
@@ -133,8 +156,9 @@ class Fusion:
             self.free.add(op.result)
         readings = self.readings[op.result]
         if op in self.renamings:
-            stretches = self._is_broadcast(op)
-            readings = {Reading(x, (*path, op), again or stretches) for x, path, again in readings}
+            readings = {each.through(op, self.renamings[op]) for each in readings}
+        elif isinstance(op, Reduce):
+            readings = {each._replace(path=(*each.path, op)) for each in readings}
         for operand in filter(is_tile, self._sources(op)):
             self.readings[operand] |= readings
             self._depths[operand] = max(self._depths[operand], self._depths[op.result] + 1)
@@ -153,7 +177,7 @@ def _is_simple(op: Op) -> bool:
     """Whether an op is about one instruction."""
     if isinstance(op, Elementwise):
         return op.function.is_test or op.function.name in _SIMPLE_FUNCTIONS
-    return isinstance(op, Iota | Pointwise)
+    return isinstance(op, Iota | Cast | Bitcast)
 
 
 _SIMPLE_FUNCTIONS = {"add", "sub", "mul", "negative", "where", "minimum", "maximum"} | {

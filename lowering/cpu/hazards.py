@@ -5,12 +5,12 @@ from __future__ import annotations
 from bisect import bisect
 from collections import defaultdict
 
-from tile.enums import MemoryOrder
+from tile.enums import ACQUIRES, RELEASES
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.cpu.fusion import Fusion
 from tile.ops.memory import Access, Load
 
-_ANY_GROUP = -1  # after an ordered access, another block may write anything
+_ANY_GROUP = -1  # around an acquire or a release, another block may write anything
 
 
 class Hazards:
@@ -18,9 +18,10 @@ class Hazards:
         self._facts, self._fusion = facts, fusion
         self._changes: dict[int, list[int]] = defaultdict(list)  # positions, by alias group
         for op, position in fusion.position.items():
-            if isinstance(op, Access) and op.must_stay():
-                is_weak = op.order is MemoryOrder.WEAK
-                for group in facts.groups(op.array) if is_weak else [_ANY_GROUP]:
+            if isinstance(op, Access) and op.order in (*ACQUIRES, *RELEASES):
+                self._changes[_ANY_GROUP].append(position)
+            elif isinstance(op, Access) and op.writes:
+                for group in facts.groups(op.array):
                     self._changes[group].append(position)
 
     def stays_unchanged(self, load: Load) -> bool:

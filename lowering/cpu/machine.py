@@ -28,7 +28,7 @@ def target_machine(processor: Processor, level: int = 2) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(processor.triple).create_target_machine(
-        cpu=processor.name, features=processor.features, opt=level, jit=True
+        cpu=processor.name, features=processor.features, opt=level, reloc="pic", codemodel="small"
     )
 
 

@@ -50,6 +50,10 @@ def _bias(x: Vector) -> int:
     return 127 if x.bits == 32 else 1023
 
 
+def _fills_avx512(x: Vector) -> bool:
+    return x.code.processor.has("avx512f") and x.element == "float" and x.lanes in (16, 32, 64)
+
+
 def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
     """The coefficients start with the constant one."""
     result = x.like(coefficients[-1])
@@ -71,7 +75,7 @@ def _power_of_two(n: Vector, like: Vector) -> Vector:
 
 def _scaled(x: Vector, n: Vector) -> Vector:
     """`x * 2^n`, which may overflow or be subnormal."""
-    if x.code.processor.has("avx512f") and x.lanes == 16 and x.bits == 32:
+    if _fills_avx512(x):
         return x.code.vector(x.element, x.lanes, f"call {x.type} @llvm.ldexp({x}, {n})")
     return x * _power_of_two(n >> 1, x) * _power_of_two(n - (n >> 1), x)
 
@@ -125,6 +129,24 @@ def _erf(x: Vector) -> Vector:
     return (size < 1.0).select(near, far).call("copysign", x)
 
 
+def _estimated_rsqrt(x: Vector) -> Vector:
+    if x.lanes == 16:
+        text = f"call {x.type} @llvm.x86.avx512.rsqrt14.ps.512({x}, {x}, i16 -1)"
+        return x.code.vector(x.element, x.lanes, text)
+    low, high = map(_estimated_rsqrt, x.halves())
+    return low.shuffled(range(x.lanes), high)
+
+
+def _rsqrt(x: Vector) -> Vector:
+    """AVX-512 has an estimate of 14 bits, which one step of Newton's method completes."""
+    if not _fills_avx512(x):
+        return x.like(1.0) / x.call("sqrt")
+    estimate = _estimated_rsqrt(x)
+    error = (x * estimate).call("fma", -estimate, 1.0)
+    error = (error < 1.0).select(error, 1.0)  # it is NaN where the estimate is 0 or infinite
+    return (estimate * 0.5).call("fma", error, estimate)
+
+
 def _logarithm(x: Vector, base: float) -> Vector:
     """Split x into 2^n * (1 + f), and sum the series of 2 atanh(f / (f + 2))."""
     shift, is_subnormal = _fraction_bits(x), x < 2.0 ** (1 - _bias(x))
@@ -168,7 +190,7 @@ def _sine(x: Vector, name: str) -> Vector:
 
 VECTORISED: dict[str, Callable[..., Vector]] = {
     "sqrt": lambda x: x.call("sqrt"),
-    "rsqrt": lambda x: x.like(1.0) / x.call("sqrt"),
+    "rsqrt": _rsqrt,
     "exp": _exp,
     "exp2": _exp2,
     "sigmoid": lambda x: x.like(1.0) / (_exp(-x) + 1.0),

@@ -6,10 +6,8 @@ from tile.lowering.cpu.axes import last_long_axis
 from tile.lowering.cpu.buffers import (
     Buffer,
     Place,
-    from_memory,
     place_at,
-    read_lanes,
-    stored_element,
+    read_items,
 )
 from tile.lowering.cpu.context import Context, emit_op
 from tile.lowering.cpu.vectors import Vector
@@ -24,18 +22,16 @@ def _reshape(op: Reshape, context: Context) -> None:
 
 @emit_op.register
 def _take(op: Take, context: Context) -> None:
-    code, dtype, size = context.code, op.x.dtype, op.x.tile_type.size
+    dtype, size = op.x.dtype, op.x.tile_type.size
     flat = Buffer.dense(context.in_rows(op.x).address, dtype, (size,), 0)
-    known, element = context.facts[op.index], stored_element(dtype)
+    known = context.facts[op.index]
+    is_in_range = known.low >= 0 and known.high < size
 
     def elements(place: Place) -> Vector:
         index = context.read(op.index, place)
-        if index.ramp and index.ramp.step == 1 and known.low >= 0 and known.high < size:
+        if index.ramp and index.ramp.step == 1 and is_in_range:
             return flat.read(place_at([index.ramp.first.resized("i64")], 0, place.lanes))
-        address = flat.address.indexed(element, index.call("smax", 0).call("smin", size - 1))
-        if index.lanes == 1:
-            return from_memory(address.load(element), dtype)
-        unused = Vector(code, element, index.lanes, "poison")
-        return from_memory(read_lanes(address, code.every(), unused), dtype)
+        clamped = index if is_in_range else index.call("smax", 0).call("smin", size - 1)
+        return read_items(flat.address, dtype, clamped)
 
     context.define(op.result, elements)

@@ -15,6 +15,7 @@ from string import Template
 from tile.dtypes import DType, Kind, float32, float64
 from tile.errors import TileInternalError
 from tile.ir.core import Op, Region, Value
+from tile.lowering.cpu.buffers import read_items
 from tile.lowering.cpu.conversions import cast, flushed, sum_to_odd
 from tile.lowering.cpu.mathematics import C_LIBRARY, VECTORISED, from_c_library
 from tile.lowering.cpu.vectors import Code, Ramp, Vector, aligned, element_of, vector_type
@@ -22,6 +23,7 @@ from tile.ops.assembly import InlinePtx
 from tile.ops.creation import Literal
 from tile.ops.pointwise import Bitcast, Cast, Elementwise, Llvm, Pointwise, ScalarFunction
 from tile.ops.rounding import DIRECTED, LEAST_NORMAL, is_narrow
+from tile.ops.tables import Lookup, Table
 from tile.ops.views import Broadcast
 
 Formula = Callable[..., Vector]
@@ -37,7 +39,7 @@ def has_vector_code(op: Op) -> bool:
             return op.rounding not in DIRECTED and bool(_formula(op.function, op.inputs[-1].dtype))
         case InlinePtx():
             return is_lanewise(op.reference_body())
-    return isinstance(op, Cast | Bitcast)
+    return isinstance(op, Cast | Bitcast | Lookup)
 
 
 def is_lanewise(region: Region) -> bool:
@@ -66,6 +68,8 @@ def compute(op: Pointwise, inputs: Sequence[Vector]) -> Vector:
             return cast(inputs[0], op.x.dtype, op.dtype, op.rounding)
         case Bitcast():
             return inputs[0].view(element_of(op.dtype))
+        case Lookup():
+            return _looked_up(op.table, inputs[0])
         case InlinePtx():
             return compute_region(op.reference_body(), inputs, {})[op.output]
     raise TileInternalError(f"no vector code for {type(op).__name__}", op.loc)
@@ -86,6 +90,15 @@ def compute_region(
             inputs = [find(each) for each in op.operands]
             known[op.result] = compute(op, inputs) if isinstance(op, Pointwise) else inputs[0]
     return [find(each) for each in region.yields]
+
+
+def _looked_up(table: Table, index: Vector) -> Vector:
+    code, name = index.code, f"@table{table.digest}"
+    if name not in code.declarations:
+        contents = f'[{len(table.data)} x i8] c"' + "\\" + table.data.hex("\\") + '"'
+        code.declarations[name] = f"{name} = private constant {contents}"
+    inside = index.call("smax", 0).call("smin", table.items.size - 1)
+    return read_items(Vector(code, "ptr", 1, name), table.dtype, inside)
 
 
 def _ramp(name: str, inputs: Sequence[Vector]) -> Ramp | None:

@@ -25,6 +25,7 @@ _DEEPEST_INT32_SUM = (1 << 31) // (255 * 255)  # of bytes' products, that cannot
 def _mma(op: Mma, context: Context) -> None:
     product, batch = _Product(op, context), op.result.shape[:-2]
     each_index(context.code, batch, [1] * len(batch), product.multiply)
+    context.forecasts.clear()
 
 
 def _in_parts(code: Code, extent: int, size: int, body: Callable[[Vector, int], None]) -> None:
@@ -85,12 +86,21 @@ class _Product:
             copy(source, self.panel, self._panel_shape(width))
 
             def one_block(row: Vector, height: int) -> None:
+                self._prefetch(row, column)
                 rows = [self._indices(batch, row + k, column) for k in range(height)]
                 self._block([place_at(each, self.across, width) for each in rows])
 
             _in_parts(code, shape[self.down], self.height, one_block)
 
         _in_parts(code, shape[self.across], self.width, one_panel)
+
+    def _prefetch(self, row: Vector, column: Vector) -> None:
+        """Each block fetches its share of the next trip's operands."""
+        shape = self.op.result.shape
+        down, across = -(-shape[self.down] // self.height), -(-shape[self.across] // self.width)
+        number = column.apply("udiv", self.width) * down + row.apply("udiv", self.height)
+        for forecast in self.context.forecasts:
+            forecast.fetch(number, down * across, level=2)
 
     def _block(self, rows: list[Place]) -> None:
         code, width, zero = self.code, rows[0].lanes, self.code.constant(0)

@@ -23,7 +23,7 @@ from tile.ir.core import Op, Value
 from tile.ir.uses import inputs
 
 WORD_BYTES = 8
-FIRST_PARAMETER = 5
+FIRST_PARAMETER = 4  # the launcher has a word for a stream, which a CPU ignores
 TRIPS_PER_WAIT = 256
 FIRST_PAUSE = 50_000  # in units of work, which are about one instruction on a vector
 

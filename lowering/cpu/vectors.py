@@ -89,6 +89,19 @@ class Vector:
         text = f"shufflevector {self}, {following or self}, {self.code.numbers(lanes, 'i32')}"
         return self.code.vector(self.element, len(lanes), text)
 
+    def halves(self) -> list[Vector]:
+        return [self.shuffled(range(k, k + self.lanes // 2)) for k in (0, self.lanes // 2)]
+
+    def split(self, lanes: int = 1) -> list[Vector]:
+        """Each lane by itself. Through memory, which LLVM must not undo, that takes no shuffles."""
+        if self.lanes == 1:
+            return [self] * lanes
+        code, size = self.code, self.bits // 8
+        memory = code.spill_room(size * self.lanes)
+        code.statement(f"store volatile {self}, {memory}, align {size}")
+        texts = (f"load volatile {self.element}, {memory + k * size}" for k in range(self.lanes))
+        return [code.effect(self.element, 1, text) for text in texts]
+
     def convert(self, instruction: str, element: str) -> Vector:
         if element == self.element:
             return self
@@ -213,6 +226,10 @@ class Vector:
             element, 1, f"load atomic {element}, {self} monotonic, align {size}"
         )
 
+    def prefetch(self, level: int = 1) -> None:
+        """Into a level of the cache. The address need not exist."""
+        self.code.statement(f"call void @llvm.prefetch({self}, i32 0, i32 {4 - level}, i32 1)")
+
     def store(self, value: Vector) -> None:
         self.code.statement(f"store {value}, {self}, align 1")
 
@@ -231,6 +248,7 @@ class Code(Writer):
     def __init__(self, processor: Processor) -> None:
         super().__init__()
         self.processor = processor
+        self._spill_rooms: dict[int, Vector] = {}
 
     def vector(self, element: str, lanes: int, instruction: str) -> Vector:
         """The result of an instruction whose repeats can share it."""
@@ -260,6 +278,15 @@ class Code(Writer):
         steps = self.numbers([lane * step for lane in range(lanes)], first.element)
         return replace(first + steps, ramp=Ramp(first, step))
 
+    def joined(self, lanes: Sequence[Vector]) -> Vector:
+        if len(lanes) == 1:
+            return lanes[0]
+        result = Vector(self, lanes[0].element, len(lanes), "poison")
+        for number, lane in enumerate(lanes):
+            text = f"insertelement {result}, {lane}, i32 {number}"
+            result = self.vector(result.element, result.lanes, text)
+        return result
+
     def every(self, *conditions: Vector) -> Vector:
         open_ones = [each for each in conditions if not each.number]
         return reduce(Vector.__and__, open_ones) if open_ones else self.constant(True, "i1")
@@ -269,6 +296,18 @@ class Code(Writer):
         name = f"%{self.fresh()}"
         self.entry.append(f"{name} = alloca [{size} x i8], align {alignment}")
         return Vector(self, "ptr", 1, name)
+
+    def variable(self, size: int) -> Vector:
+        """Stack memory that starts as zeros, and keeps its value from one block to the next."""
+        address = self.stack(size)
+        self.entry.append(f"store [{size} x i8] zeroinitializer, {address}")
+        return address
+
+    def spill_room(self, size: int) -> Vector:
+        """Stack memory that any few instructions may use for themselves."""
+        if size not in self._spill_rooms:
+            self._spill_rooms[size] = self.stack(size, min(size, 64))
+        return self._spill_rooms[size]
 
     def when(
         self,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,7 +42,7 @@ class Renaming:
         for axis, source_axis, distance in self.steps:
             strides[axis] += source.strides[source_axis] * distance
         start = [code.constant(each) for each in self.start]
-        return Buffer(source.address_of(start), tuple(strides), source.dtype)
+        return replace(source.moved(start), strides=tuple(strides))
 
 
 def find_renaming(op: Op, constants: Constants) -> Renaming | None:

@@ -6,8 +6,10 @@ through a buffer. The two differ only in an address and strides, so they share a
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from dataclasses import replace
 
+from tile.dtypes import bool_
 from tile.enums import MemoryOrder
 from tile.ir.core import Value
 from tile.ir.types import Shape
@@ -15,7 +17,7 @@ from tile.lowering.cpu.buffers import Buffer, copy, copy_box
 from tile.lowering.cpu.context import Context, emit_op
 from tile.lowering.cpu.elements import access_elements
 from tile.lowering.cpu.fusion import is_tile
-from tile.lowering.cpu.vectors import Vector
+from tile.lowering.cpu.prefetching import Forecast, next_move
 from tile.ops.memory import Load, Store
 
 
@@ -28,6 +30,16 @@ class _Window:
         offsets = [context.scalar(each) for each in op.offsets]
         self.memory = elements.moved(offsets)
         self.axis = self.memory.contiguous_axis(shape)
+        self.following: Forecast | None = None
+        if self.axis is not None:
+            move = next_move(self.memory.address, math.prod(shape) * elements.dtype.itemsize)
+            following = Forecast(
+                replace(self.memory, address=self.memory.address + move), shape, self.axis
+            )
+            if op in context.operands:  # which the product fetches while it multiplies
+                context.forecasts.append(following)
+            elif move.number != 0:
+                self.memory, self.following = replace(self.memory, ahead=move), following
         columns = list(zip(offsets, extents, shape, strict=True))
         self._starts = [(-offset).call("smax", 0) for offset in offsets]
         self._stops = [(extent - offset).call("smin", size) for offset, extent, size in columns]
@@ -37,7 +49,7 @@ class _Window:
 
     def copy_what_exists(self, source: Buffer, target: Buffer) -> None:
         pairs = list(zip(self._starts, self._stops, strict=True))
-        counts: Sequence[Vector] = [stop - start for start, stop in pairs]
+        counts = [stop - start for start, stop in pairs]
         self._code.when(
             self._code.every(*(start < stop for start, stop in pairs)),
             lambda: copy_box(
@@ -63,11 +75,15 @@ def _load(op: Load, context: Context) -> None:
     def read_edge() -> None:
         pad()
         window.copy_what_exists(window.memory, own)
+        if window.following:
+            window.following.fetch()
 
+    # In an array, any byte but 0 is true.
+    is_usable = window.axis == own.contiguous_axis(op.shape) and own.dtype is not bool_
     if window.axis is None:
         code.when(~window.is_inside, pad)
         window.copy_what_exists(window.memory, own)
-    elif window.axis == own.contiguous_axis(op.shape) and context.hazards.stays_unchanged(op):
+    elif is_usable and context.hazards.stays_unchanged(op):
         code.when(~window.is_inside, read_edge)
         context.buffers[op.result] = window.memory.otherwise(window.is_inside, own)
     else:

@@ -1,4 +1,4 @@
-"""The general way to run a kernel: any arguments, on the CPU executor or on a GPU."""
+"""The general way to run a kernel: any arguments, on any device."""
 
 from __future__ import annotations
 
@@ -20,10 +20,11 @@ from tile.runtime.gpu import Gpu, current_gpu, find_gpu
 from tile.runtime.launch.ordering import Ordering, choose_stream
 from tile.runtime.launch.packing import list_tables, pack
 from tile.runtime.launch.staging import Staging, copied_to_host
-from tile.runtime.settings import settings
+from tile.runtime.settings import current_device, settings
 
 if TYPE_CHECKING:
     from tile.runtime.launch.native import Start
+    from tile.runtime.native.kernels import NativeKernel
 
 # Launches whose atomics work on copies of host arrays take turns, or one's updates would be lost.
 _host_atomics = threading.Lock()
@@ -48,8 +49,10 @@ def run(
     gpu = gpu_for(arguments)
     if 0 in grid:
         return Launched(translation, arguments, None, gpu)
+    if gpu is None and (kernel := native_code(translation, arguments)):
+        return _run_natively(kernel, translation, arguments, grid)
     if gpu is None:
-        _run_on_cpu(translation, arguments, grid, stream)
+        _interpret(translation, arguments, grid, stream)
         return None
     with gpu.active():
         return _run_on_gpu(gpu, translation, arguments, grid, stream)
@@ -68,7 +71,7 @@ def _check_memory(translation: Translation, arguments: Sequence[Argument]) -> No
 
 
 def gpu_for(arguments: Sequence[Argument]) -> Gpu | None:
-    """The GPU that a launch runs on, or None for the CPU executor."""
+    """The GPU that a launch runs on, or None for the host."""
     if settings.get().checked:
         return None
     return _holder(arguments) or current_gpu()
@@ -104,7 +107,29 @@ def _written(translation: Translation, arguments: Sequence[Argument]) -> set[Arr
     return {view for position in translation.written for view in arguments[position].views}
 
 
-def _run_on_cpu(
+def native_code(translation: Translation, arguments: Sequence[Argument]) -> NativeKernel | None:
+    """What runs a launch that no GPU does, unless that is the interpreter."""
+    if settings.get().checked or current_device() != "cpu":
+        return None
+    from tile.runtime.native.loading import native_kernel
+
+    return native_kernel(translation, arguments)
+
+
+def _run_natively(
+    kernel: NativeKernel, translation: Translation, arguments: Sequence[Argument], grid: Grid
+) -> Launched | None:
+    def start() -> Start:
+        from tile.runtime.launch.native import Start
+
+        return Start(kernel.address, id(kernel), kernel, kernel.fail)
+
+    kernel.run(arguments, grid)
+    has_lists = any(argument.is_list for argument in arguments)
+    return None if has_lists else Launched(translation, arguments, start)
+
+
+def _interpret(
     translation: Translation, arguments: Sequence[Argument], grid: Grid, stream: int | None
 ) -> None:
     from tile.runtime.cpu.checking import Checker

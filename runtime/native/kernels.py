@@ -18,6 +18,7 @@ from tile.runtime.binding.arguments import Argument
 from tile.runtime.binding.grid import Grid
 from tile.runtime.native.references import run_reference
 from tile.runtime.native.teams import Team
+from tile.runtime.native.threads import thread_limit
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object)
 
@@ -34,6 +35,7 @@ class NativeKernel:
         self._teams: dict[int, Team] = {}  # by the address of their state
 
     def run(self, arguments: Sequence[Argument], grid: Grid) -> None:
+        thread_limit()  # so that a bad setting is refused before anything is written
         words, tables = array("q", [*grid, *[0] * (FIRST_PARAMETER - len(grid))]), []
         for argument in arguments:
             if argument.scalar is not None:

@@ -56,7 +56,7 @@ def loops(depth, x, n):
 """
 
 
-@pytest.mark.devices("cpu", "sim", "cuda", arch="sm_90")
+@pytest.mark.devices("interpreter", "cpu", "sim", "cuda", arch="sm_90")
 @pytest.mark.parametrize(
     ("expression", "expected"),
     [

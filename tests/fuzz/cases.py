@@ -99,7 +99,7 @@ class Case:
 
     def check(self):
         """Compare the current device with the CPU executor."""
-        with Device("cpu").activate():
+        with Device("interpreter").activate():
             expected = self.run()
         self.compare(self.run(), expected)
 

@@ -133,7 +133,7 @@ def tabulate(program, out):
 
 
 def seeds(config, device, default):
-    count = config.getoption("fuzz") or (default if device.kind == "cpu" else default // 10)
+    count = config.getoption("fuzz") or (default if device.kind == "interpreter" else default // 10)
     return range(config.getoption("fuzz_seed") * count, (config.getoption("fuzz_seed") + 1) * count)
 
 

@@ -45,7 +45,7 @@ class Pair:
         *inputs, out = arguments
         expected = out.copy()
         unrewritten = mock.patch("tile.runtime.compiling.translation.optimise", verify)
-        with Device("cpu").activate(), unrewritten:
+        with Device("interpreter").activate(), unrewritten:
             self.written[BLOCKS](*inputs, expected)
         self.compiled[BLOCKS](*arguments)
         return out, expected

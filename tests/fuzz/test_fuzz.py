@@ -1,4 +1,4 @@
-"""Random kernels must do the same on the simulator and the GPU as on the CPU executor.
+"""Random kernels must do the same in native code, on the simulator and on the GPU as interpreted.
 
     pytest tests/fuzz --device cuda --fuzz 1000 --fuzz-seed 1 -n 16
 
@@ -51,7 +51,7 @@ def fuzz(check, arch, shard, config):
     holds()
 
 
-@pytest.mark.devices("sim", "cuda")
+@pytest.mark.devices("cpu", "sim", "cuda")
 def test_devices_agree(device, shard, pytestconfig):
     if device.kind == "cuda" and not pytestconfig.getoption("fuzz"):
         shard = shard[:DEFAULT_ON_GPU]

@@ -130,7 +130,7 @@ def test_exported_capsules(device):
     assert '"dltensor"' in repr(old) and '"dltensor_versioned"' in repr(new)
     tensor = dlpack._contents(new).tensor
     assert (tensor.code, tensor.bits, tensor.strides[:2]) == (4, 16, [3, 1])
-    assert tensor.device_type == (1 if device.kind == "cpu" else 2)
+    assert tensor.device_type == (1 if device.is_host else 2)
     assert dlpack._contents(empty).tensor.data is None
     del array, old, empty
     assert memory() is not None

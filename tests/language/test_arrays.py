@@ -150,7 +150,7 @@ def test_a_run_time_index_into_a_list(device, index):
     assert_array_equal(arrays, expected)
 
 
-@pytest.mark.devices("cpu", "sim")
+@pytest.mark.devices("interpreter", "cpu", "sim")
 def test_a_list_of_0d_arrays_has_no_empty_item(device):
     @tile.kernel
     def mark(arrays, i):
@@ -159,7 +159,7 @@ def test_a_list_of_0d_arrays_has_no_empty_item(device):
     arrays = [np.zeros((), np.int32) for _ in range(2)]
     mark[1](arrays, -1)
     assert arrays == [0, 1]
-    if device.kind == "cpu":
+    if device.is_host:
         with pytest.raises(tile.TileAssertionError, match="outside this list"):
             mark[1](arrays, 2)
 

@@ -234,7 +234,7 @@ def test_random_programs_agree_with_python(device):
     def tabulate(program, out):
         tile.store(out, (tile.bid(0), tile.bid(1)), program(tile.bid(0), tile.bid(1) * 7))
 
-    for seed in range(120 if device.kind == "cpu" else 6):
+    for seed in range(120 if device.kind == "interpreter" else 6):
         source = RandomProgram(seed).source()
         program = define(source)["program"]
         out = np.zeros((4, 3), np.int32)

@@ -36,7 +36,7 @@ def test_text_stays_text(printed):  # noqa: F811
 
 
 def test_a_nul_is_printed_or_refused(device, printed):  # noqa: F811
-    if device.kind == "cpu":
+    if device.is_host:
         say[1](np.int32([7]), "a\0b")
         assert printed() == "a\0b 7\n"
         return

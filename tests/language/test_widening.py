@@ -190,7 +190,7 @@ SUMS = {
 }
 
 
-@pytest.mark.devices("cpu", "sim", "cuda", arch="sm_90")
+@pytest.mark.devices("interpreter", "cpu", "sim", "cuda", arch="sm_90")
 @pytest.mark.parametrize("name", SUMS)
 @pytest.mark.parametrize("fill", [np.uint8(200), np.int16(-30000), np.int32(2**30 + 1)], ids=str)
 def test_a_sum_that_meets_a_wider_dtype_has_not_wrapped(device, name, fill):
@@ -333,7 +333,7 @@ def test_an_offset_past_a_long_array_does_not_wrap_into_it(device):
     assert not launch(FAR["offset"], np.int64, np.broadcast_to(np.int8(1), 2**32), 4).any()
 
 
-@pytest.mark.devices("cpu")
+@pytest.mark.devices("interpreter", "cpu")
 def test_raw_offsets_into_a_large_array(device):
     def corner(a):
         return a.get_raw_memory().load_offset((a.shape[0] - 1) * a.strides[0] + tile.arange(8))

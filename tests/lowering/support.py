@@ -29,7 +29,7 @@ def product(a, b):
 def assert_agrees(kernel, grid, *arguments, atol=0.0):
     """Launch on the active device and on the executor. An array that is passed twice stays one."""
     expected = copy.deepcopy(arguments)
-    with Device("cpu").activate():
+    with Device("interpreter").activate():
         kernel[grid](*expected)
     kernel[grid](*arguments)
     for result, reference in zip(arguments, expected, strict=True):

@@ -80,7 +80,7 @@ def assert_same_bits(kernel, *arguments):
     """As on the executor, down to the sign of a zero. The last argument is the result."""
     *inputs, out = arguments
     expected = out.copy()
-    with Device("cpu").activate():
+    with Device("interpreter").activate():
         kernel[1](*inputs, expected)
     kernel[1](*inputs, out)
     is_nan = np.isnan(expected.astype(np.float32))

@@ -56,7 +56,7 @@ def evaluate(function, *inputs, **hints):
         for result, array in zip(_named(results).values(), arrays, strict=True):
             tile.store(array, (0,) * array.ndim, as_tile(result).astype(array.dtype))
 
-    with tile.device("cpu"):
+    with tile.device("interpreter"):
         _kernel(function, inputs, allocate)[1](inputs)
     _kernel(function, inputs, store).replace_hints(**hints)[1]((*inputs, *outputs.values()))
     if isinstance(returned[0], dict):

@@ -84,7 +84,7 @@ def test_each_device_runs_its_own_side_even_for_constants(device):
 
     out = np.zeros(4, np.int32)
     kernel[1](out)
-    assert out.tolist() == ([0, 1, 2, 3] if device.kind == "cpu" else [2, 1, 4, 3])
+    assert out.tolist() == ([0, 1, 2, 3] if device.is_host else [2, 1, 4, 3])
 
 
 def test_the_cpu_refuses_ptx_with_no_reference_before_it_writes():

@@ -33,7 +33,7 @@ def drawn(count, size, seed=7, dtype=np.float32):
 
 
 def test_bits_depend_on_neither_device_nor_tile_size(device):
-    with Device("cpu").activate():
+    with Device("interpreter").activate():
         expected = drawn(500, 512)
     for actual, reference in zip(drawn(500, 96), expected, strict=True):
         assert_same(actual, reference)

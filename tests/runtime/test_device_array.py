@@ -19,7 +19,7 @@ def test_round_trips(device):
     for x in [m, m.T, m[::-1, ::2], np.broadcast_to(m[0], (2, 6)), *others]:
         array = tile.to_device(x)
         assert (array.shape, array.dtype, array.nbytes) == (x.shape, x.dtype, x.nbytes)
-        assert array.device == ("cpu" if device.kind == "cpu" else "cuda:0")
+        assert array.device == ("cpu" if device.is_host else "cuda:0")
         np.testing.assert_array_equal(array.to_numpy(), x, strict=True)
     assert pickle.loads(pickle.dumps(tile.to_device([1, 2]))).to_numpy().tolist() == [1, 2]
 

@@ -63,7 +63,7 @@ def test_source_that_python_did_not_keep():
 @pytest.mark.devices("cpu", "cuda", arch="sm_90")
 def test_matmul_example(device):
     output = run_python("examples/matmul.py", "--size", 320)
-    assert ("CPU executor" if device.kind == "cpu" else "GPU") in output and "FLOP/s" in output
+    assert ("CPU" if device.kind == "cpu" else "GPU") in output and "FLOP/s" in output
 
 
 def test_dask_example():

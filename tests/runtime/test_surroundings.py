@@ -395,7 +395,9 @@ def test_what_is_not_read_may_change_for_free(translations):
 def test_a_change_that_leaves_the_kernel_as_it_was_needs_no_back_end():
     table, out = [5.0, 0.0], np.zeros(1, np.float32)
     store = storing(lambda: tile.static_eval(max(table)))
-    with mock.patch.object(translation, "_lower_in_time", wraps=translation._lower_in_time) as end:
+    with mock.patch.object(
+        translation, "compile_in_time", wraps=translation.compile_in_time
+    ) as end:
         for table[1] in [1.0, 2.0, 3.0]:
             store.compile(out)
     assert end.call_count == 1
