@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from array import array as TypedArray
+from mmap import mmap
 from typing import Any
 
 import numpy as np
@@ -27,10 +29,31 @@ def is_array(value: Any) -> bool:
     """Without reading the interface, which may raise or wait."""
     if isinstance(value, type | OwnArray):
         return isinstance(value, OwnArray)
+    return _exports_itself(value) or _converts_to_numpy(value)
+
+
+def _exports_itself(value: Any) -> bool:
     names = ("__dlpack__", "__cuda_array_interface__")
     return any(hasattr(type(value), name) for name in names) or any(
         hasattr(value, name) for name in names
     )
+
+
+def _converts_to_numpy(value: Any) -> bool:
+    """Such as a pandas Series or a buffer. Scalars and records convert too, but are no arrays."""
+    if isinstance(value, np.generic | tuple):
+        return False
+    protocols = hasattr(type(value), "__array__") or hasattr(type(value), "__array_interface__")
+    return protocols or isinstance(value, memoryview | bytearray | TypedArray | mmap)
+
+
+def _through_numpy(array: Any, stream: int | None) -> ArrayView:
+    if type(array).__module__.startswith("xarray.") and _exports_itself(array.data):
+        return view_of(array.data, stream)
+    view = view_of_numpy(np.asarray(array))
+    # A conversion that makes a new copy each time would lose what a kernel writes.
+    view.read_only = view.read_only or np.asarray(array).ctypes.data != view.address
+    return view
 
 
 def view_of(array: Any, stream: int | None = None) -> ArrayView:
@@ -47,6 +70,8 @@ def view_of(array: Any, stream: int | None = None) -> ArrayView:
         return library.view(array)
     if not is_array(array):
         raise TypeError(f"a {type(array).__name__} is not an array")
+    if not _exports_itself(array):
+        return _through_numpy(array, stream)
     if is_jax(array):
         view = _through_dlpack(array, stream)
         view.read_only, view.hides_stream = True, False  # JAX never changes it either

@@ -10,14 +10,17 @@ from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeAlias
 
 from tile.errors import Location, TileError, TileInternalError, TileSyntaxError
 from tile.frontend import capture_source, translate
+from tile.frontend.objects import UnreadAttribute
 from tile.interop.autograd import note_writes
 from tile.interop.streams import stream_handle
 from tile.interop.tracing import traceable, traced_as, under_dynamo, untraced
 from tile.lowering.target import find_target
 from tile.runtime.binding.arguments import Binding
+from tile.runtime.binding.byte_order import write_back
 from tile.runtime.binding.facts import specialise
 from tile.runtime.binding.grid import Grid, checked_grid
 from tile.runtime.binding.hints import Hint, check_hints, demands_on, obeyed
+from tile.runtime.binding.methods import BoundKernel, bound_to
 from tile.runtime.binding.parameters import Rule, parameter_rules
 from tile.runtime.binding.watching import Variant, Variants
 from tile.runtime.compiling.translation import Translation
@@ -90,6 +93,9 @@ class kernel:
         if grid is None:
             checked_grid(grid)
         return MethodType(self._launchers.entry, grid)  # a `partial` that is quicker to make
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return bound_to(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         name = self._pyfunc.__name__
@@ -168,7 +174,18 @@ class kernel:
                 Location(code.co_filename, code.co_name, code.co_firstlineno),
                 hint="Pass a tuple instead.",
             )
-        return Binding(self._rules, values, stream, as_cutile=as_cutile)
+        while True:
+            binding = Binding(self._rules, values, stream, as_cutile=as_cutile)
+            if not (binding.has_objects and self._reads_more(binding)):
+                return binding
+
+    def _reads_more(self, binding: Binding) -> bool:
+        """Only translating tells which attributes of an object the kernel needs."""
+        try:
+            self._variant(binding)
+        except TileError as error:  # any other is for the caller to meet
+            return isinstance(error, UnreadAttribute)
+        return False
 
     def _translate(self, binding: Binding) -> Translation:
         return self._variant(binding).value
@@ -204,6 +221,7 @@ class kernel:
             if 0 not in extents:
                 note_writes(x.owner for i in translation.written for x in arguments[i].views)
             launched = run(translation, arguments, extents, handle)
+            write_back(view for i in translation.written for view in arguments[i].views)
         except TileInternalError:
             raise
         except TileError as error:
@@ -216,7 +234,7 @@ def launch(
     stream: Any,
     grid: GridLike,
     kernel: Any,
-    kernel_args: tuple[Any, ...],
+    kernel_args: Sequence[Any],
     /,
     *,
     programmatic_dependent_launch: bool = False,
@@ -226,12 +244,16 @@ def launch(
     A kernel starts early whenever that is safe, so the last flag changes nothing. As in cuTile,
     and unlike in `kernel[grid](...)`, a NumPy float64 counts as a Python float.
     """
+    if type(kernel) is BoundKernel and isinstance(kernel_args, tuple | list):
+        return kernel.launch(launch, stream, grid, kernel_args)
     if under_dynamo():
         return trace_launch(kernel, stream, grid, kernel_args, {}, True)
     try:
         spread = kernel._cutile_launchers.spread
     except AttributeError:
         raise TypeError(f"{kernel!r} is not a kernel; decorate it with @tile.kernel") from None
-    if not isinstance(kernel_args, tuple):
-        raise TypeError(f"kernel_args must be a tuple, not a {type(kernel_args).__name__}")
+    if not isinstance(kernel_args, (tuple, list)):
+        raise TypeError(
+            f"kernel_args must be a tuple or a list, not a {type(kernel_args).__name__}"
+        )
     spread(grid, stream, kernel_args)

@@ -32,6 +32,10 @@ class Proxy(Native):
     value: Value
 
 
+class Opaque:
+    """What stands for one of the host's objects. Its `repr` names that for messages."""
+
+
 class Inlinable:
     """A function or context manager that was made inside a kernel."""
 

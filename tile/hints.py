@@ -14,7 +14,7 @@ _INSTEAD = {
     "dot": "`tile.mma(a, b, acc)` or `a @ b`",
     "to cast type float half": "`.astype(dtype)`",
     "trans t": "`.T` or `tile.transpose`",
-    "view ravel flatten": "`.reshape(shape)`",
+    "view ravel": "`.reshape(shape)`",
     "unsqueeze": "`x[:, None]` or `tile.expand_dims`",
     "numel": "`.size`",
     "stride": "`.strides`, though `tile.load` and `tile.gather` apply the strides themselves",

@@ -3,36 +3,45 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from functools import cache
+from functools import cache, partial
+from types import MethodType
 from typing import Any
 
 import numpy as np
 
-from tile.aggregates import check_attributes, make_instance
+from tile.aggregates import check_attributes, is_dataclass_instance, make_instance
 from tile.annotations import ArrayAnnotation, ListAnnotation, ScalarAnnotation
 from tile.dtypes import DType, bool_, find_dtype, float64, int32, int64
 from tile.errors import TileError, TileTypeError
 from tile.frontend import Placeholder
+from tile.frontend.objects import OwnMethod, PassedObject
 from tile.interop.arrays import is_array, view_of
 from tile.interop.view import ArrayView
 from tile.ir.types import ArrayType, ListType, TileType
 from tile.record_types import (
     RecordType,
+    complex128,
     elements_of,
     find_record_dtype,
     is_record_layout,
     record_dtype,
 )
+from tile.runtime.binding.byte_order import native_element, use_native_copies
 from tile.runtime.binding.constant_keys import constant_key, dtype_key, is_record
 from tile.runtime.binding.parameters import Rule
 from tile.runtime.terms import Number, Strided, greatest, some, within
 
 INT32 = range(-(2**31), 2**31)
 INT64 = range(-(2**63), 2**63)
+PARTS = "real", "imag"  # of a Python complex number
+_CONSTANT_KINDS = float, complex, str, Enum, range, slice
+_NO_OBJECTS = int, tuple, type, np.generic, np.dtype, np.ufunc, type(np.sum), partial
+_LACKING = object()
 _PLAIN_ARRAY = ArrayAnnotation()
 _MOST_ORDINARY_ELEMENTS = 2**31 - 2**24  # which leaves room for the largest tile past the end
 
@@ -68,9 +77,11 @@ class Binding:
         self._keys: list[Any] = []
         self._stream, self._as_cutile = stream, as_cutile
         self._name = ""
+        self.has_objects = False  # so it may lack attributes that the kernel reads
         try:
             pairs = zip(rules.items(), values, strict=True)
             self.template = [self._bind(name, rule, value) for (name, rule), value in pairs]
+            use_native_copies(self.views)
         except (TypeError, ValueError, OverflowError) as error:
             kind = next(k for k in (TypeError, OverflowError, ValueError) if isinstance(error, k))
             raise kind(f"argument '{self._name}': {error}") from None
@@ -86,6 +97,8 @@ class Binding:
 
     def _bind(self, name: str, rule: Rule, value: Any) -> Any:
         self._name = name
+        if rule.conflict:
+            raise TypeError(rule.conflict)
         if isinstance(value, float) and (self._as_cutile or not isinstance(value, np.generic)):
             value = float(value)
         if is_record(value):
@@ -96,11 +109,19 @@ class Binding:
             raise TypeError(f"its annotation asks for a tuple, not {_a(value)}")
         if isinstance(value, int | float | np.generic) and not rule.is_constant:
             return self._scalar(rule, value)
+        if type(value) is complex and not rule.is_constant:
+            return self._complex(name, value)
+        if rule.reads and isinstance(value, list | dict) and not _is_list_of_arrays(value):
+            return self._container(name, rule, value)
         if isinstance(value, list):
             return self._list(rule, value)
         if not isinstance(value, np.generic) and is_array(value):
             return self._array(rule, value)
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        is_dataclass = is_dataclass_instance(value)
+        is_by_field = is_dataclass and rule.is_constant and value.__dataclass_params__.frozen
+        if rule.reads and is_object(value) and not is_by_field:
+            return self._object(name, rule, value)
+        if is_dataclass:
             return self._dataclass(name, rule, value)
         return self._constant(value)
 
@@ -114,12 +135,52 @@ class Binding:
         self._keys.append((Placeholder, dtype_key(dtype)))
         return Placeholder(TileType(dtype))
 
-    def _tuple(self, name: str, rule: Rule, value: tuple[Any, ...]) -> tuple[Any, ...]:
-        if type(value) is not tuple and type(value).__name__ != "Size":
-            raise TypeError(f"{_a(value)} is not a plain tuple; pass tuple(...) of it")
-        self._keys.append((tuple, len(value)))
+    def _tuple(self, name: str, rule: Rule, value: tuple[Any, ...]) -> Any:
+        kind: Any = type(value) if hasattr(value, "_make") else tuple
+        self._keys.append((kind, len(value)))
         items = enumerate(zip(rule.for_items(len(value)), value, strict=True))
-        return tuple(self._bind(f"{name}[{i}]", rule, item) for i, (rule, item) in items)
+        bound = [self._bind(f"{name}[{i}]", rule, item) for i, (rule, item) in items]
+        return tuple.__new__(kind, bound)
+
+    def _complex(self, name: str, value: complex) -> Placeholder:
+        self.arguments += [Argument(f"{name}.{x}", np.float64(getattr(value, x))) for x in PARTS]
+        self._keys.append(complex)
+        return Placeholder(TileType(complex128), is_python_float=True)
+
+    def _container(self, name: str, rule: Rule, value: list[Any] | dict[Any, Any]) -> Any:
+        """Numbers in one are constants, so that a long table takes no parameters."""
+        keys = list(value) if isinstance(value, dict) else range(len(value))
+        self._keys.append((type(value), constant_key(keys)))
+        items = [self._member(f"{name}[{key!r}]", rule, value[key], floats=False) for key in keys]
+        return dict(zip(keys, items, strict=True)) if isinstance(value, dict) else items
+
+    def _object(self, name: str, rule: Rule, value: Any) -> PassedObject:
+        assert rule.reads is not None
+        self.has_objects = True
+        attributes, lacks = {}, set()
+        for key, reads in list(rule.reads.names.items()):
+            found = getattr(value, key, _LACKING)
+            self._keys.append((key, found is _LACKING))
+            if found is _LACKING:
+                lacks.add(key)
+            elif isinstance(found, MethodType) and found.__self__ is value:
+                attributes[key] = OwnMethod(self._constant(found.__func__))
+            else:
+                inner = Rule(rule.marker if rule.is_constant else None, reads=reads)
+                attributes[key] = self._member(f"{name}.{key}", inner, found)
+        self._keys.append(type(value))
+        return PassedObject(type(value), rule.reads, frozenset(lacks), attributes)
+
+    def _member(self, name: str, rule: Rule, value: Any, *, floats: bool = True) -> Any:
+        """Within an object, integers are constants, as they are likely to be sizes."""
+        if isinstance(value, int if floats else int | float | complex):
+            self._name = name
+            return self._constant(value)
+        if isinstance(value, tuple) and not is_record(value):
+            items = self._container(name, rule, list(value))
+            self._keys.append(kind := type(value) if hasattr(value, "_make") else tuple)
+            return tuple.__new__(kind, items)
+        return self._bind(name, rule, value)
 
     def _dataclass(self, name: str, rule: Rule, value: Any) -> Any:
         if not value.__dataclass_params__.frozen:
@@ -138,10 +199,11 @@ class Binding:
             _element_dtype(value.dtype)
         elif dtype := find_dtype(value) or find_record_dtype(value):
             value = dtype
-        elif not (value is None or isinstance(value, float | str | Enum) or callable(value)):
+        elif not (value is None or isinstance(value, _CONSTANT_KINDS) or callable(value)):
             raise TypeError(
                 f"{_a(value)} cannot be passed to a kernel, which takes arrays, numbers, tuples, "
-                "frozen dataclasses, lists of arrays, functions, dtypes, enums, strings and None"
+                "frozen dataclasses, lists of arrays, functions, dtypes, enums, strings and "
+                "None; annotate the parameter `tile.Constant` for other objects, lists and dicts"
             )
         self._keys.append(constant_key(value))
         return value
@@ -177,15 +239,19 @@ class Binding:
         if not isinstance(rule.marker, ListAnnotation | None):
             marker = type(rule.marker).__name__
             raise TypeError(f"a list cannot be annotated with {marker}; pass a tuple")
-        if not value or not all(is_array(item) for item in value):
-            raise TypeError("a list must hold one or more arrays; pass other values in a tuple")
+        if not _is_list_of_arrays(value):
+            raise TypeError(
+                "a list must hold one or more arrays; pass other values in a tuple, or annotate "
+                "the parameter `tile.Constant`"
+            )
         return self._arrays(rule.marker.element if rule.marker else _PLAIN_ARRAY, value, True)
 
     def _arrays(self, annotation: ArrayAnnotation, arrays: list[Any], is_list: bool) -> Placeholder:
         views = [view_of(array, self._stream) for array in arrays]
-        dtype, rank = _element_dtype(views[0].element), len(views[0].shape)
+        only_field = _as_records(views[0]) if not is_list else ""
+        dtype, rank = _element_dtype(native_element(views[0])), len(views[0].shape)
         for view in views:
-            if _element_dtype(view.element) != dtype or len(view.shape) != rank:
+            if _element_dtype(native_element(view)) != dtype or len(view.shape) != rank:
                 raise TypeError(
                     f"the arrays of a list must have one dtype and rank, not {dtype} of rank "
                     f"{rank} and {view.dtype} of rank {len(view.shape)}"
@@ -201,7 +267,7 @@ class Binding:
         statics = tuple(extents.items()), tuple(strides.items()), frozenset(long_axes)
         divisor = self._stride_divisor(views)
         self._keys.append(
-            (is_list, dtype_key(dtype), rank, index_dtype, statics, is_large, divisor)
+            (is_list, dtype_key(dtype), rank, index_dtype, statics, is_large, divisor, only_field)
         )
         return Placeholder(
             ListType(dtype, array_type) if is_list else array_type,
@@ -210,6 +276,7 @@ class Binding:
             long_axes=frozenset(long_axes),
             is_large=is_large,
             stride_divisor=divisor,
+            only_field=only_field,
         )
 
     def _geometry(self, views: Sequence[ArrayView]) -> list[bool]:
@@ -217,6 +284,29 @@ class Binding:
 
     def _stride_divisor(self, views: Sequence[ArrayView]) -> int:
         return math.gcd(stride_unit(views[0]), *(step for view in views for step in view.strides))
+
+
+def is_object(value: Any) -> bool:
+    """Whether a kernel that takes it would take it by its attributes."""
+    is_plain = isinstance(value, (*_CONSTANT_KINDS, *_NO_OBJECTS)) or find_dtype(value)
+    return not is_plain and type(value).__module__ != "builtins" and not inspect.isroutine(value)
+
+
+def _is_list_of_arrays(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(map(is_array, value))
+
+
+def _as_records(view: ArrayView) -> str:
+    """Make a view of dates or text one of records, which can hold them. Give the field's name."""
+    if not isinstance(view.element, np.dtype) or view.element.kind not in "mMSU":
+        return ""
+    view.element = _record_of(view.element)
+    return "item"
+
+
+@cache
+def _record_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype([("item", dtype)])
 
 
 def geometry(array: Strided) -> list[Number]:
@@ -235,7 +325,7 @@ def geometry(array: Strided) -> list[Number]:
 
 def stride_unit(view: ArrayView) -> int:
     """Strides are counted in elements, and those of a field in the field's own."""
-    is_record_array = isinstance(_element_dtype(view.element), RecordType)
+    is_record_array = isinstance(_element_dtype(native_element(view)), RecordType)
     return view.itemsize * (int64.itemsize if is_record_array else 1)
 
 

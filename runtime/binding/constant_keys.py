@@ -14,6 +14,7 @@ import numpy as np
 from tile.builtin import is_builtin
 from tile.dtypes import DType
 from tile.interop.arrays import is_array
+from tile.library.tables import MAX_TABLE_BYTES
 from tile.record_types import RecordType, classes_of, elements_of, is_record_layout, record_dtype
 from tile.structs import Struct
 
@@ -66,10 +67,14 @@ def constant_key(value: Any, enclosing: tuple[int, ...] = ()) -> Any:
         return kind, value.dtype, value.tobytes()  # the dtype alone may equal `float`
     if isinstance(value, float):
         return kind, struct.pack("d", value)
+    if isinstance(value, complex):
+        return kind, struct.pack("dd", value.real, value.imag)
     if value is None or isinstance(value, int | str | bytes | Enum | type | ModuleType | np.dtype):
         return kind, value
     if id(value) in enclosing:
         return enclosing.index(id(value))
+    if enclosing and _is_table(value):
+        return kind, value.dtype, value.shape, value.tobytes()
     parts = parts_of(value)
     if parts is None:
         return Identity(value)
@@ -78,6 +83,12 @@ def constant_key(value: Any, enclosing: tuple[int, ...] = ()) -> Any:
     if isinstance(value, FunctionType):
         return value.__code__, Identity(value.__globals__), keys
     return kind, keys
+
+
+def _is_table(value: Any) -> bool:
+    """Whether it is an array that a kernel would compile in, if a function captured it."""
+    is_plain = type(value) is np.ndarray and not value.dtype.hasobject
+    return is_plain and value.nbytes <= MAX_TABLE_BYTES
 
 
 def parts_of(value: Any) -> list[Any] | None:
@@ -97,7 +108,10 @@ def parts_of(value: Any) -> list[Any] | None:
     if isinstance(value, MethodType):
         return [value.__func__, value.__self__]
     if is_array(value):
-        raise TypeError("a constant cannot be or capture an array; pass the array as an argument")
+        raise TypeError(
+            "a constant cannot be or capture an array, other than a small one of NumPy's; pass "
+            "the array as an argument"
+        )
     if dataclasses.is_dataclass(value):
         return [getattr(value, field.name) for field in dataclasses.fields(value)]
     if type(value).__module__ != "builtins" and (attributes := _attributes(value)):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, NoneType, SimpleNamespace
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from tile.annotations import ArrayAnnotation, ConstantAnnotation, ListAnnotation, ScalarAnnotation
+from tile.frontend.objects import Reads
 
 Marker = ConstantAnnotation | ArrayAnnotation | ScalarAnnotation | ListAnnotation
 
@@ -18,6 +19,8 @@ class Rule(NamedTuple):
     marker: Marker | None = None
     items: tuple[Rule, ...] | None = None
     repeats: bool = False  # `tuple[A, ...]`
+    reads: Reads | None = None  # of an object, where one may be passed
+    conflict: str = ""  # why no value can be passed
 
     @property
     def is_constant(self) -> bool:
@@ -35,10 +38,17 @@ class Rule(NamedTuple):
 
 def parameter_rules(function: Callable[..., Any]) -> dict[str, Rule]:
     names = dict(_enclosing_names(function))
-    return {
-        name: _rule(name, _evaluated(parameter.annotation, function, names))
+    rules = {
+        name: _rule(_evaluated(parameter.annotation, function, names))
         for name, parameter in inspect.signature(function, follow_wrapped=False).parameters.items()
     }
+    if is_method(rules):
+        rules["self"] = rules["self"]._replace(reads=Reads())
+    return rules
+
+
+def is_method(rules: Mapping[str, Rule]) -> bool:
+    return next(iter(rules), None) == "self"
 
 
 def _enclosing_names(function: Any) -> Iterator[tuple[str, Any]]:
@@ -66,20 +76,20 @@ def _evaluated(annotation: Any, function: Any, names: dict[str, Any]) -> Any:
         return Any  # a plain type that is imported only for type checkers
 
 
-def _rule(name: str, annotation: Any, inherited: Marker | None = None) -> Rule:
+def _rule(annotation: Any, inherited: Marker | None = None) -> Rule:
     markers = {inherited} if inherited else set()
     if get_origin(annotation) is Union and get_args(annotation)[1:] == (NoneType,):
-        return Rule(_rule(name, get_args(annotation)[0], inherited).marker)
+        return _rule(get_args(annotation)[0], inherited)._replace(items=None)
     if get_origin(annotation) is Annotated:
         annotation, *metadata = get_args(annotation)
         markers |= {each for each in metadata if isinstance(each, Marker)}
     if len(markers) > 1:
         kinds = " and ".join(sorted(type(each).__name__ for each in markers))
-        raise TypeError(f"parameter '{name}' has annotations that exclude each other: {kinds}")
+        return Rule(conflict=f"it has annotations that exclude each other: {kinds}")
     marker = markers.pop() if markers else None
     if get_origin(annotation) is not tuple or not hasattr(annotation, "__args__"):
-        return Rule(marker)
+        return Rule(marker, reads=Reads() if isinstance(marker, ConstantAnnotation) else None)
     items = get_args(annotation)
     repeats = items[-1:] == (...,)
     items = items[:-1] if repeats else items
-    return Rule(marker, tuple(_rule(name, item, marker) for item in items), repeats)
+    return Rule(marker, tuple(_rule(item, marker) for item in items), repeats)

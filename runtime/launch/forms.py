@@ -15,12 +15,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tile.aggregates import is_dataclass_instance
 from tile.annotations import ArrayAnnotation
 from tile.dtypes import DType
 from tile.interop.autograd import is_tensor
 from tile.interop.libraries import Library
 from tile.record_types import elements_of
-from tile.runtime.binding.arguments import INT32, Argument, geometry, stride_unit
+from tile.runtime.binding.arguments import INT32, PARTS, Argument, geometry, is_object, stride_unit
+from tile.runtime.binding.byte_order import NativeCopy
 from tile.runtime.binding.constant_keys import constant_key, is_record
 from tile.runtime.binding.facts import array_traits, integer_traits, overlap, span
 from tile.runtime.host.python import BODY, PythonWriter
@@ -225,9 +227,14 @@ def _form(name: str, value: Any, arguments: Mapping[str, Argument], is_noted: bo
             return Constant(kind)
         elements = parts("[{}]".format, enumerate(elements_of(value)))
         return Parts(kind, elements, marks=marks_of(value, dtype_path(value.dtype)))
+    if kind is complex and f"{name}.real" in arguments:
+        return Parts(kind, parts(".{}".format, ((x, getattr(value, x)) for x in PARTS)), PARTS)
     if isinstance(value, tuple):
         return Parts(kind, parts("[{}]".format, enumerate(value)))
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+    is_frozen = is_dataclass_instance(value) and value.__dataclass_params__.frozen
+    if isinstance(value, list | dict) or (is_object(value) and (name == "self" or not is_frozen)):
+        raise _Unreadable  # which of its parts are passed depends on what the kernel reads
+    if is_frozen:
         fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
         return Parts(kind, parts(".{}".format, fields.items()), tuple(fields))
     return Constant(kind)
@@ -235,7 +242,8 @@ def _form(name: str, value: Any, arguments: Mapping[str, Argument], is_noted: bo
 
 def _array(array: Any, argument: Argument, is_noted: bool) -> Array:
     view = argument.views[0]
-    if argument.is_list or not (access := access_to(array, view)):
+    is_copied = isinstance(view.owner, NativeCopy)
+    if argument.is_list or is_copied or not (access := access_to(array, view)):
         raise _Unreadable
     to_owner: Path = () if view.owner is array else ("_view", "owner")
     return Array(

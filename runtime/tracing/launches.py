@@ -8,6 +8,7 @@ from typing import Any
 
 from tile.aggregates import split
 from tile.frontend import Placeholder
+from tile.frontend.objects import PassedObject
 from tile.interop.streams import stream_handle
 from tile.interop.tracing import is_symbolic, is_traced, loaded_torch, traced_as, untraced
 from tile.runtime.binding.grid import checked_grid
@@ -120,6 +121,9 @@ def _pin_constants(value: Any, bound: Any) -> None:
     if isinstance(bound, Placeholder):
         for tensor in filter(is_traced, leaves(value)):
             _pin(*map(tensor.size, bound.static_extents), *map(tensor.stride, bound.static_strides))
+    elif isinstance(bound, PassedObject):
+        if any(isinstance(x, Placeholder) and not x.is_python_float for x in leaves(bound)):
+            raise TypeError("a graph cannot see the arrays of `self`; pass them as arguments")
     elif isinstance(bound, list):
         for pair in zip(value, bound, strict=True):
             _pin_constants(*pair)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
-from tile.aggregates import Parts, split
+from tile.aggregates import Parts, is_dataclass_instance, split
 from tile.runtime.binding.constant_keys import Identity, constant_key, is_record
 
 _PLAIN = {type(None), bool, int, float, str}
@@ -30,7 +30,8 @@ class Derived:
 def _parts(value: Any) -> Parts | None:
     if isinstance(value, list):
         return Parts((list, len(value)), value, list)
-    return None if isinstance(value, Hole) or is_record(value) else split(value)
+    is_mutable = is_dataclass_instance(value) and not value.__dataclass_params__.frozen
+    return None if isinstance(value, Hole) or is_mutable or is_record(value) else split(value)
 
 
 def leaves(value: Any) -> Iterator[Any]:

@@ -20,6 +20,7 @@ from tile.runtime.binding.constant_keys import constant_key
 from tile.runtime.binding.facts import specialise
 from tile.runtime.binding.grid import Grid
 from tile.runtime.binding.hints import ALLOWED, check_hints, obeyed
+from tile.runtime.binding.methods import bound_to
 from tile.runtime.binding.watching import Variant, Variants
 from tile.runtime.compiling.compiled import CompiledKernel
 from tile.runtime.compiling.translation import Translation
@@ -91,6 +92,9 @@ class TunedKernel:
     @traced_as(trace_subscript)
     def __getitem__(self, grid: GridLike) -> Callable[..., None]:
         return partial(self._shortcuts.entry, grid, None)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return bound_to(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TunedKernel, (self.kernel, self.configs, self._key, self._quiet)

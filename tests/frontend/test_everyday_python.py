@@ -232,6 +232,41 @@ def comprehensions(n):
 
 
 @program
+def generators_with_run_time_filters_and_lengths(n):
+    odd = sum(i * j for i in range(n) for j in range(i) if (i + j) % 2)
+    tests = any(PRIMES[i] > 6 for i in range(n)), all(p > n for p in PRIMES if p != 2)
+    return odd, *tests, sum((w for w in WEIGHTS if w > n), 10)
+
+
+@program
+def a_short_loop_may_set_a_variable_or_change_its_shape(n):
+    total, x = None, np.arange(8) * n
+    for i in range(3):
+        half = len(x) // 2
+        x = x[:half] + x[half:]
+        total = i if total is None else total + x.sum()
+    return total, x[0], half
+
+
+def set_first(items):
+    items[0] = 10
+    return 1
+
+
+@program
+def what_was_evaluated_earlier_sees_a_change(n):
+    items, named, result = [1, 2], {"a": 1, "b": 2}, 0
+    if n > 0:
+        result = (lambda first, second: first[0] + second)(items, set_first(items))
+        items.append(items.pop() + 1)
+    for value in named.values():
+        named["b"] += 5
+        result += value
+    items.sort()
+    return result, *items
+
+
+@program
 def dicts(n):
     state = dict(a=n, b=2) | {"c": 3, **{"d": 4}}  # noqa: PIE800, C408
     for _ in range(n):
@@ -302,6 +337,21 @@ def functions_chosen_by_branches(n):
 
 
 @program
+def a_closure_keeps_what_only_its_branch_sets(n):
+    if n > 3:
+        scale = n * 2
+
+        def f(x):
+            return x * scale
+    elif n > 0:
+        shift = 0.5
+        f = lambda x: x + shift  # noqa: E731
+    else:
+        f = abs
+    return (f(-3),)
+
+
+@program
 def functions_carried_by_loops(n):
     f, g, h = adder(0), abs, TRIPLE
     for i in range(n):
@@ -354,7 +404,15 @@ def members_of_constants(n):
 @program
 def numpy_on_scalars(n):
     limits = np.finfo(np.float32).eps, np.iinfo(np.int8).min, np.finfo(np.float64).tiny
-    return *limits, np.sqrt(2.0), np.maximum(n, 1), np.hypot(n, 4), np.array([n, 2]).sum()
+    integers = math.gcd(n * 6, -4), math.lcm(n, 4), round(n / 8, 2)
+    return (
+        *limits,
+        *integers,
+        np.sqrt(2.0),
+        np.maximum(n, 1),
+        np.hypot(n, 4),
+        np.array([n, 2]).sum(),
+    )
 
 
 @program

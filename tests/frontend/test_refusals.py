@@ -201,7 +201,7 @@ REFUSALS = {
         Hidden()
         OwnInit()
         OwnNew()
-        math.gcd(n, 4)
+        math.comb(n, 4)
         x4().sum(dim=0)
         x4().cumsum(keepdims=True)
         tile.load(records, 0, 4).reshape(size=4)

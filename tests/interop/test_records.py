@@ -63,11 +63,14 @@ def test_records_by_value(device, kernel):
             assert out.to_numpy()[0] == record
 
 
-def test_bad_fields_are_named():
-    for field, message in [("O", "Python objects"), (">f4", "byte order")]:
-        records = np.zeros(2, [("good", "f4"), ("bad", field)])
-        with pytest.raises(tile.TileTypeError, match=f"argument 'x': the field `bad` .*{message}"):
-            copy[1](records, records)
+@pytest.mark.devices("sim", arch="sm_90")
+def test_bad_fields_are_named(device):
+    records = np.zeros(2, [("good", "f4"), ("bad", "O")])
+    with pytest.raises(tile.TileTypeError, match=r"argument 'x': the field `bad` .*Python objects"):
+        copy[1](records, records)
+    records = tile.to_device(np.zeros(2, [("good", "f4"), ("bad", ">f4")]))
+    with pytest.raises(tile.TileTypeError, match=r"argument 'x': the field `bad` .*byte order"):
+        copy[1](records, records)
 
 
 def test_bytes_viewed_as_records(device):

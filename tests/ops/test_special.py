@@ -125,6 +125,27 @@ def test_numpy_s_functions_of_arrays(device):
     assert_as_numpy(function, np.arange(24.0) * 7 % 11, rtol=1e-14)
 
 
+MASK = np.array([True, False, True, True])
+
+
+def test_more_of_numpy_s_functions_and_methods():
+    def function(flat):
+        x, whole = flat.reshape(4, 6), flat.astype(np.int32)
+        changed = x.copy()
+        changed[MASK, 0] = [7, 8, 9]
+        return [
+            *(np.vstack([x, x[0]]), np.tile(x[0], 2), np.repeat(x, 2, axis=0), np.diag(x[0], 1)),
+            *(*np.split(x, [2], 1), *np.meshgrid(x[0], x[:, 0]), np.moveaxis(x[None], 0, -1)),
+            *(np.diff(x, 2), np.isclose(x, 3), np.count_nonzero(x, 0), np.polyval([1, 2, 3], x)),
+            *(np.gcd(whole, 6), np.lcm(4, whole), np.nan_to_num(x / x), np.select([x > 5], [x], 2)),
+            *(np.add.reduce(x), np.multiply.outer(x[0], x[1]), np.add.accumulate(x), x[MASK]),
+            *(x.std(), x.flatten(), x.dot(x[0]), np.array(x.tolist()[1]), np.vecdot(x, x), changed),
+            np.zeros(6) + np.arange(6) + np.add(whole[:6], 1, dtype=np.float64),
+        ]
+
+    assert_as_numpy(function, np.arange(24.0) * 7 % 11, rtol=1e-14)
+
+
 def test_searchsorted_puts_nan_last():
     a = np.array([-np.inf, 1, 1, np.inf, np.nan, np.nan], np.float32)
     assert_as_numpy(lambda x: [np.searchsorted(x, x), np.searchsorted(x, x, side="right")], a)

@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import math
 import typing
-from collections import namedtuple
+from types import SimpleNamespace
 from typing import Annotated
 
 import ml_dtypes
@@ -156,7 +156,7 @@ def test_a_function_is_keyed_on_its_code_defaults_and_closure():
     assert result_of(apply, late) == 24
     assert result_of(apply, tile.sqrt) == 2
     with pytest.raises(TypeError, match=r"argument 'function': .* capture an array"):
-        result_of(apply, scaler(np.ones(1), 0))
+        result_of(apply, scaler(np.ones(2**20), 0))
 
 
 def test_a_change_inside_any_captured_object_is_noticed():
@@ -219,12 +219,10 @@ def test_postponed_annotations_may_use_local_names(tmp_path):
     ("value", "message"),
     [
         ({}, "dict cannot be passed"),
-        (1j, "complex cannot be passed"),
+        (SimpleNamespace(), "SimpleNamespace cannot be passed"),
         ([], "one or more arrays"),
         ([1, 2], "one or more arrays"),
         ([np.zeros(1), np.zeros((1, 1))], "one dtype and rank"),
-        (namedtuple("Pair", "a b")(1, 2), "not a plain tuple"),
-        (np.zeros(1, ">f4"), "byte order"),
         (np.zeros(1, object), "dtype object"),
         (np.ma.zeros(1), "masked"),
     ],
@@ -240,8 +238,10 @@ def test_refused_annotations():
         copy[1](x, x, x)
     with pytest.raises(tile.TileTypeError, match="frozen"):
         put[1](x, dataclasses.make_dataclass("Loose", ["a"])(1))
-    with pytest.raises(TypeError, match="exclude each other"):
 
-        @tile.kernel
-        def both(n: tile.Constant[tile.ScalarInt64]):
-            pass
+    @tile.kernel
+    def both(n: tile.Constant[tile.ScalarInt64]):
+        pass
+
+    with pytest.raises(TypeError, match=r"'n': .* exclude each other"):
+        both[1](1)

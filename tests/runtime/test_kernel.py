@@ -80,12 +80,12 @@ def test_bad_launches():
     with pytest.raises(TypeError, match="unexpected keyword argument 'size'"):
         copy[1](x, x, size=3)
     with pytest.raises(TypeError, match="must be a tuple"):
-        tile.launch(0, (1,), increment, [x])
+        tile.launch(0, (1,), increment, x)
     with pytest.raises(TypeError, match="not a kernel"):
         tile.launch(0, (1,), increment._pyfunc, (x,))
     with pytest.raises(TypeError, match="str is not a stream"):
         tile.launch("0", (1,), increment, (x,))
-    with pytest.raises(ValueError, match="'cpu' or 'cuda'"):
+    with pytest.raises(ValueError, match="'cpu', 'cuda' or 'interpreter'"):
         tile.device("gpu")
     with pytest.raises(tile.TileSyntaxError, match=r"\*args"):
         tile.kernel(lambda *args, **kwargs: None)[1](x)

@@ -115,7 +115,6 @@ def test_complex_numbers_are_records(device):
     ("dtype", "message"),
     [
         ([("x", "f4"), ("inner", [("thing", "O")])], "`inner.thing` holds Python objects"),
-        ([("x", "f4"), ("big", ">i4")], "`big` is not in this machine's byte order"),
         (
             {"names": ["word", "half"], "formats": ["i4", "i2"], "offsets": [0, 2]},
             "`word` and `half` overlap",

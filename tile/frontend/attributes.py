@@ -9,16 +9,21 @@ from enum import Enum
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from tile.aggregates import is_dataclass_instance
 from tile.builtin import Native, call
 from tile.dtypes import DType
-from tile.errors import StaticException, TileTypeError
+from tile.errors import StaticException, TileError, TileTypeError
 from tile.frontend.classes import struct_with
+from tile.frontend.containers import List
 from tile.frontend.folding import folding
 from tile.frontend.functions import Direct, Partial
 from tile.frontend.host import admit
+from tile.frontend.iteration import items_of
 from tile.frontend.methods import methods_of
-from tile.frontend.objects import HostObject, passed_of, target_of
+from tile.frontend.numpy_functions import numpy_method
+from tile.frontend.objects import HostObject, PassedObject, class_of, target_of
 from tile.hints import instead_of
 from tile.library import folds
 from tile.library.constants import describe, known
@@ -45,7 +50,7 @@ _OF_COMPLEX: dict[str, Callable[..., Any]] = {
 def get_attribute(owner: Any, name: str) -> Any:
     if method := methods_of(owner).get(name):
         return Partial(Direct(method, name), (owner,), {})
-    if isinstance(owner, HostObject):
+    if isinstance(owner, HostObject | PassedObject):
         return _of_object(owner, name)
     if is_complex(owner) and name in _OF_COMPLEX:
         return Partial(_OF_COMPLEX[name], (owner,), {})
@@ -66,6 +71,12 @@ def get_attribute(owner: Any, name: str) -> Any:
         return admit(getattr(owner, name), f"`{owner}.{name}`")
     if isinstance(owner, int | float):
         owner = as_tile(owner)
+    may_be_numpys = isinstance(owner, Tile | np.ufunc) or is_complex(owner)
+    if may_be_numpys and not hasattr(type(owner) if is_complex(owner) else Tile, name):
+        if method := numpy_method(owner, name):
+            return method
+        if name == "tolist" and isinstance(owner, Tile):
+            return Direct(lambda: _as_list(owner), name)
     if isinstance(owner, RecordTile):
         if name in owner.dtype.fields and name not in ("dtype", "shape", "ndim"):
             return owner[name]
@@ -87,28 +98,32 @@ def get_attribute(owner: Any, name: str) -> Any:
     return _of_class(cls, owner, name)
 
 
+def _as_list(x: Tile) -> Any:
+    return List(_as_list(row) for row in items_of(x)) if x.shape else x
+
+
 def _is_pythons(owner: object, name: str) -> bool:
     """Whether it is a member of a constant number or string, such as `bit_length`."""
     is_public = isinstance(owner, int | float | complex | str) and not name.startswith("_")
     return is_public and hasattr(owner, name)
 
 
-def _of_object(owner: HostObject, name: str) -> Any:
-    target, passed = target_of(owner), passed_of(owner)
-    if name in passed:
-        return passed[name]
-    member = inspect.getattr_static(type(target), name, None)
-    is_hidden = name in getattr(target, "__dict__", ())
-    if isinstance(member, FunctionType) and not is_hidden:
-        return MethodType(member, owner)
-    if isinstance(member, property) and passed:  # it may use an array that was passed
-        return call(member.fget, owner)
+def _of_object(owner: HostObject | PassedObject, name: str) -> Any:
+    if name == "__class__":
+        return class_of(owner)
     try:
-        value = getattr(target, name)
+        value = getattr(target_of(owner), name)
     except AttributeError:
-        raise _missing(owner, name, dir(target)) from None
+        names = dir(owner.tile_target if isinstance(owner, HostObject) else owner.tile_class)
+        raise _missing(owner, name, names) from None
+    except TileError:
+        raise
     except Exception as error:
         raise StaticException(f"reading `{name}` raised {type(error).__name__}: {error}") from error
+    if isinstance(owner, PassedObject):
+        return value  # it was admitted with the arguments
+    if isinstance(value, MethodType) and value.__self__ is owner.tile_target:
+        return MethodType(value.__func__, owner)
     return admit(value, f"the attribute `{name}`")
 
 

@@ -175,6 +175,7 @@ def _changes_type(mismatch: Mismatch, index: Value) -> Unusable:
         reason,
         "A loop keeps the dtype and shape of each tile. Start from a value of the final type, "
         "convert with `astype`, or unroll the loop with `tile.static_iter`.",
+        (index,) * mismatch.may_unroll,
     )
 
 

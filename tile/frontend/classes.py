@@ -8,11 +8,11 @@ from types import FunctionType
 from typing import Any
 
 from tile.aggregates import is_dataclass_instance, make_instance
-from tile.builtin import Native, bind_arguments, call
+from tile.builtin import Native, Opaque, bind_arguments, call
 from tile.errors import TileTypeError
 from tile.frontend.containers import as_tuples
 from tile.frontend.host import admit_defaults, check_dataclass
-from tile.frontend.objects import HostObject, target_of
+from tile.frontend.objects import class_of
 from tile.library.constants import describe
 from tile.library.records import operations as record_operations
 from tile.library.records.tiles import RecordTile
@@ -21,7 +21,7 @@ from tile.structs import Struct
 
 
 def is_user_dataclass(value: object) -> bool:
-    return is_dataclass_instance(value) and not isinstance(value, Native)
+    return is_dataclass_instance(value) and not isinstance(value, Native | Opaque)
 
 
 def field_names(record: Any) -> list[str]:
@@ -56,8 +56,8 @@ def special_method(value: object, name: str) -> FunctionType | None:
     """The method that the user wrote for an operator or a builtin, if `value` is a record."""
     if isinstance(value, RecordTile):
         owner = struct_with(value, name)
-    elif isinstance(value, HostObject):
-        owner = type(target_of(value))
+    elif isinstance(value, Opaque):
+        owner = class_of(value)
     else:
         is_named_tuple = isinstance(value, tuple) and hasattr(value, "_fields")
         owner = type(value) if is_user_dataclass(value) or is_named_tuple else None

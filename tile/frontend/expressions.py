@@ -20,10 +20,13 @@ from tile.frontend import operators, static
 from tile.frontend.attributes import get_attribute
 from tile.frontend.containers import Dict, List, as_key
 from tile.frontend.debugging import emit_breakpoint
+from tile.frontend.generators import as_function, consumes_generators
 from tile.frontend.host import admit
-from tile.frontend.iteration import find_walk, items_of, unrolled
+from tile.frontend.iteration import Walk, find_walk, items_of, unrolled, walk_of
+from tile.frontend.limits import MAX_STATIC_ITEMS
 from tile.frontend.merging import choose, short_circuit
 from tile.frontend.methods import make_dict
+from tile.frontend.mutation import now, up_to_date
 from tile.frontend.places import Place, nowhere
 from tile.frontend.scopes import Closure, Frame, assigned_names, here
 from tile.frontend.strings import format_field
@@ -72,7 +75,7 @@ def evaluate(node: ast.expr, frame: Frame) -> Any:
             case ast.Dict():
                 return frame.budget.check_group(_dict(node, frame))
             case ast.BinOp():
-                left, right = evaluate(node.left, frame), evaluate(node.right, frame)
+                left, right = _items([node.left, node.right], frame)
                 return operators.binary(operators.BINARY[type(node.op)], left, right)
             case ast.UnaryOp(op=ast.Not(), operand=ast.BoolOp()):
                 return operators.logical_not(condition(node.operand, frame))
@@ -93,7 +96,7 @@ def evaluate(node: ast.expr, frame: Frame) -> Any:
                     lambda: evaluate(otherwise, frame),
                 )
             case ast.Subscript():
-                return operators.get_item(evaluate(node.value, frame), evaluate(node.slice, frame))
+                return operators.get_item(*_items([node.value, node.slice], frame))
             case ast.Slice():
                 parts = node.lower, node.upper, node.step
                 return slice(*(part and known(evaluate(part, frame)) for part in parts))
@@ -184,16 +187,17 @@ def make_closure(node: ast.FunctionDef | ast.Lambda, frame: Frame) -> Closure:
 
 
 def _items(nodes: Sequence[ast.expr], frame: Frame) -> tuple[Any, ...]:
-    items: list[Any] = []
+    """A later one may change a list that an earlier one gave."""
+    items: list[tuple[Any, int]] = []
     for node in nodes:
         if not isinstance(node, ast.Starred):
-            items.append(evaluate(node, frame))
+            items.append((evaluate(node, frame), now()))
         else:
             with At(frame.locate(node)):
                 values = items_of(evaluate(node.value, frame))
             frame.budget.spend(len(values))
-            items += values
-    return tuple(items)
+            items += ((value, now()) for value in values)
+    return tuple(up_to_date(*item) for item in items)
 
 
 def _dict(node: ast.Dict, frame: Frame) -> Dict:
@@ -217,11 +221,17 @@ def _call(node: ast.Call, frame: Frame) -> Any:
         return static.run_assert(node, frame)
     if form is static.static_iter:
         return tuple(static.run_iter(node, frame))
-    function = evaluate(node.func, frame)
+    function, found_at = evaluate(node.func, frame), now()
     if function is breakpoint and not (node.args or node.keywords):
         return emit_breakpoint(frame)
-    args = _items(node.args, frame)
+    is_of_generator = bool(node.args) and isinstance(node.args[0], ast.GeneratorExp)
+    if is_of_generator and consumes_generators(function) and not node.keywords:
+        function, args = _consumer(function, node.args[0], frame)
+        args += _items(node.args[1:], frame)
+    else:
+        args = _items(node.args, frame)
     kwargs: dict[str, Any] = {}
+    given_at = now()
     for keyword in node.keywords:
         value = evaluate(keyword.value, frame)
         entries = {keyword.arg: value} if keyword.arg else value
@@ -230,7 +240,20 @@ def _call(node: ast.Call, frame: Frame) -> Any:
         if repeated := sorted(entries.keys() & kwargs.keys()):
             raise TileTypeError(f"the keyword `{repeated[0]}` is given twice")
         kwargs |= entries
+    function, args = up_to_date(function, found_at), up_to_date(args, given_at)
     return active_compiler.get().call(function, args, kwargs)
+
+
+def _consumer(function: Any, generator: Any, frame: Frame) -> tuple[Any, tuple[Any, ...]]:
+    """What to call for `function(generator)`, and on what. Plain items need no loop or branch."""
+    first, *others = generator.generators
+    with At(frame.locate(first.iter)):
+        items = walk_of(evaluate(first.iter, frame))
+    if isinstance(items.length, int) and items.length <= MAX_STATIC_ITEMS:
+        if function is sum and not any(clause.ifs for clause in generator.generators):
+            return function, (_comprehension(generator.elt, [first, *others], frame, items),)
+        items = Walk(items.length, items.item, unrolls=True)
+    return make_closure(as_function(function, generator), frame), (items,)
 
 
 def _short_circuit(nodes: Sequence[ast.expr], is_and: bool, frame: Frame) -> Any:
@@ -270,27 +293,30 @@ def _compare(left: Any, kinds: list[ast.cmpop], nodes: list[ast.expr], frame: Fr
 
 
 def _comprehension(
-    element: ast.expr, clauses: list[ast.comprehension], frame: Frame
+    element: ast.expr, clauses: list[ast.comprehension], frame: Frame, first: Walk | None = None
 ) -> tuple[Any, ...]:
+    """As in Python, the `first` iterable is evaluated outside its scope."""
+    with At(frame.locate(clauses[0].iter)):
+        items = iter(unrolled(first or evaluate(clauses[0].iter, frame)))
     scope = frame.comprehension(frozenset(assigned_names(clause.target for clause in clauses)))
     with scope.running():
-        return frame.budget.check_group(tuple(_generate(element, clauses, scope, frame)))
+        return frame.budget.check_group(tuple(_generate(element, clauses, items, scope)))
 
 
 def _generate(
-    element: ast.expr, clauses: list[ast.comprehension], scope: Frame, source: Frame
+    element: ast.expr, clauses: list[ast.comprehension], items: Iterator[Any], scope: Frame
 ) -> Iterator[Any]:
-    """The items of a comprehension. As in Python, the first iterable is outside its scope."""
-    if not clauses:
-        yield evaluate(element, scope)
-        return
-    clause = clauses[0]
-    with At(source.locate(clause.iter)):
-        items = iter(unrolled(evaluate(clause.iter, source)))
+    clause, *inner = clauses
     for item in items:
         assign(clause.target, item, scope)
-        if all(_filter(test, scope) for test in clause.ifs):
-            yield from _generate(element, clauses[1:], scope, scope)
+        if not all(_filter(test, scope) for test in clause.ifs):
+            continue
+        if not inner:
+            yield evaluate(element, scope)
+            continue
+        with At(scope.locate(inner[0].iter)):
+            following = iter(unrolled(evaluate(inner[0].iter, scope)))
+        yield from _generate(element, inner, following, scope)
 
 
 def _filter(node: ast.expr, frame: Frame) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
+from collections import deque
 from collections.abc import Mapping
 from enum import Enum
 from types import (
@@ -26,7 +27,7 @@ from tile.dtypes import find_dtype
 from tile.errors import TileTypeError, TileValueError
 from tile.frontend.containers import OF_THE_HOST, Container, Dict, List
 from tile.frontend.functions import Partial
-from tile.frontend.objects import HostObject
+from tile.frontend.objects import HostObject, PassedObject
 from tile.frontend.ranges import make_range
 from tile.library.constants import describe
 from tile.library.records.tiles import constant_record, constant_records
@@ -40,6 +41,7 @@ from tile.unsupported import Unsupported
 _AS_THEY_ARE = (
     *(NoneType, EllipsisType, NotImplementedType, bool, str, Enum, np.ufunc, type(np.sum)),
     *(type, FunctionType, BuiltinFunctionType, ModuleType, Native, Inlinable, Container),
+    HostObject,
 )
 _INTEGERS = range(-(2**63), 2**64)
 _PLAIN = {bool, float, str, NoneType}
@@ -87,7 +89,7 @@ def _compound(value: Any, subject: str, is_new: bool) -> Any:
 
     identities = () if is_new else (OF_THE_HOST,)
     match value:
-        case list():
+        case list() | deque():
             return List(map(part, value), identities)
         case Mapping():
             return Dict(((_key(key), entry(each)) for key, each in value.items()), identities)
@@ -111,7 +113,7 @@ def _compound(value: Any, subject: str, is_new: bool) -> Any:
             f"{subject} is {describe(value)}, which a kernel cannot read from outside",
             hint="Pass it as an argument. Only a NumPy array can be compiled in, as a table.",
         )
-    if is_dataclass_instance(value):
+    if is_dataclass_instance(value) and not isinstance(value, PassedObject):
         if not value.__dataclass_params__.frozen:
             return HostObject(value)
         check_dataclass(type(value))

@@ -11,7 +11,7 @@ from tile.builtin import Inlinable, call
 from tile.errors import TileTypeError, TileUnsupportedFeatureError, TileValueError
 from tile.frontend.classes import special_method
 from tile.frontend.containers import identities_in
-from tile.frontend.limits import MAX_STATIC_ITEMS
+from tile.frontend.limits import MAX_STATIC_ITEMS, check_length
 from tile.frontend.mutation import now, up_to_date
 from tile.frontend.ranges import Range
 from tile.frontend.sequences import item_of
@@ -63,9 +63,9 @@ def find_walk(value: Any) -> Walk | None:
         case ArrayList():
             return Walk(list_length(value), value.__getitem__, unrolls=False)
         case tuple() | list():
-            return _walk_of_items(value)
+            return view_of(value)
         case str() | dict() | frozenset() | EnumType():
-            return _walk_of_items(tuple(value))
+            return view_of(value, tuple)
         case Tile() | RecordTile() if value.shape:
             rows = value.shape[0]
             return Walk(rows, value.__getitem__, unrolls=rows <= _MOST_ROWS_UNROLLED)
@@ -77,16 +77,17 @@ def find_walk(value: Any) -> Walk | None:
     return None
 
 
-def _walk_of_items(items: Any) -> Walk:
-    """As in Python, it sees the changes that are made on the way."""
-    length, start, identities = len(items), now(), identities_in(items)
+def view_of(source: Any, items_in: Callable[[Any], Any] = lambda items: items) -> Walk:
+    """As in Python, it sees the changes that are made to `source` on the way."""
+    items, start, identities = items_in(source), now(), identities_in(source)
+    length = len(items)
 
     def item(index: Any) -> Any:
         has_changed = any(identity.changed_at > start for identity in identities)
-        current = up_to_date(items, start) if has_changed else items
+        current = items_in(up_to_date(source, start)) if has_changed else items
         if len(current) != length:
             raise TileTypeError(
-                "this list has changed its length while a loop runs over it",
+                f"this {type(source).__name__} has changed its length while a loop runs over it",
                 hint="Run over a copy, made with `list(...)`.",
             )
         return item_of(current, index)
@@ -113,7 +114,11 @@ def unrolled(value: Any) -> Walk:
 
 
 def items_of(value: Any) -> tuple[Any, ...]:
-    return tuple(value if isinstance(value, tuple | list | dict) else unrolled(value))
+    if isinstance(value, tuple | list | dict):
+        return tuple(value)
+    walk = walk_of(value)
+    check_length(walk.length if isinstance(walk.length, int) else 0)
+    return tuple(walk)
 
 
 def enumerate_(iterable: Any, start: Any = 0) -> Walk:

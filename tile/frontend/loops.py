@@ -91,7 +91,7 @@ def _compile_trip(
 class _Loop:
     def __init__(self, path: Path, names: Sequence[str], index: Value) -> None:
         self.path = path
-        self.names = names
+        self.names, self.index = names, index
         self.line = here().line
         # By the body's arguments: what they start as, what a trip makes of them, and the results.
         self.initial: dict[Value, Value] = {}
@@ -233,4 +233,5 @@ class _Loop:
         return Unusable(
             f"is set only inside the loop on line {self.line}, which may make no trips",
             "Give it a value before the loop.",
+            (self.index,),
         )

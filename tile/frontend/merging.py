@@ -101,7 +101,7 @@ class Branch:
                 f"is {mismatch.first} or {mismatch.second}, depending on the condition on line "
                 f"{self.loc.line}",
                 "Give it one dtype and shape on every path, or make the condition a constant.",
-                (self.condition,) * mismatch.is_of_length,
+                (self.condition,) * mismatch.may_unroll,
             )
         return self._merge_alike(first, second)
 

@@ -9,7 +9,8 @@ from typing import Any
 from tile.errors import TileTypeError, TileValueError
 from tile.frontend import operators
 from tile.frontend.containers import Dict, List, as_key
-from tile.frontend.iteration import items_of
+from tile.frontend.iterables import sorted_
+from tile.frontend.iteration import items_of, view_of
 from tile.frontend.mutation import change
 from tile.frontend.sequences import MISSING, entry_of, position
 from tile.library.constants import const_int, describe, needs_constant
@@ -59,6 +60,11 @@ def _remove(items: List, value: Any, /) -> None:
     _pop(items, _index(items, value))
 
 
+def _sort(items: List, /, **options: Any) -> None:
+    ordered = sorted_(items, **options)
+    change(items, lambda each: each.__setitem__(slice(None), ordered))
+
+
 def _insert(items: List, index: Any, value: Any, /) -> None:
     place = const_int(index, "the index")
     change(items, lambda each: each.insert(place, value))
@@ -103,20 +109,21 @@ _METHODS: dict[type, dict[str, Method]] = {
         "insert": _insert,
         "pop": _pop,
         "remove": _remove,
+        "sort": _sort,
         "reverse": lambda items, /: change(items, list.reverse),
     },
     Dict: {
         "clear": lambda mapping, /: change(mapping, dict.clear),
         "copy": lambda mapping, /: Dict(mapping),
         "get": lambda mapping, key, default=None, /: entry_of(mapping, key, default),
-        "items": lambda mapping, /: tuple(mapping.items()),
-        "keys": lambda mapping, /: tuple(mapping),
+        "items": lambda mapping, /: view_of(mapping, lambda each: tuple(each.items())),
+        "keys": lambda mapping, /: view_of(mapping, tuple),
         "pop": _pop_entry,
         "setdefault": lambda mapping, key, default=None, /: change(
             mapping, lambda each: each.setdefault(as_key(key), default)
         ),
         "update": _update,
-        "values": lambda mapping, /: tuple(mapping.values()),
+        "values": lambda mapping, /: view_of(mapping, lambda each: tuple(each.values())),
     },
 }
 _OF_NAMED_TUPLES: dict[str, Method] = {

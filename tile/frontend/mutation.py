@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from tile.aggregates import split
@@ -21,6 +22,7 @@ from tile.ir.builder import cursor
 T = TypeVar("T")
 
 _clock = itertools.count(1)
+_last_change: ContextVar[int] = ContextVar("last_change", default=0)
 
 
 def change(container: Any, edit: Callable[[Any], T]) -> T:
@@ -33,8 +35,9 @@ def change(container: Any, edit: Callable[[Any], T]) -> T:
     current = container if container.home is cursor().ops else container.version(container)
     if any(identity.has_versions for identity in current.identities):
         _point_names_at(current, container)
+    _last_change.set(time := now())
     for identity in current.identities:
-        identity.changed_at = now()
+        identity.changed_at = time
     result = edit(current)
     check_length(len(current))
     return result
@@ -81,7 +84,9 @@ def now() -> int:
 
 def up_to_date(value: Any, since: int) -> Any:
     """What has become of a value that no variable holds, such as what a loop runs over."""
-    if all(identity.changed_at < since for identity in identities_in(value)):
+    if _last_change.get() < since or all(
+        identity.changed_at < since for identity in identities_in(value)
+    ):
         return value
     if isinstance(value, Container) and any(x.changed_at > since for x in value.identities):
         return _latest(value)

@@ -1,42 +1,85 @@
-"""The host's own objects, such as a configuration or the `self` of a method."""
+"""The host's own objects, such as a configuration or the `self` of a method.
+
+The attributes of their stand-ins start with `tile_`, so that they hide none of the object's.
+"""
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
+from types import FunctionType, MethodType
 from typing import Any
 
-from tile.aggregates import Group, Parts
+from tile.aggregates import STATIC
+from tile.builtin import Opaque
+from tile.errors import TileError
+from tile.ir.builder import is_building
 
 
-class HostObject(Group):
-    """A kernel reads its attributes and calls its methods, but cannot change it.
+class HostObject(Opaque):
+    """One that a kernel finds outside it. It reads the attributes and calls the methods."""
 
-    `passed` holds those attributes that came as run-time arguments.
-    """
+    def __init__(self, target: Any) -> None:
+        self.tile_target = target
 
-    def __init__(self, target: Any, passed: dict[str, Any] | None = None) -> None:
-        self._target, self._passed = target, passed or {}
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, HostObject) and other.tile_target is self.tile_target
 
-    def parts(self) -> Parts:
-        names = tuple(self._passed)
-        return Parts(
-            (id(self._target), names),
-            tuple(self._passed.values()),
-            lambda items: HostObject(self._target, dict(zip(names, items, strict=True))),
-        )
+    def __hash__(self) -> int:
+        return id(self.tile_target)
 
     def __getattr__(self, name: str) -> Any:
-        """For `static_eval`."""
-        if name.startswith("__") or "_target" not in vars(self):
+        """For `static_eval`, where one may lie within a group."""
+        if name.startswith("__") or name == "tile_target":
             raise AttributeError(name)
-        return self._passed[name] if name in self._passed else getattr(self._target, name)
+        return getattr(self.tile_target, name)
 
     def __repr__(self) -> str:
-        return f"<{type(self._target).__name__} object>"
+        return f"<{type(self.tile_target).__name__} object>"
+
+
+class Reads:
+    """The attributes that a kernel has been found to read of an argument, and theirs in turn."""
+
+    def __init__(self) -> None:
+        self.names: dict[str, Reads] = {}
+
+
+class UnreadAttribute(TileError):
+    """The arguments must be bound again, now that one more attribute is known to be read."""
+
+
+@dataclass(frozen=True)
+class OwnMethod:
+    function: FunctionType
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PassedObject(Opaque):
+    """One that is an argument. Only the attributes that the kernel reads were passed with it."""
+
+    tile_class: type = field(metadata=STATIC)
+    tile_reads: Reads = field(metadata=STATIC)
+    tile_lacks: frozenset[str] = field(metadata=STATIC)
+    tile_attributes: dict[str, Any]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith(("__", "tile_")) or name in ("_fields", "_make"):
+            raise AttributeError(name)
+        if name in self.tile_attributes:
+            value = self.tile_attributes[name]
+            return MethodType(value.function, self) if isinstance(value, OwnMethod) else value
+        if name in self.tile_lacks or not is_building():
+            raise AttributeError(f"{self.tile_class.__name__} has no attribute {name!r}")
+        self.tile_reads.names.setdefault(name, Reads())
+        raise UnreadAttribute(f"the attribute `{name}` was not passed")
+
+    def __repr__(self) -> str:
+        return f"<{self.tile_class.__name__} object>"
 
 
 def target_of(value: Any) -> Any:
-    return value._target if isinstance(value, HostObject) else value
+    return value.tile_target if isinstance(value, HostObject) else value
 
 
-def passed_of(value: HostObject) -> dict[str, Any]:
-    return value._passed
+def class_of(value: Any) -> type:
+    return value.tile_class if isinstance(value, PassedObject) else type(target_of(value))

@@ -18,7 +18,7 @@ from enum import Enum, auto
 from typing import Any
 
 from tile.frontend.merging import ANYTHING, Branch
-from tile.frontend.scopes import Unusable, Variables
+from tile.frontend.scopes import ForClosures, Unusable, Variables, names_used_by_functions
 from tile.ir.builder import appending_to
 from tile.ir.core import Op, Value
 
@@ -116,13 +116,24 @@ def _merge(branch: Branch, first: Arrival | None, second: Arrival | None) -> Arr
     unset = Unusable(
         f"is set on only one side of the condition on line {branch.loc.line}",
         "Give it a value before the `if`, or in both branches.",
+        (branch.condition,),
     )
 
     def value(arrival: Arrival | None, name: str) -> Any:
         return arrival.variables.get(name, unset) if arrival else ANYTHING
 
     names = dict.fromkeys(name for each in (first, second) if each for name in each.variables)
-    return Arrival(
-        branch.merge(first.taken if first else False, second.taken if second else False),
-        {name: branch.merge(value(first, name), value(second, name)) for name in names},
-    )
+    taken = branch.merge(first.taken if first else False, second.taken if second else False)
+    variables = {name: branch.merge(value(first, name), value(second, name)) for name in names}
+    for own, other in ((first, second), (second, first)) if first and second else ():
+        if lone := own.variables.keys() - other.variables.keys():
+            made = tuple(
+                x for name, x in own.variables.items() if other.variables.get(name) is not x
+            )
+            for name in sorted(lone & names_used_by_functions(made)):
+                kept = own.variables[name]
+                kept = kept if isinstance(kept, ForClosures) else ForClosures(kept, unset.reason)
+                variables[name] = branch.merge(
+                    *((kept, ANYTHING) if own is first else (ANYTHING, kept))
+                )
+    return Arrival(taken, variables)

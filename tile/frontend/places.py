@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 from tile.aggregates import split
-from tile.builtin import call
+from tile.builtin import Opaque, call
 from tile.dtypes import bool_
 from tile.errors import TileTypeError
 from tile.frontend import operators
@@ -16,16 +17,15 @@ from tile.frontend.classes import field_names, is_user_dataclass, special_method
 from tile.frontend.containers import Container, List, as_key, as_tuples
 from tile.frontend.iteration import items_of
 from tile.frontend.mutation import change, now, up_to_date
-from tile.frontend.objects import HostObject
 from tile.frontend.sequences import is_run_time, item_after, position
 from tile.library import subscripts
 from tile.library.constants import describe
 from tile.library.constructors import zeros
 from tile.library.elementwise.comparisons import where
 from tile.library.memory.arrays import Array
-from tile.library.promotion import fit, is_operand, shape_of
+from tile.library.promotion import is_operand
 from tile.library.records import operations as record_operations
-from tile.library.records.tiles import RecordTile
+from tile.library.records.tiles import RecordTile, extents_of, from_leaves, is_complex, to_leaves
 from tile.library.values import Tile
 
 
@@ -85,7 +85,7 @@ class Place:
         names = getattr(owner, "_fields", ()) if isinstance(owner, tuple) else ()
         names = field_names(owner) if is_user_dataclass(owner) else names
         if name not in names or not (parts := split(owner)):
-            is_outside = isinstance(owner, HostObject | type) or hasattr(owner, "__file__")
+            is_outside = isinstance(owner, Opaque | type | ModuleType)
             raise TileTypeError(
                 f"cannot assign to `{name}` of {describe(owner)}",
                 hint="A kernel cannot change the host's objects. Store results in an array."
@@ -141,9 +141,9 @@ def _overwrite(old: Any, new: Any) -> None:
 def update_part(place: Place, key: Any, op: operators.Operator, operand: Any) -> None:
     """`tile[key] += operand`, and the like. With a scalar, a mask can be the key."""
     old = place.value
-    if is_operand(operand) and not shape_of(operand):
+    if (is_operand(operand) or is_complex(operand)) and not extents_of(operand):
         is_chosen = subscripts.with_item(zeros(old.shape, bool_), key, True)
-        new = fit(operators.binary(op, old, operand), old.dtype, "the result")
-        place.put(where(is_chosen, Tile(new), old))
+        _, new = to_leaves(operators.binary(op, old, operand), old.dtype, "the result")
+        place.put(call(where, is_chosen, from_leaves(old.dtype, old.shape, new), old))
     else:
         place.set_item(key, operators.binary(op, old[key], operand))

@@ -21,8 +21,9 @@ from tile.frontend import classes, iterables, operators, reflection, strings
 from tile.frontend.containers import List, as_key
 from tile.frontend.folding import Meaning, folding
 from tile.frontend.functions import Partial, is_function
-from tile.frontend.iteration import enumerate_, items_of, map_, reversed_, walk_of, zip_
+from tile.frontend.iteration import Walk, enumerate_, items_of, map_, reversed_, walk_of, zip_
 from tile.frontend.methods import make_dict
+from tile.frontend.numpy_meanings import MEANINGS
 from tile.frontend.objects import target_of
 from tile.frontend.places import Place, nowhere
 from tile.frontend.ranges import Range, make_range
@@ -83,6 +84,10 @@ def _to_integer(rounding: Meaning) -> Meaning:
     return rounded
 
 
+def _round(x: Tile, digits: Any = None, /) -> Any:
+    return _to_integer(mathematics.round)(x) if digits is None else MEANINGS["round"](x, digits)
+
+
 def _log(x: Tile, base: Any = None) -> Tile:
     return mathematics.log(x) if base is None else mathematics.log(x) / mathematics.log(base)
 
@@ -94,7 +99,7 @@ def _len(value: Any, /) -> Any:
         return len(value)
     if isinstance(value, Tile | RecordTile | Array) and value.ndim:
         return value.shape[0]
-    if isinstance(value, ArrayList | Range | EnumType):
+    if isinstance(value, ArrayList | Range | EnumType | Walk):
         return walk_of(value).length
     raise TileTypeError(f"{describe(value)} has no len()")
 
@@ -124,7 +129,10 @@ _MATH: dict[str, Meaning] = {
     "prod": lambda items, /, *, start=1: iterables.reduce_(arithmetic.mul, items, start),
     "degrees": lambda x, /: x * (180 / math.pi),
     "dist": lambda p, q, /: _hypot(*(a - b for a, b in zip_(p, q, strict=True))),
+    "gcd": lambda *numbers: reduce(MEANINGS["gcd"], numbers),
     "hypot": _hypot,
+    "lcm": lambda *numbers: reduce(MEANINGS["lcm"], numbers),
+    "modf": MEANINGS["modf"],
     "radians": lambda x, /: x * (math.pi / 180),
 }
 _CMATH: dict[str, Meaning] = {
@@ -188,7 +196,7 @@ _MEANINGS: dict[Callable[..., Any], Meaning] = {
     pow: partial(operators.binary, operators.BINARY[ast.Pow]),
     range: make_range,
     repr: strings.to_repr,
-    round: folding(round, _to_integer(mathematics.round)),
+    round: folding(round, _round),
     slice: _slice,
     str: strings.to_str,
     tuple: lambda items=(), /: items_of(items),

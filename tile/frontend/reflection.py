@@ -10,7 +10,7 @@ from tile.dtypes import Kind
 from tile.errors import TileTypeError
 from tile.frontend.attributes import find_attribute, get_attribute
 from tile.frontend.containers import Dict, List
-from tile.frontend.objects import target_of
+from tile.frontend.objects import class_of
 from tile.frontend.ranges import Range
 from tile.frontend.sequences import MISSING
 from tile.library.constants import const_string, describe
@@ -33,7 +33,7 @@ def is_instance(value: Any, wanted: Any, /) -> bool:
         raise TileTypeError(
             "a kernel does not know which library an array comes from", hint="Ask for `tile.Array`."
         )
-    own: list[type] = [type(target_of(value))]
+    own: list[type] = [class_of(value)]
     if isinstance(value, RecordTile):
         own += [Tile, *classes_of(value.dtype)]
     if (isinstance(value, Tile) or is_complex(value)) and not isinstance(value, complex):
@@ -56,7 +56,7 @@ def type_(value: Any, /) -> Any:
         return _PYTHON_CLASSES.get(value.dtype.kind, float)
     if isinstance(value, RecordTile) and value.dtype.struct:
         return value.dtype.struct
-    return {List: list, Dict: dict}.get(type(value), type(target_of(value)))
+    return {List: list, Dict: dict}.get(type(value), class_of(value))
 
 
 _ABSENT = object()

@@ -13,9 +13,10 @@ from inspect import Parameter, Signature
 from types import FunctionType, ModuleType
 from typing import Any
 
-from tile.aggregates import Group, Parts, leaves, split
+from tile.aggregates import STATIC, Group, Parts, leaves, split
 from tile.builtin import Inlinable, Proxy, active_compiler
 from tile.errors import Location, TileSyntaxError, TileTypeError
+from tile.frontend.containers import OF_THE_HOST, Container
 from tile.frontend.host import admit
 from tile.frontend.limits import Budget
 from tile.frontend.source import FunctionNode, SourceFile
@@ -48,6 +49,14 @@ class Unusable:
         return error
 
 
+@dataclass(frozen=True)
+class ForClosures:
+    """A variable that only one side of a branch sets, for a function that the same side makes."""
+
+    value: Any
+    reason: str = field(metadata=STATIC)
+
+
 def assigned_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
     """The names that `nodes` bind in their own scope, in source order and with repeats."""
     for node in nodes:
@@ -65,6 +74,14 @@ _NEVER_SET = Unusable("is read before it is assigned")
 @lru_cache(maxsize=1024)
 def _names_in(function: FunctionNode) -> frozenset[str]:
     return frozenset(each.id for each in ast.walk(function) if isinstance(each, ast.Name))
+
+
+def names_used_by_functions(value: Any) -> set[str]:
+    used = set(_names_in(value.node)) if isinstance(value, Closure) else set()
+    parts = (
+        None if isinstance(value, Container) and OF_THE_HOST in value.identities else split(value)
+    )
+    return used.union(*map(names_used_by_functions, parts.items if parts else ()))
 
 
 class Closure(Inlinable, Group):
@@ -231,6 +248,9 @@ class Frame:
             raise TileSyntaxError(f"`{name}` is read before it is assigned")
         owner.unread.pop(name, None)
         value = owner.variables[name]
+        if isinstance(value, ForClosures):
+            hint = "Give it a value before the `if`, or in both branches."
+            value = Unusable(value.reason, hint) if owner.function is self.function else value.value
         if isinstance(value, Unusable):
             raise value.error(f"`{name}`")
         return value

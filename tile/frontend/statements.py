@@ -27,7 +27,7 @@ from tile.ir.builder import appending_to, cursor
 from tile.ir.core import Op
 from tile.library.checks import all_true, assert_
 from tile.library.constants import describe
-from tile.library.records.tiles import RecordTile
+from tile.library.records.tiles import RecordTile, is_complex
 from tile.library.values import Tile
 
 OnYield = Callable[[Any], None]
@@ -118,7 +118,9 @@ class Statements:
         frame, target, op = self.frame, node.target, operators.BINARY[type(node.op)]
         if isinstance(target, ast.Subscript):
             owner, key = place_of(target.value, frame), evaluate(target.slice, frame)
-            if isinstance(owner.value, Tile):
+            if isinstance(owner.value, Tile) or (
+                is_complex(owner.value) and not isinstance(key, str)
+            ):
                 update_part(owner, key, op, evaluate(node.value, frame))
                 return
             place = Place(

@@ -20,7 +20,7 @@ from tile.errors import (
 )
 from tile.frontend.host import admit
 from tile.frontend.limits import MAX_STATIC_ITEMS
-from tile.frontend.objects import HostObject, passed_of, target_of
+from tile.frontend.objects import target_of
 from tile.frontend.ranges import Range
 from tile.frontend.scopes import Closure, Frame
 from tile.library.constants import describe, known
@@ -172,7 +172,7 @@ class _Namespace(dict[str, Any]):
             value = self.frame.read(name)
             if isinstance(value, Range) and (constant := value.constant()) is not None:
                 return constant
-            return value if isinstance(value, HostObject) and passed_of(value) else target_of(value)
+            return target_of(value)
         try:
             return self.frame.function.host_value(name)
         except TileSyntaxError:

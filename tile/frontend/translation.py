@@ -21,7 +21,7 @@ from tile.ir.builder import appending_to, emit
 from tile.ir.core import Function, Region, Value
 from tile.ir.types import ArrayType, TileType, Type
 from tile.library.memory.arrays import Array, ArrayList, Geometry
-from tile.library.records.tiles import from_elements
+from tile.library.records.tiles import from_elements, make_complex
 from tile.library.values import Tile
 from tile.ops.provisional import ProvisionalCast
 from tile.passes.dead_code import remove_dead_code
@@ -43,10 +43,11 @@ class Placeholder:
     type: Type
     static_extents: dict[int, int] = field(default_factory=dict)  # by axis, counted from 0
     static_strides: dict[int, int] = field(default_factory=dict)  # in elements
-    is_python_float: bool = False  # a float64 parameter that promotes as float32
+    is_python_float: bool = False  # a float64 or complex128 that promotes at half the width
     long_axes: frozenset[int] = frozenset()  # those whose extents do not fit in int32
     is_large: bool = False  # whether int32 is too narrow to number its elements
     stride_divisor: int = 0  # of its strides, in bytes
+    only_field: str = ""  # an array of dates or text comes as records of this one field
 
 
 def translate(kernel: FunctionType, arguments: Sequence[Any]) -> Function:
@@ -55,7 +56,7 @@ def translate(kernel: FunctionType, arguments: Sequence[Any]) -> Function:
     There is an argument for each parameter: a constant, a `Placeholder`, or a tuple or dataclass
     of these. The placeholders become the parameters of the result, in order.
     """
-    loops = Unrolling()
+    loops, first_errors = Unrolling(), dict[Any, TileError]()
     while True:
         inliner = Inliner()
         compiler_token, loops_token = active_compiler.set(inliner), unrolling.set(loops)
@@ -67,7 +68,10 @@ def translate(kernel: FunctionType, arguments: Sequence[Any]) -> Function:
         except TileError as error:
             unknowns, error.unknowns, error.clashing = error.unknowns, (), ()
             if not loops.choose_for(unknowns):
-                raise error.with_traceback(None) from error.__cause__  # our frames would not help
+                # Where unrolling has not helped, say what was wrong without it.
+                plainest = first_errors.get(error.loc, error) if unknowns else error
+                raise plainest.with_traceback(None) from plainest.__cause__  # without our frames
+            first_errors.setdefault(error.loc, error)
         finally:
             active_compiler.reset(compiler_token)
             unrolling.reset(loops_token)
@@ -113,12 +117,13 @@ def _with_proxies(argument: Any, name: str, body: Region, is_large: bool) -> Any
         record = argument.type.dtype
         if isinstance(argument.type, TileType) and isinstance(record, RecordType):
             scalars = [
-                Placeholder(TileType(leaf.dtype))
+                Placeholder(TileType(leaf.dtype), is_python_float=argument.is_python_float)
                 for leaf in record.leaves
                 for _ in leaf.element_offsets
             ]
             elements = [_with_proxies(each, name, body, is_large) for each in scalars]
-            return from_elements(record, elements)
+            is_python_complex = argument.is_python_float
+            return make_complex(*elements) if is_python_complex else from_elements(record, elements)
         body.arguments += (Value(argument.type, name=name),)
         return _proxy(argument, body.arguments[-1], is_large)
     if not isinstance(argument, Struct) and (parts := split(argument)):
@@ -140,4 +145,7 @@ def _proxy(placeholder: Placeholder, parameter: Value, is_large: bool) -> Proxy:
         is_large,
         placeholder.stride_divisor,
     )
-    return (Array if isinstance(parameter.type, ArrayType) else ArrayList)(parameter, geometry)
+    if not isinstance(parameter.type, ArrayType):
+        return ArrayList(parameter, geometry)
+    array = Array(parameter, geometry)
+    return array[placeholder.only_field] if placeholder.only_field else array

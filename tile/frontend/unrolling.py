@@ -57,7 +57,9 @@ class Unrolling:
     def prefer_constant(self, index: Tile) -> None:
         """Start again, if a few trips unrolled would make `index` a constant."""
         if {note.loop for note in self._behind([index.value], _FEW_TRIPS)} - self._chosen:
-            raise needs_constant("this index is not a constant", "", index)
+            raise needs_constant(
+                "this index must be a constant, or its items of one type", "", index
+            )
 
     def _behind(self, values: Iterable[Value], most_trips: int) -> list[_Note]:
         pending, seen, notes = list(values), set(), []

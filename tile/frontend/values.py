@@ -26,6 +26,11 @@ class Mismatch(Exception):
 
     def __init__(self, first: object, second: object) -> None:
         self.first, self.second = _describe_type(first), _describe_type(second)
+        # Those of dtype are left out, as they would unroll a loop of products by mistake.
+        extents = [
+            getattr(each, "shape", None) for each in (first, second) if isinstance(each, Tile)
+        ]
+        self.may_unroll = len(extents) < 2 or extents[0] != extents[1]
         self.is_of_length = type(first) is type(second) and isinstance(first, tuple | list | dict)
 
 

@@ -9,8 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from tile.aggregates import Group
-from tile.builtin import Inlinable, Native, Proxy
+from tile.builtin import Inlinable, Native, Opaque, Proxy
 from tile.dtypes import DType
 from tile.errors import Location, TileTypeError, TileUnsupportedFeatureError
 from tile.ir.core import Value
@@ -50,14 +49,14 @@ def describe(x: object) -> str:
             return f"the string {x!r}"
         case DType():
             return f"the dtype {getattr(x, 'label', x)}"
-        case Native() | Inlinable() | Group() if repr(x).startswith("<"):
+        case Native() | Inlinable() | Opaque() if repr(x).startswith("<"):
             return with_article(repr(x).strip("<>"))
         case tuple() if type(x) is tuple:
             return f"a tuple of length {len(x)}"
         case list():
             return f"a list of length {len(x)}"
         case dict():
-            return "a dict"
+            return f"a dict with the keys {list(x)}" if 0 < len(x) <= 8 else "a dict"
         case type():
             return f"the class {x.__name__}"
         case FunctionType() | ModuleType():

@@ -86,7 +86,8 @@ class _Selection:
 
 
 def _select(x: Tile, key: Any) -> _Selection:
-    keys = [_checked(each) for each in (key if isinstance(key, tuple) else (key,))]
+    given = key if isinstance(key, tuple) else (key,)
+    keys = [part for each in given for part in _positions_of_mask(_checked(each))]
     used = sum(map(_axes_used, keys))
     ellipses = sum(each is Ellipsis for each in keys)
     if ellipses > 1:
@@ -137,6 +138,22 @@ def _checked(key: Any) -> Any:
     return index
 
 
+def _positions_of_mask(key: Any) -> list[Any]:
+    """A constant mask selects a constant number of elements."""
+    mask = constants_in(key.value) if isinstance(key, Tile) and key.dtype is bool_ else None
+    if mask is None or not mask.any():
+        return [key]
+    return [_Marked(each, extent) for each, extent in zip(mask.nonzero(), mask.shape, strict=True)]
+
+
+class _Marked(Tile):
+    """The positions where a mask is true, along its axis of `extent`."""
+
+    def __init__(self, places: Any, extent: int) -> None:
+        super().__init__(whole_table(make_table(places, int32), places.shape))
+        self.extent = extent
+
+
 def _axes_used(key: Any) -> int:
     if isinstance(key, Tile) and key.dtype is bool_:
         return key.ndim
@@ -144,6 +161,8 @@ def _axes_used(key: Any) -> int:
 
 
 def _check_index(index: Tile, extents: Shape) -> None:
+    if isinstance(index, _Marked) and index.extent != extents[0]:
+        raise TileTypeError(f"a mask of extent {index.extent} cannot index an axis of {extents[0]}")
     if index.dtype is bool_:
         if index.shape != extents[: index.ndim]:
             raise TileTypeError(

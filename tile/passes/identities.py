@@ -103,6 +103,17 @@ def _holds_every(wide: DType, narrow: DType) -> bool:
     return wide.kind in Kind.INTEGER and values[0] in wide.integers and values[-1] in wide.integers
 
 
+def _computed(op: Lookup, add: Add) -> Value | None:
+    """A table that NumPy's `zeros`, `full` or `arange` made needs no memory."""
+    items, dtype = op.table.items, op.table.dtype
+    if op.table.data == items[:1].tobytes() * items.size:
+        return add(Broadcast(add(Literal.of(items[0], dtype)), op.result.shape))
+    is_whole = isinstance(op.index.op, Iota) and op.index.op.size <= items.size
+    if is_whole and dtype.kind in Kind.INTEGER and np.array_equal(items, np.arange(items.size)):
+        return add(Cast(op.index, dtype))
+    return None
+
+
 def _by_algebra(op: Pointwise, add: Add) -> Value | None:
     match op:
         case Cast(x=x, dtype=dtype) if x.dtype is dtype:
@@ -111,6 +122,8 @@ def _by_algebra(op: Pointwise, add: Add) -> Value | None:
             return x
         case Cast(x=Value(op=Cast(x=source)) as x) if _holds_every(x.dtype, source.dtype):
             return add(Cast(source, op.dtype, op.rounding))
+        case Lookup():
+            return _computed(op, add)
         case Cast(x=Value(op=Lookup(index, table))) if op.dtype.itemsize < table.dtype.itemsize:
             with np.errstate(all="ignore"):
                 return add(Lookup(index, Table(op.evaluate(table.items), op.dtype)))

@@ -1,0 +1,301 @@
+"""What NumPy's functions mean for tiles: NumPy's values, in this language's dtypes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import tile
+from tile.builtin import active_compiler, call
+from tile.dtypes import Kind, bool_
+from tile.errors import TileTypeError
+from tile.frontend.folding import Meaning
+from tile.library.constants import const_axes, const_axis, const_int
+from tile.library.matrices import in_common_dtype
+from tile.library.promotion import convert, dtype_of, is_operand
+from tile.library.records.tiles import extents_of, is_complex
+from tile.library.values import Tile
+
+_SAME = """
+    add angle argsort bitwise_and bitwise_or bitwise_xor broadcast_to cbrt conj copysign cos cosh
+    diagonal divmod equal exp exp2 expand_dims expm1 flip fmod frexp greater greater_equal hypot
+    imag ldexp less less_equal log log10 log1p log2 logical_not matmul negative nextafter not_equal
+    outer positive real reshape roll searchsorted sign signbit sin sinh sort sqrt stack
+    take_along_axis tan tanh where
+"""
+_RENAMED = """
+    absolute=abs fabs=abs subtract=sub multiply=mul divide=truediv floor_divide=floordiv
+    remainder=mod power=pow arcsin=asin arccos=acos arctan=atan arctan2=atan2 arcsinh=asinh
+    arccosh=acosh arctanh=atanh invert=bitwise_not left_shift=bitwise_lshift
+    right_shift=bitwise_rshift fmax=maximum fmin=minimum swapaxes=transpose
+"""
+
+
+def operation(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return active_compiler.get().call(getattr(tile, name), args, kwargs)
+
+
+def _is_float(x: Any) -> bool:
+    return is_complex(x) or dtype_of(x).kind in Kind.ANY_FLOAT
+
+
+def as_array(value: Any, dtype: Any = None) -> Any:
+    if isinstance(value, tuple):
+        value = operation("stack", tuple(map(as_array, value))) if _holds_tiles(value) else value
+    value = (
+        operation("astile", value) if isinstance(value, tuple | int | float | complex) else value
+    )
+    return value if dtype is None else operation("astype", value, _dtype(dtype))
+
+
+def _holds_tiles(value: Any) -> bool:
+    return any(map(_holds_tiles, value)) if isinstance(value, tuple) else bool(extents_of(value))
+
+
+def _dtype(dtype: Any) -> Any:
+    is_pythons = any(dtype is each for each in (bool, int, float, complex))
+    return np.dtype(dtype) if is_pythons or isinstance(dtype, str) else dtype
+
+
+def _truth(x: Any) -> Any:
+    return operation("not_equal", x, 0) if is_complex(x) else Tile(convert(x, bool_))
+
+
+def _whole(name: str) -> Meaning:
+    return lambda x, /: operation(name, x) if _is_float(x) else x
+
+
+def _round(x: Any, decimals: Any = 0) -> Any:
+    count = const_int(decimals, "decimals")
+    if not count or (count > 0 and not _is_float(x)):
+        return _whole("round")(x)
+    there, back = ("mul", "truediv") if count > 0 else ("truediv", "mul")
+    wide = x if _is_float(x) else x.astype(tile.float64)
+    scale = 10.0 ** abs(count)
+    rounded = operation(back, operation("round", operation(there, wide, scale)), scale)
+    return rounded if _is_float(x) else rounded.astype(x.dtype)
+
+
+def _test(name: str, of_integers: bool) -> Meaning:
+    return lambda x, /: (
+        operation(name, x) if _is_float(x) else tile.full(x.shape, of_integers, bool_)
+    )
+
+
+def _fold(name: str, **options: Any) -> Meaning:
+    def fold(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
+        return operation(name, as_array(x, dtype), axis, keepdims=keepdims, **options)
+
+    return fold
+
+
+def _running(name: str) -> Meaning:
+    def scan(x: Any, axis: Any = None, dtype: Any = None) -> Any:
+        x = as_array(x, dtype)
+        return operation(name, x.reshape(-1), 0) if axis is None else operation(name, x, axis)
+
+    return scan
+
+
+def _var(x: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
+    x = as_array(x)
+    distance = operation("abs", operation("sub", x, operation("mean", x, axis, keepdims=True)))
+    count = math.prod(x.shape[each] for each in const_axes(axis, x.ndim))
+    return operation("mean", distance * distance, axis, keepdims=keepdims) * (
+        count / (count - ddof)
+    )
+
+
+def _filled(x: Any, fill_value: Any, dtype: Any = None) -> Any:
+    x = as_array(x)
+    return operation("full", x.shape, fill_value, x.dtype if dtype is None else _dtype(dtype))
+
+
+def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    return operation("broadcast_to", as_array(fill_value, dtype), shape)
+
+
+def _dot(x: Any, y: Any, /) -> Any:
+    x, y = as_array(x), as_array(y)
+    if y.ndim > 2 and x.ndim > 1:
+        raise TileTypeError("np.dot() takes at most two axes here", hint="For batches, use `@`.")
+    return operation("matmul" if x.ndim and y.ndim else "mul", x, y)
+
+
+def _triangle(keeps: Callable[[Tile, Any], Tile]) -> Meaning:
+    def triangle(x: Any, k: Any = 0) -> Any:
+        rows, columns = (x.shape[-1], *x.shape)[-2:]
+        return operation(
+            "where", keeps(tile.arange(columns) - tile.arange(rows)[:, None], k), x, False
+        )
+
+    return triangle
+
+
+def _squeeze(x: Any, axis: Any = None) -> Any:
+    axes = const_axes(axis, x.ndim)
+    kept = (n for k, n in enumerate(x.shape) if k not in axes or (axis is None and n > 1))
+    return x.reshape(tuple(kept))
+
+
+def _take(x: Any, indices: Any, axis: Any = None) -> Any:
+    x = as_array(x)
+    if axis is None:
+        return x.reshape(-1)[as_array(indices)]
+    return x[(slice(None),) * const_axis(axis, x.ndim) + (as_array(indices),)]
+
+
+def _concatenate(tiles: Any, /, axis: Any = 0) -> Any:
+    return operation("cat", in_common_dtype(tiles, "concatenate"), axis)
+
+
+def _logaddexp(x: Any, y: Any, /) -> Any:
+    larger = tile.maximum(x, y, propagate_nan=True)
+    return larger + tile.log1p(tile.exp(tile.where(x == y, 0.0, -abs(x - y))))
+
+
+def _cross(x: Any, y: Any, /) -> Any:
+    x, y = as_array(x), as_array(y)
+    if (x.shape[-1:], y.shape[-1:]) != ((3,), (3,)):
+        raise TileTypeError("np.cross() needs vectors of 3 elements, along the last axis")
+    return tile.roll(x * tile.roll(y, -1, -1) - tile.roll(x, -1, -1) * y, -1, -1)
+
+
+def _norm(x: Any, ord: None = None, axis: Any = None, keepdims: Any = False) -> Any:
+    if ord is not None:
+        raise TileTypeError("np.linalg.norm() takes no `ord` here")
+    size = operation("abs", as_array(x))
+    return tile.sqrt(tile.sum(size * size, axis, keepdims=keepdims))
+
+
+def _gcd(x: Any, y: Any, /) -> Any:
+    """It is inlined, as a kernel's own functions are."""
+    x, y = abs(x + 0 * y), abs(y + 0 * x)
+    while tile.any(y != 0):
+        x, y = tile.where(y != 0, y, x), x % y
+    return x
+
+
+def _integers(name: str, *operands: Any) -> tuple[Any, ...]:
+    if any(map(_is_float, operands)):
+        raise TileTypeError(f"{name}() needs integers")
+    return operands
+
+
+def _isclose(x: Any, y: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+    distance, size = operation("abs", operation("sub", x, y)), operation("abs", y)
+    return (distance <= atol + rtol * size) & (size < math.inf) | operation("equal", x, y)
+
+
+def _diff(x: Any, n: Any = 1, axis: Any = -1) -> Any:
+    before = (slice(None),) * const_axis(axis, x.ndim)
+    for _ in range(const_int(n, "n")):
+        later, earlier = x[(*before, slice(1, None))], x[(*before, slice(-1))]
+        x = operation("not_equal" if x.dtype is bool_ else "sub", later, earlier)
+    return x
+
+
+def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    if not _is_float(x):
+        return x
+    largest = call(np.finfo, x.dtype).max.item()
+    finite = tile.where(x == math.inf, largest if posinf is None else posinf, x)
+    finite = tile.where(x == -math.inf, -largest if neginf is None else neginf, finite)
+    return tile.where(x != x, nan, finite)
+
+
+def _polyval(coefficients: Any, x: Any) -> Any:
+    total: Any = 0
+    for k in range(len(coefficients) if isinstance(coefficients, tuple) else coefficients.shape[0]):
+        total = operation("add", operation("mul", total, x), coefficients[k])
+    return total
+
+
+def _select(conditions: Any, choices: Any, default: Any = 0) -> Any:
+    for condition, choice in reversed(list(zip(conditions, choices, strict=False))):
+        default = operation("where", condition, choice, default)
+    return default
+
+
+_COMPOSED: dict[str, Meaning] = {
+    **{name: _whole(name) for name in ("floor", "ceil", "trunc")},
+    **{name: _fold(name) for name in ("sum", "prod", "mean", "any", "all")},
+    **{name: _fold(name, propagate_nan=True) for name in ("max", "min", "argmax", "argmin")},
+    **{f"a{name}": _fold(name, propagate_nan=True) for name in ("max", "min")},
+    **{f"nan{name}": _fold(name) for name in ("max", "min")},
+    **{name: _running(name) for name in ("cumsum", "cumprod")},
+    **{name: partial(operation, name, propagate_nan=True) for name in ("maximum", "minimum")},
+    **{name: _test(name, name == "isfinite") for name in ("isnan", "isinf", "isfinite")},
+    **dict.fromkeys(("array", "asarray", "copy"), as_array),
+    **dict.fromkeys(("round", "around"), _round),
+    **dict.fromkeys(("deg2rad", "radians"), lambda x, /: x * (math.pi / 180)),
+    **dict.fromkeys(("rad2deg", "degrees"), lambda x, /: x * (180 / math.pi)),
+    "bitwise_count": lambda x, /: tile.popcount(abs(x)),
+    "clip": lambda a, a_min=None, a_max=None, *, min=None, max=None: operation(
+        "clip", a, min if a_min is None else a_min, max if a_max is None else a_max
+    ),
+    "concatenate": _concatenate,
+    "count_nonzero": lambda x, *args, **kwargs: _fold("sum")(_truth(x), *args, **kwargs),
+    "diff": _diff,
+    "float_power": lambda x, y, /: operation("pow", operation("mul", x, 1.0), y),
+    "gcd": lambda x, y, /: call(_gcd, *_integers("gcd", x, y)),
+    "isclose": _isclose,
+    "iscomplexobj": is_complex,
+    "isscalar": lambda x: (is_operand(x) or is_complex(x)) and not extents_of(x),
+    "lcm": lambda x, y, /: abs(x // call(_gcd, *_integers("lcm", x, y)) * y),
+    "linalg.norm": _norm,
+    "logaddexp2": lambda x, y, /: _logaddexp(x * math.log(2), y * math.log(2)) / math.log(2),
+    "nan_to_num": _nan_to_num,
+    "polyval": _polyval,
+    "select": _select,
+    "sinc": lambda x: tile.where(x == 0, 1.0, tile.sin(x * math.pi) / (x * math.pi)),
+    "vdot": lambda x, y, /: operation(
+        "sum", operation("mul", operation("conj", x).reshape(-1), y.reshape(-1))
+    ),
+    "vecdot": lambda x, y, /, *, axis=-1: operation(
+        "sum", operation("mul", operation("conj", x), y), axis
+    ),
+    "cross": _cross,
+    "dot": _dot,
+    "full": _full,
+    "full_like": _filled,
+    "heaviside": lambda x, y, /: tile.where(x == 0, y, tile.clip(tile.sign(x), 0)),
+    "logaddexp": _logaddexp,
+    "logical_and": lambda x, y, /: _truth(x) & _truth(y),
+    "logical_or": lambda x, y, /: _truth(x) | _truth(y),
+    "logical_xor": lambda x, y, /: _truth(x) ^ _truth(y),
+    "modf": lambda x, /: (tile.where(tile.isinf(x), 1 / x, tile.fmod(x, 1.0)), tile.trunc(x)),
+    "ndim": lambda x: x.ndim,
+    "ones_like": lambda x, dtype=None: _filled(x, 1, dtype),
+    "ravel": lambda x: x.reshape(-1),
+    "reciprocal": lambda x, /: (
+        operation("pow", x, -1) if not _is_float(x) else operation("truediv", 1, x)
+    ),
+    "rint": _whole("round"),
+    "shape": lambda x: x.shape,
+    "square": lambda x, /: operation("mul", x, x),
+    "squeeze": _squeeze,
+    "std": lambda *args, **kwargs: tile.sqrt(_var(*args, **kwargs)),
+    "take": _take,
+    "trace": lambda *args, **kwargs: operation("sum", operation("diagonal", *args, **kwargs), -1),
+    "transpose": lambda x, axes=None: x.T if axes is None else x.permute(axes),
+    "tril": _triangle(Tile.__le__),
+    "triu": _triangle(Tile.__ge__),
+    "var": _var,
+    "zeros_like": lambda x, dtype=None: _filled(x, 0, dtype),
+}
+
+
+_NAMES = {name: name for name in _SAME.split()} | dict(x.split("=") for x in _RENAMED.split())
+MEANINGS = {name: partial(operation, ours) for name, ours in _NAMES.items()} | _COMPOSED
+OF_SCIPY = {
+    "erf": "erf",
+    "erfc": "erfc",
+    "erfinv": "erfinv",
+    "gammaln": "lgamma",
+    "expit": "sigmoid",
+}
