@@ -14,6 +14,8 @@ from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
 START, END = "<!-- results: written by benchmarks/report.py -->", "<!-- end of results -->"
+CPU_START, CPU_END = "<!-- CPU results: written by benchmarks/report.py -->", "<!-- end of CPU -->"
+CPU_TOPIC = "cpu"  # whose rows have a section of their own, and no place in the plot
 TITLES = {
     "gemm": "The plain GEMM and its spellings",
     "matmul": "Shapes, dtypes and epilogues",
@@ -24,6 +26,7 @@ TITLES = {
     "ready_kernels": "Ready kernels bound by memory",
     "structs": "Structs",
     "host": "Costs on the host",
+    CPU_TOPIC: "Native CPU code",
     "export": "Exported kernels",
 }
 
@@ -71,8 +74,7 @@ def topics(rows):
 
 
 def markdown(rows):
-    lines = ["![Our speed over each peer's](performance.png)", ""]
-    lines.append("Each peer has its own figure, then our speed over its speed, from the same run.")
+    lines = ["Each peer has its own figure, then our speed over its speed, from the same run."]
     for title, members in topics(rows).items():
         lines += ["", f"### {title}", "", f"On {' and '.join(grouped(members, 'gpu'))}.", ""]
         lines += ["| Case | tile | Peers | Notes |", "|---|--:|---|---|"]
@@ -120,14 +122,22 @@ def plot(rows, path):
 
 
 def publish(rows, docs=DOCS):
-    """Replace what lies between the page's two markers, or add them at its end."""
-    plot(rows, docs / "performance.png")
-    page = docs / "performance.md"
+    """The results of a GPU and those of a CPU each replace their own section, if there are any."""
+    of_cpu = {name: row for name, row in rows.items() if row["topic"] == CPU_TOPIC}
+    if of_gpu := {name: row for name, row in rows.items() if name not in of_cpu}:
+        plot(of_gpu, docs / "performance.png")
+        picture = "![Our speed over each peer's](performance.png)"
+        write_section(docs / "performance.md", START, END, f"{picture}\n\n{markdown(of_gpu)}")
+    if of_cpu:
+        write_section(docs / "performance.md", CPU_START, CPU_END, markdown(of_cpu))
+
+
+def write_section(page, start, end, section):
+    """Replace what lies between two markers, or add them at the page's end."""
     text = page.read_text() if page.exists() else "# Performance\n"
-    if START not in text:
-        text += f"\n{START}\n{END}\n"
-    section = f"{START}\n\n{markdown(rows)}\n\n{END}"
-    page.write_text(re.sub(f"(?s){START}.*{END}", lambda _: section, text))
+    if start not in text:
+        text += f"\n{start}\n{end}\n"
+    page.write_text(re.sub(f"(?s){start}.*{end}", lambda _: f"{start}\n\n{section}\n\n{end}", text))
 
 
 def save(rows, path):

@@ -1,0 +1,1 @@
+"""Native CPU code beside parallel Numba, NumPy's BLAS and PyTorch. See `__main__`."""
