@@ -33,6 +33,7 @@ from tile.lowering.passes.stacking import stack_thin_products
 from tile.lowering.program import Demands, Parameter, Program, Specialisation
 from tile.lowering.schedule.reporting import report_rings, shared_memory_refusal
 from tile.lowering.schedule.scheduler import schedule
+from tile.lowering.schedule.teams import suits_teams
 from tile.lowering.target import Target
 from tile.lowering.workarounds import hide_negations
 from tile.passes.origins import written_parameters
@@ -59,6 +60,7 @@ def lower(
         ptx=hide_negations(compile_to_ptx(llvm, target)),
         llvm=llvm,
         schedule=str(module.plan),
+        depends_on_blocks=suits_teams(function, target, demands),
         slots=slots,
         threads=module.plan.threads,
         shared_bytes=shared_bytes,

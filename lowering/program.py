@@ -54,6 +54,8 @@ class Demands:
 class Specialisation:
     arguments: tuple[ScalarFacts | ArrayFacts, ...]  # one per parameter of the function
     large_grid: bool = False  # the grid's second or third extent exceeds the hardware's 65535
+    # No multiprocessor gets a second block. Any program is right either way, and few differ.
+    has_few_blocks: bool = False
 
 
 @dataclass(frozen=True)
@@ -199,4 +201,5 @@ class Program(Recipe):
     ptx: str
     llvm: str
     schedule: str
+    depends_on_blocks: bool  # so that `has_few_blocks` gives another program
     notes: tuple[Note, ...]

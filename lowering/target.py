@@ -32,7 +32,6 @@ class Costs:
     sharing: float = 2  # the norm that joins two bounds on time; infinite if gaps were all filled
     # Turns pay if the special-function unit has at most this share of the tensor cores' work.
     special_share_for_turns: float = 2 / 3
-    epilogue_cycles_for_teams: int = 512  # of arithmetic; a shorter one is not worth hiding
     stream_bytes: int = 24 * 1024  # that a ring keeps in flight where no product needs it deep
     enough_slots: int = 4  # beyond these, a second block on the multiprocessor gains more
     narrow_band: int = 8  # rows of blocks that run together, if their own tiles are the larger

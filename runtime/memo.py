@@ -17,6 +17,9 @@ class Memo(Generic[K, V]):
         self._values: dict[K, V] = {}
         self._locks: dict[K, threading.RLock] = {}
 
+    def find(self, key: K) -> V | None:
+        return self._values.get(key)
+
     def get(self, key: K, compute: Callable[[], V]) -> V:
         try:
             return self._values[key]

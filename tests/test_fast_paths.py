@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
+from benchmarks.gemm_kernels import matmul
 from tests.devices import ARCHS, assemble
 from tests.test_gemm import SPELLINGS, spelling
 
@@ -23,3 +24,11 @@ def test_fast_path(name, arch):
         assert all(each in ptx for each in ("cp.async.cg", "ldmatrix", "mma.sync"))
     assembly = assemble(ptx, arch)
     assert (assembly.spill_bytes, assembly.warnings) == (0, ())
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_many_narrow_copies_do_not_spill(arch):
+    arrays = (np.zeros((512, 514), bfloat16) for _ in range(3))
+    ptx = matmul.compile(*arrays, 128, 128, arch=arch).ptx
+    assert "cp.async.ca" in ptx
+    assert assemble(ptx, arch).spill_bytes == 0

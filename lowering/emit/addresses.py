@@ -13,7 +13,7 @@ from tile.lowering.emit.widening import Widening
 from tile.lowering.emit.words import Word
 from tile.lowering.layouts.digits import Digits, along
 from tile.lowering.layouts.registers import Layout
-from tile.lowering.ops.rings import Copy
+from tile.lowering.ops.rings import Copier, CopyTile
 from tile.ops.control import For
 from tile.ops.memory import Access, IndexedAccess, Load, Store
 
@@ -62,8 +62,8 @@ def _tile_vectors(
     own = [context.threads.sum(layout, along(axis)) for axis in axes]
     for axis in axes:
         address += (context.word(op.offsets[axis]) + own[axis].to("i64")) * strides[axis]
-    if isinstance(op, Copy) and context.multiplies:
-        # Or LLVM would carry the address of each row from trip to trip, and the sums would spill.
+    if isinstance(op, CopyTile) and op.copier is Copier.ASYNC:
+        # Or LLVM would carry the address of each row from trip to trip, which would spill.
         address = address.like(context.writer.ptx("mov.b64 $0, $1;", address, outputs=["i64"])[0])
     checks = [
         _Bounds(context, op, axis, layout.shape[axis], own[axis]) for axis in axes if not is_whole

@@ -46,7 +46,8 @@ def _copy_by_threads(op: CopyTile | CopyGathered, context: Context) -> None:
     vectors_each = math.prod(op.access.shape) // (
         op.access.checked_width * context.threads.warps * WARP
     )
-    if isinstance(op, CopyTile) and op.check_bounds and vectors_each >= _MANY_VECTORS:
+    has_many = op.copier is Copier.ASYNC and vectors_each >= _MANY_VECTORS
+    if isinstance(op, CopyTile) and op.check_bounds and has_many:
         arms = (partial(_copy_vectors, op, context, is_whole) for is_whole in (True, False))
         context.writer.branch(lies_inside(context, op), *arms)
     else:

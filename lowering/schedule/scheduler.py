@@ -13,7 +13,7 @@ from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.registers import BESIDE_TILES, RegisterModel, peak_words, tile_registers
 from tile.lowering.notes import Notes
 from tile.lowering.ops.products import is_asynchronous
-from tile.lowering.ops.rings import PRODUCER, Copier
+from tile.lowering.ops.rings import PRODUCER
 from tile.lowering.passes.prefetch import prefetch_loads
 from tile.lowering.passes.products import legalise_products
 from tile.lowering.program import Demands, Specialisation
@@ -99,7 +99,7 @@ class _Scheduler:
             )
         place_releases(function.body)
         self.distribution = choose_distribution(function, target.costs, notes)
-        if rings and not target.is_hopper:
+        if rings and not target.is_hopper and self.pipelines.is_asynchronous:
             fill_ahead(function, self.facts(), rings, budget)
         return True
 
@@ -108,7 +108,8 @@ class _Scheduler:
         self.with_products()
         self.notes.add(None, "two teams take alternate blocks, to hide each other's epilogues")
         writers = {ring.writer for ring in self.pipelines.rings}
-        return writers == {PRODUCER} and not self.distribution.may_wait
+        is_fed = writers == {PRODUCER} and self.pipelines.is_asynchronous
+        return is_fed and not self.distribution.may_wait
 
     def without_rings(self) -> bool:
         prefetch_loads(self.function)
@@ -126,9 +127,7 @@ class _Scheduler:
             self.distribution = choose_distribution(function, self.target.costs, self.notes)
         for ring in (ring for ring in rings if ring.in_loop):
             ring.most_slots = max(self.target.costs.stream_bytes // ring.slot_bytes, 2)
-        is_cheap = (
-            bool(rings) and budget.room >= 0 and not any(Copier.PLAIN in x.copiers for x in rings)
-        )
+        is_cheap = bool(rings) and budget.room >= 0 and self.pipelines.is_asynchronous
         return bool(self.demands.stages) or (is_alone and is_cheap)
 
     def _without_products(self) -> None:
@@ -180,7 +179,7 @@ def schedule(
     notes: Notes,
 ) -> Plan:
     """`scratch_bytes` of shared memory are left for the tiles that move between warps."""
-    for way in _ways(function, target, demands):
+    for way in _ways(function, specialisation, target, demands):
         own_notes = notes.copy()
         scheduler = _Scheduler(
             clone_function(function), specialisation, target, demands, scratch_bytes, own_notes
@@ -193,11 +192,11 @@ def schedule(
 
 
 def _ways(
-    function: Function, target: Target, demands: Demands
+    function: Function, specialisation: Specialisation, target: Target, demands: Demands
 ) -> Iterator[Callable[[_Scheduler], bool]]:
     """The best first. The last always works."""
     if products_of(function):
-        if not (demands.warps or demands.blocks_per_sm) and suits_teams(function, target):
+        if not specialisation.has_few_blocks and suits_teams(function, target, demands):
             yield _Scheduler.in_teams
         yield _Scheduler.with_products
     else:

@@ -1,5 +1,4 @@
-"""Lets two teams of consumers take alternate blocks, so that one's epilogue hides under the other's
-products.
+"""Lets two teams of consumers take alternate blocks, so that each hides the other's epilogue.
 
     team 0:   take over;  loop of products;  hand over;  epilogue;          take over; ...
     team 1:                                  take over;  loop of products;  hand over; ...
@@ -19,45 +18,36 @@ from tile.lowering.analysis.engines import products_of, suits_warpgroups
 from tile.lowering.analysis.registers import COMFORTABLE_REGISTERS, GROUP_THREADS, peak_words
 from tile.lowering.ops.rings import HandOver, Receive
 from tile.lowering.passes.building import next_index, precedes
-from tile.lowering.schedule.costs import is_special
+from tile.lowering.program import Demands
 from tile.lowering.target import Target
 from tile.ops.control import For
 from tile.ops.creation import literal
 from tile.ops.memory import Access
-from tile.ops.pointwise import Pointwise
-from tile.ops.reductions import Fold
 
 TEAMS = 2
 
 
-def suits_teams(function: Function, target: Target) -> bool:
-    """Whether one warpgroup can hold a block's sums, and their epilogue is worth hiding."""
+def suits_teams(function: Function, target: Target, demands: Demands) -> bool:
+    """Whether one warpgroup can hold the sums of a block that would otherwise get two."""
+    if demands.warps or demands.blocks_per_sm:
+        return False
     mmas, dependences = products_of(function), Dependences(function)
-    loops = {loop for op in mmas for loop in dependences.enclosing(op)}
-    if len(loops) != 1 or not all(suits_warpgroups(op, target) for op in mmas):
+    nests = {tuple(dependences.enclosing(op)) for op in mmas}
+    if len(nests) != 1 or not all(suits_warpgroups(op, target) for op in mmas):
         return False
-    (loop,), size = loops, max(op.acc.tile_type.size for op in mmas)
-    if not isinstance(loop, For) or not all(
-        op.result in loop.updated and is_loaded(op.a) and is_loaded(op.b) for op in mmas
-    ):
+    (nest,), size = nests, max(op.acc.tile_type.size for op in mmas)
+    loops = [op for op in nest if isinstance(op, For)]
+    if not loops or len(loops) < len(nest) or any(op.must_stay() for op in loops[-1].walk()):
         return False
-    if (
-        not COMFORTABLE_REGISTERS / 2
-        < peak_words(function) / GROUP_THREADS
-        <= COMFORTABLE_REGISTERS
-    ):
+    if not all(x.result in loops[0].updated and is_loaded(x.a) and is_loaded(x.b) for x in mmas):
         return False
-    after = [x for op in function.body.ops[function.body.ops.index(loop) + 1 :] for x in op.walk()]
+    if not 1 / 2 < peak_words(function) / (GROUP_THREADS * COMFORTABLE_REGISTERS) <= 1:
+        return False
+    ops = function.body.ops
+    after = [x for op in ops[ops.index(loops[-1]) + 1 :] for x in op.walk()]
     large = [op for op in after if any(_size(x) >= size for x in (*op.operands, *op.results))]
-    if any(isinstance(op, Access) and not op.writes for op in large):
-        return False  # it would have to wait for its turn at the rings
-    costs = target.costs
-    lanes = (
-        costs.special_lanes if is_special(op) else costs.arithmetic_lanes
-        for op in large
-        if isinstance(op, Pointwise | Fold)
-    )
-    return sum(size / each for each in lanes) >= costs.epilogue_cycles_for_teams
+    # A large input of the epilogue would have to wait for its turn at the rings.
+    return not any(isinstance(op, Access) and not op.writes for op in large)
 
 
 def _size(value: Value) -> int:

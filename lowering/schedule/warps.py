@@ -48,8 +48,9 @@ def choose_warps(function: Function, facts: Facts, target: Target) -> int:
         wanted = max(1, min(per_lane // least, 4), min(per_lane // 32, 8), min(per_lane // 64, 32))
         if any(isinstance(op, Load) and is_narrow(op, facts) for op in function.body.walk()):
             wanted = max(wanted, min(per_lane // 16, 16))  # or too few bytes are in flight
-        loops = (op for op in function.body.walk() if isinstance(op, Loop))
-        if any(isinstance(op, Fold) for loop in loops for op in loop.body.ops):
+        bodies = (op.body.ops for op in function.body.walk() if isinstance(op, Loop))
+        innermost = (ops for ops in bodies if not any(isinstance(op, Loop) for op in ops))
+        if any(isinstance(op, Fold) for ops in innermost for op in ops):
             wanted = max(wanted, min(per_lane // 32, 16))  # so that a second block hides the waits
         return 1 << wanted.bit_length() - 1
 

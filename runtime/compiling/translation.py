@@ -70,13 +70,24 @@ class Translation:
         from tile.runtime.compiling import disk_cache  # which the CPU executor never needs
 
         demands = demands_on(target, self.options)
-        inputs = self.text, self.places, repr((specialisation, target, demands))
-        name = disk_cache.entry_name("program", disk_cache.compiler_version(), *inputs)
-        if content := disk_cache.read(name):
-            return _decode(content)  # type: ignore[no-any-return]
+
+        def name_of(facts: Specialisation) -> str:
+            inputs = self.text, self.places, repr((facts, target, demands))
+            return disk_cache.entry_name("program", disk_cache.compiler_version(), *inputs)
+
+        def read(facts: Specialisation) -> Program | None:
+            content = disk_cache.read(name_of(facts))
+            return _decode(content) if content else None
+
+        other = dataclasses.replace(
+            specialisation, has_few_blocks=not specialisation.has_few_blocks
+        )
+        twin = self._programs.find((other, target.name)) or read(other)
+        if known := (twin if twin and not twin.depends_on_blocks else read(specialisation)):
+            return known
         lower = partial(_lower, specialisation=specialisation, target=target, demands=demands)
         program = compile_in_time(self.function, lower)
-        disk_cache.write(name, _encode(program))
+        disk_cache.write(name_of(specialisation), _encode(program))
         return program
 
 

@@ -20,7 +20,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from tile.interop.autograd import note_writes, version_bumper
-from tile.runtime.binding.facts import is_large_grid
+from tile.runtime.binding.facts import has_few_blocks, is_large_grid
 from tile.runtime.binding.grid import MAX_BLOCKS
 from tile.runtime.host.python import PythonWriter
 from tile.runtime.host.writer import BYTES_OFFSET, WORD
@@ -133,7 +133,7 @@ def _read_grid(reading: Reading, grid: Term) -> list[Term]:
     code.place(end)
     x, y, z = (code.load(extents + WORD * axis) for axis in range(3))
     reading.require(every(within(n, range(MAX_BLOCKS + 1)) for n in (x, y, z, x * y, x * y * z)))
-    reading.note(x * y * z == 0, is_large_grid((x, y, z)))
+    reading.note(x * y * z == 0, is_large_grid((x, y, z)), has_few_blocks((x, y, z)))
     return [x, y, z]
 
 

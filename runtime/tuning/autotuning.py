@@ -35,7 +35,7 @@ from tile.runtime.tracing.launches import has_traced, record_launch, trace_entry
 from tile.runtime.tracing.stand_ins import StandIns
 from tile.runtime.tuning.sampling import measure
 from tile.runtime.tuning.shortcuts import MAX_CHOICES, Choice, Shortcuts
-from tile.runtime.tuning.store import Entry
+from tile.runtime.tuning.store import Entry, named_facts
 from tile.runtime.tuning.timing import Clock, Work, clock_for
 
 if TYPE_CHECKING:
@@ -163,7 +163,7 @@ class TunedKernel:
 
         # Launches with the same constants and the same problem share one choice.
         own_key = self._own_key(given)
-        problem = specialise(binding.arguments), _buckets(binding) if self._key is None else own_key
+        problem = named_facts(binding), _buckets(binding) if self._key is None else own_key
         key = gpu, gpu.target().name, call, problem
         if choice := self._choices.find(key):
             return self._recall_later(grid, given, binding, choice)

@@ -20,6 +20,7 @@ from tile.frontend import Placeholder
 from tile.interop.arrays import is_array
 from tile.runtime.binding.arguments import Binding
 from tile.runtime.binding.constant_keys import Identity, parts_of
+from tile.runtime.binding.facts import specialise
 from tile.runtime.compiling import disk_cache
 from tile.runtime.gpu import Gpu
 
@@ -61,6 +62,12 @@ class Entry:
             "microseconds": {repr(self._configs[i]): time for i, time in microseconds.items()},
         }
         disk_cache.write(self._name, record)
+
+
+def named_facts(binding: Binding) -> tuple[object, bool]:
+    """The facts in a stored choice's name, which stays as it is when the compiler learns more."""
+    facts = specialise(binding.arguments)
+    return facts.arguments, facts.large_grid
 
 
 def _describe(value: Any, enclosing: tuple[int, ...] = ()) -> str:

@@ -52,7 +52,8 @@ def fuzz(check, arch, shard, config):
 
 
 @pytest.mark.devices("cpu", "sim", "cuda")
-def test_devices_agree(device, shard, pytestconfig):
+def test_devices_agree(device, shard, pytestconfig, monkeypatch):
+    monkeypatch.setattr("tile.runtime.binding.facts.has_few_blocks", lambda grid: grid[0] < 3)
     if device.kind == "cuda" and not pytestconfig.getoption("fuzz"):
         shard = shard[:DEFAULT_ON_GPU]
     # With any seed but 0, some of the simulator's warps run far ahead.

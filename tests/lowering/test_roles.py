@@ -1,10 +1,14 @@
 """Roles beyond a producer and its consumers: teams that take alternate blocks, and the storer."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import tile
 from tests.lowering.schedules import Schedule
+from tile.lowering.target import SM_90
+from tile.runtime.binding.facts import specialise
 
 T, K = 128, 32
 on_hopper = pytest.mark.devices("sim", "cuda", arch="sm_90")
@@ -64,13 +68,23 @@ def check(kernel, grid, *arrays):
 
 @on_hopper
 @pytest.mark.parametrize("kernel", [activated, uneven_and_centred, after_an_acquire])
-def test_teams(device, kernel):
+def test_teams(device, kernel, monkeypatch):
+    monkeypatch.setattr("tile.runtime.binding.facts.has_few_blocks", lambda grid: False)
     many = (7 * T - 8, T) if device.kind == "sim" else (31 * T - 8, 23 * T)
     for rows, columns in ((T, T), many):
         with device.activate(seed=rows):
             check(kernel, (tile.cdiv(rows, T), columns // T), *operands(rows, columns))
     has_teams = "2 teams of 4 warps" in kernel.compile(*operands(T, T)).schedule
     assert has_teams == (kernel is not after_an_acquire)
+
+
+def test_few_blocks_get_one_team_and_other_kernels_the_same_program():
+    for kernel, differs in ((activated, True), (each_its_own, False)):
+        binding = kernel._bind(operands(T, T))
+        function, many = kernel._translate(binding), specialise(binding.arguments)
+        programs = [function.program(replace(many, has_few_blocks=x), SM_90) for x in (True, False)]
+        assert (programs[0] is not programs[1]) == differs
+        assert "teams" not in programs[0].schedule
 
 
 def test_a_team_hands_over_before_its_last_product():

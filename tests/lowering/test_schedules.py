@@ -124,11 +124,10 @@ def test_an_epilogues_input_comes_through_the_operands_ring(name):
 
 
 def test_nothing_spills():
-    """But for stream-K, which adds a whole loaded tile to its sum, after the loop of products."""
     with ThreadPoolExecutor(1) as assembler:  # which works while the next kernel compiles
         assemblies = [
             (name, assembler.submit(assemble, kernel.ptx))
             for name in WORKLOADS
             for kernel in compiled(name)
         ]
-    assert {name for name, each in assemblies if each.result().spill_bytes} <= {"stream_k"}
+    assert not [name for name, each in assemblies if each.result().spill_bytes]

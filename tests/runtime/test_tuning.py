@@ -12,7 +12,6 @@ import pytest
 import tile
 from tests.runtime.common import increment
 from tile.ir.printer import format_function
-from tile.runtime.binding.facts import specialise
 from tile.runtime.compiling import disk_cache, translation
 from tile.runtime.driver import current_driver
 from tile.runtime.tuning import autotuning, search, store
@@ -157,7 +156,7 @@ def test_what_names_a_stored_choice():
     """A change to this text loses every choice that users have stored."""
     binding = count_and_sum._bind([np.ones(64, np.float32), 3, 32])
     constants = tile.float16, np.dtype("f4"), tile.sqrt, np, {"b", "a"}, object(), None, 0.5
-    assert store._describe((binding.template, specialise(binding.arguments), constants)) == (
+    assert store._describe((binding.template, store.named_facts(binding), constants)) == (
         "((?{}{}, ?{}{}, 32), (((16, (4), (16), 0, True, 0), (1, True, False)), False), "
         "(float16, float32, sqrt, numpy, (a, b), object, None, 0.5))"
     )
