@@ -126,6 +126,10 @@ class Buffer:
             x = read_each([address + step * lane for lane in range(lanes)], element)
         return from_memory(x, self.dtype)
 
+    def read_where(self, place: Place, mask: Vector, padding: Vector) -> Vector:
+        """Of lanes that follow each other in memory."""
+        return read_run(self._lanes(place)[0], mask, padding.spread(place.lanes))
+
     def write(self, place: Place, x: Vector) -> None:
         address, step = self._lanes(place)
         x = to_memory(x).spread(place.lanes)
@@ -141,14 +145,19 @@ class Buffer:
         for coordinate, stride in zip(place.coordinates, self.strides, strict=True):
             step += stride * coordinate.step
         address = self.address_of([each.first for each in place.coordinates])
-        if (ahead := self.ahead) and step.number == self.dtype.itemsize:
-            lines = range(0, place.lanes * self.dtype.itemsize - _SHORT_RUN, LINE_BYTES)
-            # Of the slices that one loop reads, one is enough.
-            if ahead not in address.code.known:
-                address.code.known[ahead] = True
-                for offset in lines:
-                    (address + ahead + offset).prefetch()
+        if self.ahead and step.number == self.dtype.itemsize:
+            self._prefetch(address + self.ahead, place)
         return address, step
+
+    def _prefetch(self, address: Vector, place: Place) -> None:
+        """Once for all the slices of a row. If it straddles lines, it shares the first with a tile
+        that is here already."""
+        known, size = address.code.known, place.lanes * self.dtype.itemsize
+        row = self.ahead, *(each.first for each in place.coordinates if not each.step)
+        if size > _SHORT_RUN and row not in known:
+            known[row] = True
+            for offset in range(size - 1, -1, -LINE_BYTES):
+                (address + offset).prefetch()
 
 
 def lanes_within(extent: int, most: int) -> int:

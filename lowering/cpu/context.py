@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce, singledispatch
-from typing import NamedTuple, TypeGuard
+from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 from tile.dtypes import DType, Kind
 from tile.ir.core import Function, Op, Region, Value
@@ -28,6 +28,8 @@ from tile.ops.creation import Iota, Literal
 from tile.ops.memory import Access
 from tile.ops.pointwise import Cast, Elementwise, Pointwise
 from tile.ops.reductions import Fold, Reduce
+
+T = TypeVar("T")
 
 
 class Array(NamedTuple):
@@ -57,7 +59,7 @@ class Context:
         # A single element, the words of an array, or the length and the table of a list.
         self.registers: dict[Value, tuple[Vector, ...]] = {}
         self.buffers: dict[Value, Buffer] = {}  # of the tiles that are not deferred
-        self.private: dict[Value, tuple[Vector, Buffer]] = {}  # see `counters`
+        self._states: dict[object, Any] = {}
         self.grid: list[Vector] = []
         self.block: list[Vector] = []
         self.block_number = code.constant(0)
@@ -85,6 +87,13 @@ class Context:
             emit_op(op, self)
         for single in (each for each in op.results if each in self.buffers and not is_tile(each)):
             self.registers[single] = (self.buffers.pop(single).read(self.origin(single)),)
+
+    def state(self, kind: Callable[[Context], T]) -> T:
+        """What one emitter keeps for the whole kernel. It is made on first use."""
+        if kind not in self._states:
+            self._states[kind] = kind(self)
+        state: T = self._states[kind]
+        return state
 
     def scalar(self, value: Value) -> Vector:
         return self.registers[value][0]

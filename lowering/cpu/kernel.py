@@ -10,12 +10,11 @@ from tile.ir.types import ArrayType, ListType
 from tile.lowering.analysis.accesses import access_shape
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.facts import Facts
-from tile.lowering.cpu import control, folds, moves, products, windows  # noqa: F401 (they register)
+from tile.lowering.cpu import atomics, control, folds, moves, products, windows  # noqa: F401
 from tile.lowering.cpu.arrays import read_array
 from tile.lowering.cpu.buffers import from_memory, stored_element
 from tile.lowering.cpu.context import Context
-from tile.lowering.cpu.counters import add_private_counters, make_private_counters
-from tile.lowering.cpu.elements import modify
+from tile.lowering.cpu.counters import PrivateCounters
 from tile.lowering.cpu.events import EXIT, module_text
 from tile.lowering.cpu.program import FIRST_PARAMETER, WORD_BYTES, Processor, State
 from tile.lowering.cpu.vectors import Code, Vector
@@ -33,21 +32,21 @@ def emit_module(function: Function, facts: Facts, processor: Processor) -> str:
     context.grid = [(words + axis * WORD_BYTES).load("i64") for axis in range(3)]
     total = context.grid[0] * context.grid[1] * context.grid[2]
     _read_parameters(words + FIRST_PARAMETER * WORD_BYTES, context)
-    make_private_counters(context, total)
+    counters = context.state(PrivateCounters)
 
     def take_blocks() -> tuple[Vector, list[Vector]]:
         count = code.constant(1)  # a block that waits must hold up no other
         if not may_wait(function):
             left = total - taken.load_atomically("i64")
             count = left.apply("sdiv", shares.load_atomically("i64")).call("smax", 1)
-        first = modify("add", taken, count)
+        first = taken.modify("add", count)
         code.jump_if(first >= total, EXIT)
         code.loop(count.call("smin", total - first), lambda k: _run_block(first + k, context))
         return code.constant(False, "i1"), []
 
     code.until([], take_blocks)
     code.arrive_at(EXIT)
-    add_private_counters(context)
+    counters.add_to_arrays()
     return module_text(code.text(), "\n".join(code.declarations.values()), context.scratch.size)
 
 

@@ -1,7 +1,7 @@
 """Starts the next tile on its way to the cache while this one is worked on.
 
 A block reads, computes and writes in turn, which leaves memory idle for much of the time. Each
-access guesses that it will next move as far as it last did. A wrong guess changes no result.
+access guesses its next move from its earlier ones. A wrong guess changes no result.
 """
 
 from __future__ import annotations
@@ -12,28 +12,33 @@ from dataclasses import dataclass
 from tile.ir.types import Shape
 from tile.lowering.cpu.buffers import LINE_BYTES, Buffer
 from tile.lowering.cpu.program import WORD_BYTES
-from tile.lowering.cpu.vectors import Operand, Vector
+from tile.lowering.cpu.vectors import Vector
 
-_LARGEST_TILE = 1 << 18  # in bytes. A larger one would push itself out of the cache
+# In bytes. The hardware looks far enough for less, and more would push itself out of the cache.
+_WORTH_PREFETCHING = range(1 << 9, (1 << 18) + 1)
 
 
 def next_move(address: Vector, size: int) -> Vector:
     """How far an access of `size` bytes will move, or 0 if it follows no pattern.
 
-    One odd move, as from the end of a row of tiles to the next row, does not break a pattern.
+    It takes equal steps along a row of tiles, and after so many of them jumps to the next row.
     """
     code = address.code
-    if size > _LARGEST_TILE:
+    if size not in _WORTH_PREFETCHING:
         return code.constant(0)
-    last_place, last_move, last_pattern = (code.variable(WORD_BYTES) for _ in range(3))
+    variables = [code.variable(WORD_BYTES) for _ in range(5)]
+    last_place, step, steps, jump, steps_per_row = (each.load("i64") for each in variables)
     place = address.convert("ptrtoint", "i64")
-    move = place - last_place.load("i64")
-    is_regular = move.test("eq", last_move.load("i64")) | move.test("ule", 2 * size)
-    guess = is_regular.select(move, last_pattern.load("i64"))
-    last_place.store(place)
-    last_move.store(move)
-    last_pattern.store(is_regular.select(move, 0))
-    return guess
+    move = place - last_place
+    is_step = move.test("eq", step)
+    is_jump = ~is_step & (steps > 0)
+    step = is_jump.select(step, move)
+    jump, steps_per_row = is_jump.select(move, jump), is_jump.select(steps, steps_per_row)
+    steps = is_step.select(steps + 1, 0)
+    for variable, value in zip(variables, (place, step, steps, jump, steps_per_row), strict=True):
+        variable.store(value)
+    is_regular = is_step | is_jump | move.test("ule", 2 * size)
+    return (is_step & steps.test("eq", steps_per_row)).select(jump, is_regular.select(step, 0))
 
 
 @dataclass(frozen=True)
@@ -52,19 +57,19 @@ class Forecast:
     def rows(self) -> int:
         return math.prod(self.shape) // self.shape[self.axis]
 
-    def fetch(self, part: Operand = 0, parts: int = 1, level: int = 1) -> None:
+    def fetch(self, part: Vector, parts: int) -> None:
         code = self.memory.address.code
         per_row = -(-self.row_bytes // LINE_BYTES)
         count = -(-self.rows * per_row // parts)
 
         def fetch_line(number: Vector) -> None:
-            rest = (code.index(part) * count + number).call("umin", self.rows * per_row - 1)
+            rest = (part * count + number).call("umin", self.rows * per_row - 1)
             address = self.memory.address + rest.apply("urem", per_row) * LINE_BYTES
             rest = rest.apply("udiv", per_row)
             for axis, extent in reversed(list(enumerate(self.shape))):
                 if axis != self.axis and extent > 1:
                     address += rest.apply("urem", extent) * self.memory.strides[axis]
                     rest = rest.apply("udiv", extent)
-            address.prefetch(level)
+            address.prefetch(level=2)
 
         code.loop(count, fetch_line)

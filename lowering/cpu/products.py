@@ -100,7 +100,7 @@ class _Product:
         down, across = -(-shape[self.down] // self.height), -(-shape[self.across] // self.width)
         number = column.apply("udiv", self.width) * down + row.apply("udiv", self.height)
         for forecast in self.context.forecasts:
-            forecast.fetch(number, down * across, level=2)
+            forecast.fetch(number, down * across)
 
     def _block(self, rows: list[Place]) -> None:
         code, width, zero = self.code, rows[0].lanes, self.code.constant(0)

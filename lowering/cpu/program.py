@@ -69,6 +69,9 @@ class Processor:
     def registers(self) -> int:
         return 16 if self.is_x86 and not self.has("avx512f") else 32
 
+    def masks_loads(self, itemsize: int) -> bool:
+        return self.has("avx512bw") or (self.has("avx") and itemsize >= 4)
+
     @property
     def converts_float16(self) -> bool:
         return self.has("f16c") or not self.is_x86

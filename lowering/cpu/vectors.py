@@ -226,6 +226,10 @@ class Vector:
             element, 1, f"load atomic {element}, {self} monotonic, align {size}"
         )
 
+    def modify(self, instruction: str, x: Vector) -> Vector:
+        """Update memory atomically, and give its old value."""
+        return self.code.effect(x.element, 1, f"atomicrmw {instruction} {self}, {x} monotonic")
+
     def prefetch(self, level: int = 1) -> None:
         """Into a level of the cache. The address need not exist."""
         self.code.statement(f"call void @llvm.prefetch({self}, i32 0, i32 {4 - level}, i32 1)")

@@ -13,11 +13,12 @@ from tile.dtypes import bool_
 from tile.enums import MemoryOrder
 from tile.ir.core import Value
 from tile.ir.types import Shape
-from tile.lowering.cpu.buffers import Buffer, copy, copy_box
+from tile.lowering.cpu.buffers import Buffer, Place, copy, copy_box
 from tile.lowering.cpu.context import Context, emit_op
 from tile.lowering.cpu.elements import access_elements
 from tile.lowering.cpu.fusion import is_tile
 from tile.lowering.cpu.prefetching import Forecast, next_move
+from tile.lowering.cpu.vectors import Vector
 from tile.ops.memory import Load, Store
 
 
@@ -30,22 +31,28 @@ class _Window:
         offsets = [context.scalar(each) for each in op.offsets]
         self.memory = elements.moved(offsets)
         self.axis = self.memory.contiguous_axis(shape)
-        self.following: Forecast | None = None
-        if self.axis is not None:
-            move = next_move(self.memory.address, math.prod(shape) * elements.dtype.itemsize)
-            following = Forecast(
-                replace(self.memory, address=self.memory.address + move), shape, self.axis
-            )
+        size = 0 if self.axis is None else math.prod(shape) * elements.dtype.itemsize
+        move = next_move(self.memory.address, size)
+        if self.axis is not None and move.number != 0:
             if op in context.operands:  # which the product fetches while it multiplies
-                context.forecasts.append(following)
-            elif move.number != 0:
-                self.memory, self.following = replace(self.memory, ahead=move), following
+                following = replace(self.memory, address=self.memory.address + move)
+                context.forecasts.append(Forecast(following, shape, self.axis))
+            else:
+                self.memory = replace(self.memory, ahead=move)
         columns = list(zip(offsets, extents, shape, strict=True))
-        self._starts = [(-offset).call("smax", 0) for offset in offsets]
-        self._stops = [(extent - offset).call("smin", size) for offset, extent, size in columns]
+        self._starts = [_clamped(-offset, size) for offset, _, size in columns]
+        self._stops = [_clamped(extent - offset, size) for offset, extent, size in columns]
         self.is_inside = self._code.every(
             *((offset >= 0) & (offset <= extent - size) for offset, extent, size in columns)
         )
+
+    def read(self, place: Place, padding: Vector) -> Vector:
+        """Some elements along memory, or the padding for those that do not exist."""
+        code, tests = self._code, []
+        for at, start, stop in zip(place.coordinates, self._starts, self._stops, strict=True):
+            index = code.ramp(at.first.resized("i32"), at.step, place.lanes)
+            tests += index >= start.resized("i32"), index < stop.resized("i32")
+        return self.memory.read_where(place, code.every(*tests), padding)
 
     def copy_what_exists(self, source: Buffer, target: Buffer) -> None:
         pairs = list(zip(self._starts, self._stops, strict=True))
@@ -58,6 +65,10 @@ class _Window:
         )
 
 
+def _clamped(index: Vector, size: int) -> Vector:
+    return index.call("smax", 0).call("smin", size)
+
+
 def _is_plain(op: Load | Store, tile: Value) -> bool:
     return is_tile(tile) and op.order is MemoryOrder.WEAK
 
@@ -68,22 +79,25 @@ def _load(op: Load, context: Context) -> None:
         access_elements(op, context)
         return
     code, window, own = context.code, _Window(op, op.shape, context), context.home(op.result)
+    # In an array, any byte but 0 is true, so bools are converted.
+    is_in_line = window.axis == own.contiguous_axis(op.shape) and own.dtype is not bool_
 
     def pad() -> None:
         context.fill(own, op.shape, lambda _: context.scalar(op.padding))
 
     def read_edge() -> None:
-        pad()
-        window.copy_what_exists(window.memory, own)
-        if window.following:
-            window.following.fetch()
+        if is_in_line and code.processor.masks_loads(own.dtype.itemsize):
+            context.fill(
+                own, op.shape, lambda place: window.read(place, context.scalar(op.padding))
+            )
+        else:
+            pad()
+            window.copy_what_exists(window.memory, own)
 
-    # In an array, any byte but 0 is true.
-    is_usable = window.axis == own.contiguous_axis(op.shape) and own.dtype is not bool_
     if window.axis is None:
         code.when(~window.is_inside, pad)
         window.copy_what_exists(window.memory, own)
-    elif is_usable and context.hazards.stays_unchanged(op):
+    elif is_in_line and context.hazards.stays_unchanged(op):
         code.when(~window.is_inside, read_edge)
         context.buffers[op.result] = window.memory.otherwise(window.is_inside, own)
     else:
