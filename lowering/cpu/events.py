@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tile.ir.core import Op, Region
 from tile.ir.types import TileType
+from tile.lowering.cpu.pointwise import instructions_for
 from tile.lowering.cpu.program import FIRST_PAUSE, WORD_BYTES, Event, State
 from tile.lowering.cpu.scratch import ALIGNMENT
 from tile.lowering.cpu.vectors import Code, Operand, Vector
@@ -149,4 +150,6 @@ def _work_of_op(op: Op, lanes: int) -> int:
     size = max((x.type.size for x in values if isinstance(x.type, TileType)), default=0)
     if isinstance(op, Mma):
         return 1 + op.result.tile_type.size * op.a.shape[-1] // lanes
-    return 1 + (size if isinstance(op, IndexedAccess) else size // lanes)
+    return (
+        size if isinstance(op, IndexedAccess) else (1 + size // lanes) * instructions_for(op, lanes)
+    )

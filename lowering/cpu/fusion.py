@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from tile.ir.core import Function, Op, Region, Value
 from tile.ir.types import TileType
-from tile.lowering.analysis.free import Constants
 from tile.lowering.cpu.pointwise import has_vector_code, is_lanewise
 from tile.lowering.cpu.views import Renaming, find_renaming
 from tile.ops.control import Control, Loop
@@ -75,7 +74,6 @@ class Fusion:
         self._loops: dict[Op | Region | Value, tuple[Loop, ...]] = {}
         self._depths: dict[Value, int] = defaultdict(int)
         self._costs: dict[Value, int] = {}  # of the free tiles, in ops
-        self._constants = Constants()
         self._number(function.body, (), itertools.count())
         self._decide(function.body)
 
@@ -99,7 +97,7 @@ class Fusion:
         for op in region.ops:
             self.position[op] = next(numbers)
             self._loops.update(dict.fromkeys((op, *op.results), loops))
-            if renaming := find_renaming(op, self._constants):
+            if renaming := find_renaming(op):
                 self.renamings[op] = renaming
             self._note_cost(op)
             for inner in op.regions if isinstance(op, Control) else ():
@@ -145,7 +143,7 @@ class Fusion:
             return False  # it can be computed straight into the buffer that a loop carries
         if _is_simple(op) and all(self._is_broadcast(each.op) for each in op.operands):
             return True  # such as a table of differences, which is larger than its operands
-        return len(readings) == 1 and all(
+        return len(readings) <= 1 and all(
             not repeats and self._loops[reader] == self._loops[op]
             for reader, _, repeats, _ in readings
         )

@@ -42,6 +42,16 @@ def has_vector_code(op: Op) -> bool:
     return isinstance(op, Cast | Bitcast | Lookup)
 
 
+def instructions_for(op: Op, lanes: int) -> int:
+    """Roughly what one vector of an op takes."""
+    if not isinstance(op, Elementwise):
+        return 1
+    if op.function.name in VECTORISED:
+        return 16
+    found = op.function.code(op.inputs[-1].dtype)
+    return 32 * lanes if found and _LIBDEVICE_CALL.search(found[0].text) else 1
+
+
 def is_lanewise(region: Region) -> bool:
     """Whether `compute_region` takes a region: each element depends on that element alone."""
     uniform: set[Value] = set()

@@ -45,7 +45,7 @@ class Renaming:
         return replace(source.moved(start), strides=tuple(strides))
 
 
-def find_renaming(op: Op, constants: Constants) -> Renaming | None:
+def find_renaming(op: Op) -> Renaming | None:
     match op:
         case Permute(x, axes):
             return _from_the_start(x, [(axis, old, 1) for axis, old in enumerate(axes)])
@@ -53,7 +53,7 @@ def find_renaming(op: Op, constants: Constants) -> Renaming | None:
             return _from_the_start(x, [(axis, axis, 1) for axis in range(len(x.shape))])
         case Reshape(x, shape):
             return _split(x, shape)
-        case Take(x, index) if (positions := constants[index]) is not None:
+        case Take(x, index) if (positions := Constants()[index]) is not None:
             return _sliced(x, np.clip(positions, 0, x.tile_type.size - 1))
     return None
 

@@ -16,6 +16,7 @@ from tile.ops.control import Repeat
 from tile.ops.memory import Access
 from tile.passes.polling import steering_positions
 
+_TRIPS_PER_BUSY_WAIT = 1 << 16  # of a loop whose reads change, as those of a work queue do
 _MIXER = 0x9E3779B97F4A7C15
 
 
@@ -57,34 +58,33 @@ class Watch:
             variable.store(code.constant(0))
 
     def begin_trip(self) -> None:
-        context = self._context
-        if self._sees_all or self._outer:
-            context.digest = self._digest
-            self._digest.store(context.code.constant(1))
+        if self._sees_all or self._polls or self._outer:
+            self._context.digest = self._digest
+            self._digest.store(self._context.code.constant(1))
 
     def end_trip(self) -> None:
         context, code = self._context, self._context.code
-        digest = self._digest.load("i64") if context.digest else code.constant(0)
-        context.digest = self._outer
-        observe(digest, context)
-        if not (self._sees_all or self._polls):
+        if not context.digest:
             return
-        idle_trips = code.constant(0)
-        if self._sees_all:
-            held = context.registers
-            pairs = (zip(held[x], held[y], strict=True) for x, y in self._steering.items())
-            is_idle = code.every(
-                digest.test("eq", self._last.load("i64")),
-                *(_is_same(old, new) for words in pairs for old, new in words),
-            )
-            idle_trips = is_idle.select(self._idle_trips.load("i64") + 1, 0)
-            self._last.store(digest)
-            self._idle_trips.store(idle_trips)
+        digest, context.digest = self._digest.load("i64"), self._outer
+        observe(digest, context)
+        reads_the_same = digest.test("eq", self._last.load("i64"))
+        self._last.store(digest)
+        idle_trips = self._count_idle_trips(reads_the_same) if self._sees_all else code.constant(0)
         trips = self._trips.load("i64") + 1 if self._polls else idle_trips
         self._trips.store(trips)
+        mask = reads_the_same.select(code.constant(TRIPS_PER_WAIT - 1), _TRIPS_PER_BUSY_WAIT - 1)
         numbers = context.numbers[self._loop], context.block_number, idle_trips
-        is_due = (trips & TRIPS_PER_WAIT - 1).test("eq", TRIPS_PER_WAIT - 1)
+        is_due = (trips & mask).test("eq", mask)
         code.when(is_due, lambda: [context.events.tell(Event.WAIT, *numbers)], lambda: [trips])
+
+    def _count_idle_trips(self, reads_the_same: Vector) -> Vector:
+        held = self._context.registers
+        pairs = (zip(held[x], held[y], strict=True) for x, y in self._steering.items())
+        unchanged = (_is_same(old, new) for words in pairs for old, new in words)
+        is_idle = self._context.code.every(reads_the_same, *unchanged)
+        self._idle_trips.store(count := is_idle.select(self._idle_trips.load("i64") + 1, 0))
+        return count
 
 
 def _is_same(old: Vector, new: Vector) -> Vector:

@@ -48,7 +48,7 @@ class _Window:
 
     def read(self, place: Place, padding: Vector) -> Vector:
         """Some elements along memory, or the padding for those that do not exist."""
-        code, tests = self._code, []
+        code, tests = self._code, list[Vector]()
         for at, start, stop in zip(place.coordinates, self._starts, self._stops, strict=True):
             index = code.ramp(at.first.resized("i32"), at.step, place.lanes)
             tests += index >= start.resized("i32"), index < stop.resized("i32")

@@ -107,9 +107,14 @@ def _written(translation: Translation, arguments: Sequence[Argument]) -> set[Arr
     return {view for position in translation.written for view in arguments[position].views}
 
 
+def runs_natively() -> bool:
+    """Whether the settings ask for native code where no GPU runs a launch."""
+    return not settings.get().checked and current_device() == "cpu"
+
+
 def native_code(translation: Translation, arguments: Sequence[Argument]) -> NativeKernel | None:
     """What runs a launch that no GPU does, unless that is the interpreter."""
-    if settings.get().checked or current_device() != "cpu":
+    if not runs_natively():
         return None
     from tile.runtime.native.loading import native_kernel
 

@@ -31,7 +31,7 @@ def download(driver: Driver, source: ArrayView, stream: int) -> ArrayView:
     return ArrayView(address, source.shape, source.strides, source.element, memory, on_host=True)
 
 
-def _with_copies(
+def with_copies(
     arguments: Sequence[Argument], copies: Mapping[ArrayView, ArrayView]
 ) -> list[Argument]:
     return [replace(each, views=[copies.get(v, v) for v in each.views]) for each in arguments]
@@ -53,7 +53,7 @@ def copied_to_host(
             copies[view].owner = memory
         if any(view in written for view in run.views):
             outputs.append((run, memory, memory.copy()))
-    yield _with_copies(arguments, copies)
+    yield with_copies(arguments, copies)
     for run, after, before in outputs:
         for start, stop in changed_ranges(after, before, word_bytes(run.views)):
             driver.upload(run.low + start, after[start:stop], stream)
@@ -106,7 +106,7 @@ class Staging:
             fill()
 
     def staged(self, arguments: Sequence[Argument]) -> list[Argument]:
-        return _with_copies(arguments, self.copies) if self.copies else list(arguments)
+        return with_copies(arguments, self.copies) if self.copies else list(arguments)
 
     def upload(self, views: Sequence[ArrayView]) -> None:
         """Copy views, all of the host or all of the GPU. A kernel may write only part of an

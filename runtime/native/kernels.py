@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import sys
 from array import array
 from collections.abc import Sequence
@@ -22,6 +23,10 @@ from tile.runtime.native.threads import thread_limit
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object)
 
+_teams: dict[int, Team] = {}  # of the launches under way, by the address of their state
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_teams.clear)
+
 
 class NativeKernel:
     """It is itself the `runtime` that `lowering.cpu.program` describes."""
@@ -32,7 +37,6 @@ class NativeKernel:
         self._library = library  # the code lasts as long as this does
         self._ops = list(function.body.walk())
         self._prints = any(isinstance(op, Print) for op in self._ops)
-        self._teams: dict[int, Team] = {}  # by the address of their state
 
     def run(self, arguments: Sequence[Argument], grid: Grid) -> None:
         thread_limit()  # so that a bad setting is refused before anything is written
@@ -58,7 +62,7 @@ class NativeKernel:
             del exception  # or its traceback would hold it, and the arrays, in a cycle
 
     def __call__(self, state: int, event: int, a: int, b: int, c: int) -> int:
-        team = self._teams.get(state) or self._teams.setdefault(state, self._new_team(state))
+        team = _teams.get(state) or _teams.setdefault(state, self._new_team(state))
         if event == Event.PAUSE:
             return team.pause()
         if event == Event.WAIT:
@@ -68,7 +72,7 @@ class NativeKernel:
         if event == Event.NO_MEMORY:
             return team.stop(MemoryError(f"a thread found no room for {a} bytes of tiles"))
         team.finish(has_failed=bool(a))
-        self._teams.pop(state).close()
+        _teams.pop(state).close()
         return 0
 
     def _new_team(self, state: int) -> Team:

@@ -6,6 +6,7 @@ import base64
 import itertools
 import os
 import platform
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -62,7 +63,12 @@ def _load(function: Function, facts: Specialisation) -> NativeKernel | None:
 
     library = llvm.JITLibraryBuilder().add_object_img(_object_code(function, facts))
     library.add_current_process().export_symbol("start").export_symbol("join")
-    return NativeKernel(function, library.link(_linker(), f"tile{next(_library_numbers)}"))
+    try:
+        return NativeKernel(function, library.link(_linker(), f"tile{next(_library_numbers)}"))
+    except RuntimeError as error:  # as where a process may not make executable memory
+        message = f"kernels are interpreted, since native code cannot be loaded: {error}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+        return None
 
 
 def _object_code(function: Function, facts: Specialisation) -> bytes:

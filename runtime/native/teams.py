@@ -14,13 +14,14 @@ from collections.abc import Callable
 from typing import Any
 
 from tile.ir.core import Op
-from tile.lowering.cpu.program import State
+from tile.lowering.cpu.program import FIRST_PAUSE, State
 from tile.runtime.cpu.executor import Triple, deadlock
 from tile.runtime.native.threads import pool, start_thread, thread_limit
 from tile.runtime.native.waits import Waits
 
 STOP = -1
-_ALLOWANCE = 50_000_000  # of work between pauses: some tens of milliseconds
+_FIRST_ALLOWANCE = 10_000_000
+_SECONDS_PER_PAUSE = 0.05
 _SHARES_PER_THREAD = 4
 _NAP_SECONDS = 1e-3
 
@@ -36,6 +37,7 @@ class Team:
         self._is_finishing = self._is_stopped = False
         self._errors: list[BaseException] = []
         self._waits = Waits()
+        self._paces: dict[int, tuple[float, int]] = {}  # each thread's last pause and allowance
         self._changed = threading.Condition(threading.Lock())
 
     def block(self, number: int) -> Triple:
@@ -48,9 +50,18 @@ class Team:
     def pause(self) -> int:
         if threading.get_ident() == self._caller:
             self._recruit()
-        elif not self._waits:
+        else:
             self._give_way()
-        return STOP if self._is_stopped else _ALLOWANCE
+        return STOP if self._is_stopped else self._next_allowance()
+
+    def _next_allowance(self) -> int:
+        """The compiler only guesses what work takes, so each thread's pace corrects that."""
+        me, now, allowance = threading.get_ident(), time.monotonic(), _FIRST_ALLOWANCE
+        if last := self._paces.get(me):
+            growth = min(_SECONDS_PER_PAUSE / max(now - last[0], 1e-6), 64)
+            allowance = max(int(last[1] * growth), FIRST_PAUSE)
+        self._paces[me] = now, allowance
+        return allowance
 
     def _recruit(self) -> None:
         self._limit = self._limit or thread_limit()
@@ -63,9 +74,13 @@ class Team:
         """A helper stands aside while the launches of other threads need its core."""
         if len(pool.busy) > self._limit:
             pool.busy.discard(threading.get_ident())
-            while len(pool.busy) >= self._limit and not (self._is_finishing or self._is_stopped):
+            while len(pool.busy) >= self._limit and not self._is_needed():
                 time.sleep(_NAP_SECONDS)
             pool.busy.add(threading.get_ident())
+
+    def _is_needed(self) -> bool:
+        """Whether the launch cannot go on, or end, without its helpers."""
+        return self._is_finishing or self._is_stopped or bool(self._waits)
 
     def _help_if_room(self) -> None:
         if len(pool.busy) < self._limit:
@@ -87,18 +102,20 @@ class Team:
     def _leave(self, member: int) -> None:
         with self._changed:
             self._members.discard(member)
+            self._waits.forget()
             self._changed.notify()
 
     def wait(self, loop: Op, block: int, idle_trips: int) -> int:
         """If every thread waits, another must start the blocks that are left."""
         with self._changed:
-            members, untaken = set(self._members), self._untaken()
+            members, untaken = len(self._members), self._untaken()
             self._waits.report(loop, block, idle_trips, untaken)
-            if untaken and self._waits.needs_a_thread(members) and not start_thread(self._help):
+            needed = self._waits.threads_needed(members) if untaken else 0
+            if not all(start_thread(self._help) for _ in range(needed)):
                 return self.stop(RuntimeError("too many blocks wait for later ones to start"))
             if not untaken and (stuck := self._waits.stuck_for_good(members)):
                 return self.stop(deadlock([(self.block(number), op) for number, op in stuck]))
-        if idle_trips or len(members) > max(self._limit, 1):
+        if idle_trips or members > max(self._limit, 1):
             time.sleep(self._waits.nap())
         return STOP if self._is_stopped else 0
 

@@ -27,12 +27,13 @@ from tile.runtime.compiling.translation import Translation
 from tile.runtime.driver import DriverError
 from tile.runtime.gpu import Gpu
 from tile.runtime.kernel import GridLike, kernel
-from tile.runtime.launch.general import gpu_for, run
+from tile.runtime.launch.general import gpu_for, native_code, run, runs_natively
 from tile.runtime.launch.launchers import Launchers
 from tile.runtime.launch.ordering import Ordering
 from tile.runtime.launch.staging import Staging
 from tile.runtime.tracing.launches import has_traced, record_launch, trace_entry, trace_subscript
 from tile.runtime.tracing.stand_ins import StandIns
+from tile.runtime.tuning import cpu_trials
 from tile.runtime.tuning.sampling import measure
 from tile.runtime.tuning.shortcuts import MAX_CHOICES, Choice, Shortcuts
 from tile.runtime.tuning.store import Entry, named_facts
@@ -156,7 +157,7 @@ class TunedKernel:
         gpu = gpu_for(binding.arguments)
         call = binding.key, frozenset(given), callable(grid)
         subject = self._pyfunc, binding.template, self.configs
-        if gpu is None:  # the executor's times say nothing about a GPU's
+        if gpu is None and not runs_natively():  # the interpreter's times say nothing
             if first := self._choices.find(call):
                 return self._recall_later(grid, given, binding, first)
             return self._choices.compute(call, subject, lambda: candidates()[0].position).value
@@ -164,15 +165,21 @@ class TunedKernel:
         # Launches with the same constants and the same problem share one choice.
         own_key = self._own_key(given)
         problem = named_facts(binding), _buckets(binding) if self._key is None else own_key
-        key = gpu, gpu.target().name, call, problem
+        machine = f"{gpu.card.name}, {gpu.target().name}" if gpu else cpu_trials.machine()
+        key = gpu, machine, call, problem
         if choice := self._choices.find(key):
             return self._recall_later(grid, given, binding, choice)
         pinned = sorted(name for name in given if any(name in each for each in self.configs))
         options = obeyed(self.kernel._hints).items()
-        entry = Entry(self._pyfunc, self.configs, binding, (pinned, problem, *options), gpu)
+        entry = Entry(self._pyfunc, self.configs, binding, (pinned, problem, *options), machine)
+        if gpu is None:
+            trials = _load_natively, _native_microseconds
+            search = partial(self._search, _ignoring_options(candidates()), entry, *trials)
+            return self._choices.compute(key, subject, search).value
         with gpu.active():
             clock = clock_for(gpu, binding.views, stream)
-            search = partial(self._search, clock, gpu, candidates(), entry)
+            load, time = partial(_load, gpu), partial(_microseconds, clock, gpu)
+            search = partial(self._search, candidates(), entry, load, time)
             if gpu.driver.is_capturing(clock.stream):
                 return search(may_time=False)
             return self._choices.compute(key, subject, search).value
@@ -194,14 +201,13 @@ class TunedKernel:
         for position, configured in enumerate(self._kernels):
             values = self._values(position, given)
             binding = self.kernel._bind(values)
-            scalars = tuple(constant_key(each.scalar) for each in binding.arguments)
             try:
                 translation = configured._translate(binding)
             except TileError as error:
                 errors.append(error)
                 continue
             candidate = _Candidate(position, binding, translation, self.kernel._grid(grid, values))
-            found.setdefault(((binding.key, scalars), configured), candidate)
+            found.setdefault((_constants(binding), configured), candidate)
         if not found:
             raise errors[0]
         if not callable(grid) and len({constants for constants, _ in found}) > 1:
@@ -213,23 +219,23 @@ class TunedKernel:
 
     def _search(
         self,
-        clock: Clock,
-        gpu: Gpu,
         candidates: list[_Candidate],
         entry: Entry,
+        load: Callable[[_Candidate], Exception | None],
+        microseconds: Callable[[_Candidate], float],
         may_time: bool = True,
     ) -> int:
         saved = entry.read()
         for candidate in candidates:
-            if candidate.position == saved and _load(gpu, candidate) is None:
+            if candidate.position == saved and load(candidate) is None:
                 return candidate.position
-        candidates = _loadable(gpu, candidates)
+        candidates = _loadable(load, candidates)
         if not may_time or len(candidates) == 1:
             return candidates[0].position
 
         times = {}
         for done, candidate in enumerate(candidates, 1):
-            times[candidate.position] = time = _microseconds(clock, gpu, candidate)
+            times[candidate.position] = time = microseconds(candidate)
             if not self._quiet:
                 progress = f"tuning {self._pyfunc.__name__} {done}/{len(candidates)}"
                 print(
@@ -252,6 +258,11 @@ def _kernels_for(base: kernel, configs: Sequence[Config]) -> list[kernel]:
     return [having(*obeyed(base._hints | options).items()) for options in own]
 
 
+def _constants(binding: Binding) -> Hashable:
+    """All that a configuration can change in the arguments."""
+    return binding.key, tuple(constant_key(each.scalar) for each in binding.arguments)
+
+
 def _buckets(binding: Binding) -> Hashable:
     return tuple(tuple((n - 1).bit_length() for n in view.shape) for view in binding.views)
 
@@ -267,10 +278,12 @@ def _load(gpu: Gpu, candidate: _Candidate) -> Exception | None:
     return None
 
 
-def _loadable(gpu: Gpu, candidates: list[_Candidate]) -> list[_Candidate]:
-    """Compile all at once, and keep those that fit the GPU."""
+def _loadable(
+    load: Callable[[_Candidate], Exception | None], candidates: list[_Candidate]
+) -> list[_Candidate]:
+    """Compile all at once, and keep those that the device takes."""
     with ThreadPoolExecutor() as pool:
-        futures = [pool.submit(copy_context().run, _load, gpu, each) for each in candidates]
+        futures = [pool.submit(copy_context().run, load, each) for each in candidates]
     errors = [future.result() for future in futures]
     if errors[0] is not None and all(errors):
         raise errors[0]
@@ -303,6 +316,27 @@ def _microseconds(clock: Clock, gpu: Gpu, candidate: _Candidate) -> float:
 
     owners = [view.owner for view in on_device]
     return Ordering(gpu, clock.stream, on_device).around(time, owners)
+
+
+def _ignoring_options(candidates: list[_Candidate]) -> list[_Candidate]:
+    """On a CPU, configurations that differ only in the kernel's options are alike."""
+    firsts: dict[Hashable, _Candidate] = {}
+    for each in candidates:
+        firsts.setdefault(_constants(each.binding), each)
+    return list(firsts.values())
+
+
+def _load_natively(candidate: _Candidate) -> Exception | None:
+    try:
+        native_code(candidate.translation, candidate.binding.arguments)
+    except TileError as error:
+        return error
+    return None
+
+
+def _native_microseconds(candidate: _Candidate) -> float:
+    launch = candidate.translation, candidate.binding.arguments, candidate.grid
+    return cpu_trials.microseconds(*launch, SECONDS_PER_CONFIGURATION)
 
 
 @untraced

@@ -10,11 +10,12 @@ from typing import Any, Generic
 from tile.interop.tracing import untraced
 from tile.runtime.kernel import kernel as Kernel
 from tile.runtime.kernel import launch
-from tile.runtime.launch.general import gpu_for
+from tile.runtime.launch.general import gpu_for, runs_natively
 from tile.runtime.tuning.sampling import Config, Measurement, measure
 from tile.runtime.tuning.timing import clock_for
 
 SECONDS_PER_CONFIGURATION = 5.0
+SECONDS_ON_A_CPU = 0.2  # whose times are seldom steady enough to stop sooner
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,11 +76,12 @@ def exhaustive_search(
         launch(stream, grid, chosen, args)
         binding = chosen._bind(chosen._values(args, {}))
         clock = clock_for(gpu_for(binding.arguments), binding.views, stream)
+        on_host = SECONDS_ON_A_CPU if not clock.gpu and runs_natively() else 0
         return measure(
             config,
             lambda: partial(launch, clock.stream, grid, chosen, tuple(args_fn(config))),
             clock,
-            seconds=SECONDS_PER_CONFIGURATION if clock.gpu else 0,
+            seconds=SECONDS_PER_CONFIGURATION if clock.gpu else on_host,
             flush=flush_l2,
         )
 

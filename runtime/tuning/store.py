@@ -22,13 +22,12 @@ from tile.runtime.binding.arguments import Binding
 from tile.runtime.binding.constant_keys import Identity, parts_of
 from tile.runtime.binding.facts import specialise
 from tile.runtime.compiling import disk_cache
-from tile.runtime.gpu import Gpu
 
 FORMAT = 1
 
 
 class Entry:
-    """The choice among `configs` for one problem of one kernel, on one kind of GPU."""
+    """The choice among `configs` for one problem of one kernel, on one kind of GPU or CPU."""
 
     def __init__(
         self,
@@ -36,16 +35,16 @@ class Entry:
         configs: Sequence[Mapping[str, Any]],
         binding: Binding,
         problem: Any,
-        gpu: Gpu,
+        machine: str,
     ) -> None:
         self._kernel, self._configs = function.__name__, configs
-        self._gpu = f"{gpu.card.name}, {gpu.target().name}"
+        self._machine = machine
         kinds = [
             (each.views[0].dtype, len(each.views[0].shape)) if each.views else type(each.scalar)
             for each in binding.arguments
         ]
         subject = function, configs, binding.template, kinds, problem
-        self._name = disk_cache.entry_name("tuning", self._gpu, _describe(subject))
+        self._name = disk_cache.entry_name("tuning", self._machine, _describe(subject))
 
     def read(self) -> int | None:
         """The position of the chosen configuration."""
@@ -56,7 +55,7 @@ class Entry:
         record = {
             "format": FORMAT,
             "kernel": self._kernel,
-            "gpu": self._gpu,
+            "gpu": self._machine,
             "choice": choice,
             "config": repr(self._configs[choice]),
             "microseconds": {repr(self._configs[i]): time for i, time in microseconds.items()},

@@ -18,6 +18,7 @@ from tile.lowering.cpu import compiler
 from tile.lowering.cpu.program import Processor
 from tile.runtime.cpu import executor
 from tile.runtime.native import teams, threads, waits
+from tile.runtime.tuning import autotuning, cpu_trials
 
 
 @pytest.fixture
@@ -31,7 +32,7 @@ def members(monkeypatch):
         return answer
 
     monkeypatch.setattr(teams.Team, "pause", noted)
-    monkeypatch.setattr(teams, "_ALLOWANCE", 100_000)
+    monkeypatch.setattr(teams.Team, "_next_allowance", lambda _: 100_000)
     return seen
 
 
@@ -178,6 +179,22 @@ def test_a_wait_that_can_never_end(name, monkeypatch):
         getattr(waiting, name)[2](*np.zeros((2, 1), np.int32))
 
 
+def test_a_long_wait_that_has_ended_is_no_deadlock(monkeypatch):
+    @tile.kernel
+    def relay(flags, state, trips):
+        """Each block works for a while, once the one before it has."""
+        while tile.atomic_add(flags, tile.bid(0), 0) == 0:
+            pass
+        churn_at(state, trips)
+        tile.atomic_xchg(flags, tile.bid(0) + 1, 1)
+
+    churn_at, flags = churn._pyfunc, np.int32([1, 0, 0, 0])
+    monkeypatch.setattr(waits, "SECONDS_TO_DEADLOCK", 0.01)
+    with tile.device("cpu", threads=3):
+        relay[3](flags, np.zeros(3 * 64, np.int32), 50_000_000)
+    assert flags.all()
+
+
 def test_loops_that_advance_only_in_memory_are_no_deadlock(monkeypatch):
     @tile.kernel
     def count_down(x, tickets):
@@ -229,3 +246,26 @@ def test_the_disk_cache(tmp_path, monkeypatch):
         assert launch(tile.negative) == (-6, 2)
         with compiled_for(Processor(HOST.triple, "generic")):
             assert launch() == (6, 3)
+
+
+def test_tuning_times_copies_and_keeps_its_choice(tmp_path, monkeypatch, capsys):
+    def bump(x, WASTE: tile.Constant[int]):
+        y = tile.arange(64)
+        for _ in range(WASTE):
+            y = y * y + 1
+        tile.store(x, 0, tile.load(x, 0, 64) + 1 + (y == 12345))
+
+    monkeypatch.setenv("TILE_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(autotuning, "SECONDS_PER_CONFIGURATION", 0)
+    timed = cpu_trials.microseconds
+    times = iter([3.0, 1.0, 1.0, 3.0])
+    monkeypatch.setattr(cpu_trials, "microseconds", lambda *trial: 0 * timed(*trial) + next(times))
+    configs, x = [{"WASTE": 2}, {"WASTE": 0}, {"WASTE": 0, "warps": 8}], np.zeros(64, np.int32)
+    for threads_allowed, choice, trials in [(2, 1, 2), (2, 1, 0), (1, 0, 2)]:
+        tuned = tile.autotune(configs)(tile.kernel(bump))
+        with tile.device("cpu", threads=threads_allowed):
+            tuned[lambda _: 1](x)
+            assert tuned.tune(lambda _: 1, x) == configs[choice]
+        assert capsys.readouterr().err.count("tuning bump") == trials
+    assert (x == 3).all()
+    assert tile.benchmark(lambda: tuned[lambda _: 1](x), seconds=0.01)[0].includes_host
