@@ -288,7 +288,15 @@ def tables_at_run_time(n):
 @program
 def numpy_tables(n):
     constant = GRID[2, 3], len(GRID), GRID.shape[1], GRID[1:, ::2][1][2], np.sum(GRID)
-    return *constant, GRID[n, n], GRID[n][n + 1], ROWS[n][n + 1], GRID[n].sum(), sum(GRID)[n]
+    return (
+        *constant,
+        len(ROWS[n] * 2),
+        GRID[n, n],
+        GRID[n][n + 1],
+        ROWS[n][n + 1],
+        GRID[n].sum(),
+        sum(GRID)[n],
+    )
 
 
 @program
@@ -360,6 +368,38 @@ def functions_carried_by_loops(n):
         if i == 3:
             g = adder(i)
     return f(1), g(-2), h(-2)
+
+
+def counter():
+    state = [0]
+
+    def draw():
+        value = state[0]
+        state[0] += 1
+        return value
+
+    return draw
+
+
+@program
+def a_closure_keeps_a_list(n):
+    draw, total = counter(), 0
+    for i in range(n):
+        total += draw() * i
+    return total, draw()
+
+
+def running_total(x, n):
+    total = 0
+    for _ in range(n):
+        total += x.sum()
+        x[0] += 1
+    return total
+
+
+@program
+def a_later_trip_reads_a_changed_parameter(n):
+    return (running_total(np.arange(4), n),)
 
 
 @program
@@ -507,11 +547,13 @@ def test_a_loop_runs_over_a_list_of_arrays(device):
         for i, (a, b) in enumerate(zip(reversed(sources), targets, strict=True)):
             tile.store(b, 0, tile.load(a, 0, 8) * i)
         tile.store(out, 0, total)
+        tile.store(out, 1, sum(tile.load(a, 0, 8) for a in sources[1:]))
+        tile.store(out, 2, sum(tile.load(a, 0, 8) * i for i, a in enumerate(sources[-2::-1])))
 
     sources = list(np.arange(24, dtype=np.float32).reshape(3, 8))
-    targets, out = [np.ones(8, np.float32) for _ in sources], np.zeros(8, np.float32)
+    targets, out = [np.ones(8, np.float32) for _ in sources], np.zeros(24, np.float32)
     weigh[1](sources, targets, out)
-    assert np.array_equal(out, sum(sources))
+    assert np.array_equal(out, np.concatenate([sum(sources), sum(sources[1:]), sources[0]]))
     assert np.array_equal(targets, np.array(sources)[::-1] * [[0], [1], [2]])
 
 
@@ -571,8 +613,9 @@ def test_a_list_of_accumulators_is_carried_as_separate_tiles():
         tile.store(out, (0, 0), tile.cat(sums, 1))
 
     a, b = (np.arange(n * 128).reshape(n, 128).astype(np.float16) % 3 for n in (64, 128))
-    products[1](a, b, out := np.zeros((64, 128), np.float32))
-    assert np.array_equal(out, a.astype(np.float32) @ b)
+    for dtype in (np.float64, np.float32):
+        products[1](a, b, out := np.zeros((64, 128), dtype))
+        assert np.array_equal(out, a.astype(dtype) @ b)
     text = products.compile(a, b, out).ir
     assert text.count("for(") == 1 and "if(" not in text
 

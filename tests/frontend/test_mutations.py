@@ -16,6 +16,8 @@ from tests.frontend.support import Body
 class Pair:
     first: object
     second: object = 2
+from types import SimpleNamespace
+T, D, A, O = [1.5, 2, 3], {1: 2, "a": [3]}, np.arange(8).reshape(2, 4), SimpleNamespace(r=2.0)
 @contextlib.contextmanager
 def guard(x):
     yield x
@@ -73,6 +75,32 @@ KERNELS = [
     tile.store(records["pos"], (0, 0), q.pos)
     tile.store(records, 0, q)
     """,
+    """
+    xs, total, f = [0, n], 0, abs
+    for i, (u, v) in enumerate(zip(T, reversed(xs))):
+        if u > n:
+            break
+        total += sum(v * k for k in range(n) if k % 2) + T[n] + D.get(n, 0) + A[n, 1]
+    for j in range(n):
+        xs[j] += O.r
+        f = (lambda y, j=j: y + j) if j else functools.partial(min, 1)
+    d = {k: f(k) for k in (1, 2)}
+    first, *rest = sorted(d.values()) + list(map(f, xs))
+    print(max(rest, key=abs), isinstance(total, float), f"{first!r}", hasattr(O, "r"), 1 in xs)
+    """,
+    """
+    x = tile.load(a, 0, [8])
+    x[n : n + 2] = x[[1, 0]]
+    x[x > 0] += 1
+    y = np.stack([x, np.where(x > 0, x, 1)], 0)[:, tile.arange(4)]
+    z = tile.exp(y * 1j) / (2 + 1j) ** n
+    z[0] = tile.conj(z[1])
+    w = tile.mma(z, z.T, 0).sum() + tile.searchsorted(x, 0.5) + tile.outer(x, x).diagonal(1)[0]
+    p = tile.load(records, 0, 4)
+    p.pos[:, 0] = tile.ldexp(tile.fmod(x[:4], 2), n & 0xFFFF0000)
+    w += np.vstack([x, x]).max() + np.finfo(a.dtype).eps + np.round(np.dot(x, x), 1)
+    tile.store(a, 0, abs(w) + tile.nextafter(x, 1).std())
+    """,
 ]
 
 STRANGERS = """
@@ -82,6 +110,7 @@ STRANGERS = """
     range range(n) f"{n}" slice(2) a.shape a.slice a.tiled_view(2) tile.ones((2,1),tile.bool_)
     round str getattr (lambda**k:k)(x=1) operator.getitem math.floor
     records Body Body(n,1) tile.zeros(4,Body) Body.dtype np.complex64(1) "mass"
+    [] [n] [[1],[2,3]] {1:n} {1} T D A O 1j n*1j np.sum zip(T,T) A>1 slice(n,n+2) T.append D.items()
 """.split()  # noqa: SIM905
 
 
@@ -125,6 +154,10 @@ def faults_among_mutants(source, count):
 
 
 @pytest.mark.filterwarnings("ignore::SyntaxWarning", "ignore:in a kernel `and`")
-@pytest.mark.parametrize("source", KERNELS, ids=["matmul", "indexed", "python", "tiles", "records"])
+@pytest.mark.parametrize(
+    "source",
+    KERNELS,
+    ids=["matmul", "indexed", "python", "tiles", "records", "containers", "numpy"],
+)
 def test_mutants(source):
     assert faults_among_mutants(source, 150) == []

@@ -226,6 +226,9 @@ REFUSALS = {
         x = [1]; y = x if n else [2]; y[0] = 3; x[0]
         x = [1]; y = [2]\nfor i in range(n): y[0] = 0; x[0] += y[0]; y = x
         x = [1]; clear_if(n, x); x[0]
+        x = [1]\ndef f():\n    for i in range(n): print(x[0]); x[0] = i\nf()
+        k = 0\nfor i in range(n): print(x4(tile.uint8) + k); k += 1
+        def f(t):\n    for i in range(n): t[i] += t[i - 1]\nf(x4())
         x = [1, 2]\nfor each in x: x.append(1)
         f = abs\nfor i in range(n): f = wrapped(f)
         TABLE.append(1)

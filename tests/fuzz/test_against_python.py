@@ -84,7 +84,7 @@ class Writer:
                 f"items.append({x}); c = items.pop(0)",
                 f"items = [(each + {y}) % 97 for each in spare]",
                 "items, spare = spare, items",
-                "spare = items",
+                f"spare = items{self.pick(['', '[:]', '.copy()'])}",
                 f"bump(items, {x})",
                 f"named['{self.pick('xy')}'] = {x}",
                 f"t[{y} % 6] = {x}",

@@ -15,7 +15,7 @@ from tile.builtin import Native, Proxy, bind_arguments, call, call_directly, is_
 from tile.dtypes import find_dtype
 from tile.errors import Location, TileTypeError, TileValueError, UnsupportedCallError
 from tile.frontend import classes, static, strings
-from tile.frontend.containers import Dict, as_tuples
+from tile.frontend.containers import Dict, as_tuples, identities_in
 from tile.frontend.functions import Choice, Direct, Partial
 from tile.frontend.host import admit_defaults
 from tile.frontend.limits import Budget
@@ -179,7 +179,9 @@ class Inliner:
         return self._inline(self.closure(callee), args, kwargs)
 
     def _inline(self, function: Closure, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        return self.run(function, _bind(function, args, kwargs), cursor().loc)
+        # The lists that it has captured may get versions, as those among its arguments may.
+        lists = {name: x for name, x in function.captured()[0].items() if identities_in(x)}
+        return self.run(function, lists | _bind(function, args, kwargs), cursor().loc)
 
 
 def _call_operation(operation: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -15,7 +15,7 @@ from typing import Any
 
 from tile.aggregates import leaves, map_leaves, split
 from tile.dtypes import Kind
-from tile.errors import Location
+from tile.errors import Location, TileTypeError
 from tile.frontend.conforming import Common
 from tile.frontend.containers import OF_THE_HOST, Container, Identity, identities_in
 from tile.frontend.paths import Exit, Path
@@ -27,6 +27,7 @@ from tile.ir.core import Value
 from tile.ir.types import TileType
 from tile.library.records.complex_numbers import as_complex
 from tile.library.values import Tile
+from tile.ops.creation import Literal
 from tile.ops.provisional import origins
 
 _MOST_WIDENINGS = 8  # of one variable; a function that wraps itself in each trip has no end of them
@@ -40,6 +41,7 @@ class Findings:
         self._unusable: Variables = {}
         self._later: defaultdict[str, list[Any]] = defaultdict(list)  # values of other types
         self._widenings: defaultdict[str, int] = defaultdict(int)
+        self._clashes: dict[str, TileTypeError] = {}  # that made a Python integer unsigned
         self._shared: dict[tuple[str, str], Identity] = {}  # pairs that a trip gives one list
 
     def on_entry(self, before: Variables, names: Sequence[str]) -> Variables:
@@ -80,6 +82,13 @@ class Findings:
             odd = [end for end in ends if not have_one_type(value, end.variables[name])]
             if odd:
                 is_wider |= self._reconcile(name, before[name], value, odd, index)
+        for name, error in self._clashes.items():
+            if (
+                ends
+                and name in carried
+                and all(_only_counts(carried[name], x.variables[name]) for x in ends)
+            ):
+                raise error  # Python's would not wrap, or might be negative
         for end in ends:
             self._find_shared(end.variables, entry, carried)
         return is_wider or known != (len(self.changed), len(self._unusable), len(self._shared))
@@ -119,11 +128,9 @@ class Findings:
                 if identities & identities_in(end.get(other)) and not was_shared:
                     self._shared.setdefault((name, other), Identity())
 
-    def learn_from_clash(
-        self, clash: Sequence[Value], before: Variables, carried: Variables
-    ) -> bool:
+    def learn_from_clash(self, error: TileTypeError, before: Variables, carried: Variables) -> bool:
         """A Python integer that has met an unsigned or a longer one enters in that dtype."""
-        for ours, theirs in itertools.permutations(clash, 2):
+        for ours, theirs in itertools.permutations(error.clashing, 2):
             if theirs.dtype.kind not in Kind.INTEGER or theirs.dtype is ours.dtype:
                 continue
             sources = _carried_into(ours)
@@ -140,8 +147,17 @@ class Findings:
                     except Mismatch:
                         return False
                     self._later[name].append(sample)
+                    if theirs.dtype.kind is Kind.UNSIGNED:
+                        self._clashes[name] = error
                     return True
         return False
+
+
+def _only_counts(before: Any, after: Any) -> bool:
+    """Whether a trip computes a scalar from its old value and constants alone."""
+    if not (isinstance(before, Tile) and isinstance(after, Tile)):
+        return False
+    return all(x is before.value or isinstance(x.op, Literal) for x in origins(after.value))
 
 
 def _carried_into(value: Value) -> set[Value]:

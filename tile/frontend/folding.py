@@ -73,7 +73,7 @@ def folding(function: Meaning, on_tiles: Meaning | None, *, is_numpy: bool = Fal
             raise needs_constant(message, hint, culprit)
         try:
             return on_tiles(*args, **kwargs)
-        except TypeError:
+        except (TypeError, AttributeError):
             raise TileTypeError(f"{name}() cannot take these arguments at run time") from None
 
     return meaning

@@ -21,8 +21,8 @@ from typing import Any
 
 import numpy as np
 
-from tile.aggregates import check_attributes, is_dataclass_instance, split
-from tile.builtin import Inlinable, Native, active_compiler
+from tile.aggregates import check_attributes, is_dataclass_instance, leaves, split
+from tile.builtin import Inlinable, Native, Proxy, active_compiler
 from tile.dtypes import find_dtype
 from tile.errors import TileTypeError, TileValueError
 from tile.frontend.containers import OF_THE_HOST, Container, Dict, List
@@ -44,6 +44,7 @@ _AS_THEY_ARE = (
     HostObject,
 )
 _INTEGERS = range(-(2**63), 2**64)
+_LONG = 64  # such a table is admitted only once
 _PLAIN = {bool, float, str, NoneType}
 
 
@@ -52,7 +53,7 @@ def admit(value: Any, subject: str, *, is_new: bool = False) -> Any:
 
     The kernel may change the lists and dicts in a value only if that `is_new`.
     """
-    if type(value) in _PLAIN:
+    if type(value) in _PLAIN or (type(value) is int and value in _INTEGERS):
         return value
     if isinstance(value, Unsupported):
         value.refuse()
@@ -74,7 +75,15 @@ def admit(value: Any, subject: str, *, is_new: bool = False) -> Any:
         return float(value) if isinstance(value, float) else complex(value)
     if isinstance(value, np.ndarray):
         return _table(value, subject)
-    return _compound(value, subject, is_new)
+    if is_new or not isinstance(value, list | tuple | dict) or len(value) < _LONG:
+        return _compound(value, subject, is_new)
+    admitted = active_compiler.get().admitted
+    if id(value) in admitted:
+        return admitted[id(value)][1]
+    result = _compound(value, subject, is_new)
+    if not any(isinstance(leaf, Proxy) for leaf in leaves(result)):  # those belong to a region
+        admitted[id(value)] = value, result
+    return result
 
 
 def _compound(value: Any, subject: str, is_new: bool) -> Any:

@@ -13,14 +13,16 @@ from tile.frontend.classes import special_method
 from tile.frontend.containers import identities_in
 from tile.frontend.limits import MAX_STATIC_ITEMS, check_length
 from tile.frontend.mutation import now, up_to_date
-from tile.frontend.ranges import Range
+from tile.frontend.ranges import Range, make_range
 from tile.frontend.sequences import item_of
 from tile.ir.builder import cursor
 from tile.ir.core import Op
 from tile.library.checks import assert_
-from tile.library.constants import const_bool, describe, known, needs_constant
-from tile.library.elementwise.arithmetic import minimum
+from tile.library.constants import const_bool, const_slice, describe, known, needs_constant
+from tile.library.elementwise.arithmetic import clip, minimum
+from tile.library.elementwise.comparisons import where
 from tile.library.memory.arrays import LOAD_FIRST, Array, ArrayList, list_length
+from tile.library.memory.positions import signed_scalar
 from tile.library.records.tiles import RecordTile
 from tile.library.values import Tile
 
@@ -119,6 +121,22 @@ def items_of(value: Any) -> tuple[Any, ...]:
     walk = walk_of(value)
     check_length(walk.length if isinstance(walk.length, int) else 0)
     return tuple(walk)
+
+
+def part_of(arrays: ArrayList, key: slice) -> Walk:
+    """A slice of a list of arrays, for a loop to run over."""
+    length, step = list_length(arrays), const_slice(slice(None, None, key.step)).step or 1
+    first, last = (0, length) if step > 0 else (length - 1, -1)
+    low, high = (first, last) if step > 0 else (last, first)
+
+    def place(bound: Any, default: Any) -> Any:
+        if bound is None:
+            return default
+        index = signed_scalar(bound, "a bound of a slice")
+        return clip(where(index < 0, index + length, index), low, high)
+
+    indices = make_range(place(key.start, first), place(key.stop, last), step)
+    return Walk(indices.length(), lambda index: arrays[indices.item(index)], unrolls=False)
 
 
 def enumerate_(iterable: Any, start: Any = 0) -> Walk:

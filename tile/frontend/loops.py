@@ -17,7 +17,7 @@ from tile.frontend.containers import (
 from tile.frontend.merging import ANYTHING, Exports, adopt
 from tile.frontend.paths import RESULT, Arrival, Exit, Path
 from tile.frontend.ranges import Range
-from tile.frontend.scopes import Unusable, Variables, here
+from tile.frontend.scopes import Unusable, Variables, here, running_frames
 from tile.frontend.unrolling import unrolling
 from tile.frontend.values import (
     blank,
@@ -71,21 +71,28 @@ def _compile_trip(
 ) -> _Loop:
     """Compile the body until each variable leaves a trip with the type that it entered with."""
     before = path.variables
+    outer = [frame.variables for frame in running_frames() if frame.variables is not before]
     with findings_for_loop() as attempts:
         for findings in attempts:
+            lost = _count_unusable(outer)
             path.variables = findings.on_entry(before, names)
             loop = _Loop(path, [*names, *(x for x in findings.changed if x not in names)], index)
             try:
                 body(loop.trip)
             except TileTypeError as error:
-                if not findings.learn_from_clash(error.clashing, before, loop.carried):
+                if not findings.learn_from_clash(error, before, loop.carried):
                     raise
             else:
-                if not findings.learn_from_trip(
-                    loop.trip, before, path.variables, loop.carried, index
-                ):
+                entry = path.variables
+                has_learnt = findings.learn_from_trip(loop.trip, before, entry, loop.carried, index)
+                if not has_learnt and lost == _count_unusable(outer):
                     return loop
     raise AssertionError("there is no end of attempts")
+
+
+def _count_unusable(scopes: list[Variables]) -> int:
+    """A trip that changes a list of another function must not have read it by that one's name."""
+    return sum(isinstance(value, Unusable) for each in scopes for value in each.values())
 
 
 class _Loop:

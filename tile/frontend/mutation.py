@@ -16,7 +16,7 @@ from tile.aggregates import split
 from tile.errors import TileTypeError
 from tile.frontend.containers import OF_THE_HOST, Container, containers_in, identities_in
 from tile.frontend.limits import check_length
-from tile.frontend.scopes import Frame, Unusable, here, running_frames
+from tile.frontend.scopes import Unusable, here, running_frames
 from tile.ir.builder import cursor
 
 T = TypeVar("T")
@@ -60,18 +60,14 @@ def _point_names_at(current: Container, old: Container) -> None:
         return replaced.get(id(value), value)
 
     kept: list[Any] = []  # so that no `id` is used again
-    for frame in _frames():
-        is_here = frame.is_running and frame.ops is cursor().ops
+    for frame in running_frames():
+        is_here = frame.ops is cursor().ops
         for name, value in frame.variables.items():
             if not _versions_in(value, current):
                 continue
             value = updated(value) if is_here and current is not old else value
             is_exact = all(each is current for each in _versions_in(value, current))
             frame.variables[name] = value if is_exact else lost
-
-
-def _frames() -> list[Frame]:
-    return list({outer: None for frame in reversed(running_frames()) for outer in frame.outwards()})
 
 
 def _versions_in(value: Any, container: Container) -> list[Container]:
@@ -98,7 +94,7 @@ def up_to_date(value: Any, since: int) -> Any:
 def _latest(container: Container) -> Container:
     if not any(identity.has_versions for identity in container.identities):
         return container
-    held = (value for frame in _frames() for value in frame.variables.values())
+    held = (value for frame in reversed(running_frames()) for value in frame.variables.values())
     for version in (each for value in held for each in _versions_in(value, container)):
         if len(version.identities | container.identities) == 1:
             return version

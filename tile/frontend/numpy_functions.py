@@ -99,6 +99,7 @@ def numpy_meaning(function: Any) -> Meaning | None:
         return lambda dtype: _limits(name, dtype)
     if not is_ufunc and (package != "numpy" or module.startswith("random")):
         return None
+    function = {np.empty: np.zeros, np.empty_like: np.zeros_like}.get(function, function)
     on_tiles = _on_tiles().get(function)
     if on_tiles is None and is_ufunc and name in OF_SCIPY:
         on_tiles = partial(operation, OF_SCIPY[name])

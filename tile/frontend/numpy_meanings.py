@@ -49,6 +49,7 @@ def as_array(value: Any, dtype: Any = None) -> Any:
     value = (
         operation("astile", value) if isinstance(value, tuple | int | float | complex) else value
     )
+    extents_of(value)  # for its error
     return value if dtype is None else operation("astype", value, _dtype(dtype))
 
 

@@ -18,7 +18,7 @@ from tile.errors import TileTypeError
 from tile.frontend.classes import compared_fields, is_generated, is_user_dataclass, special_method
 from tile.frontend.containers import Dict, List, as_key
 from tile.frontend.functions import is_function
-from tile.frontend.iteration import Walk, items_of
+from tile.frontend.iteration import Walk, items_of, part_of
 from tile.frontend.limits import check_length
 from tile.frontend.objects import HostObject, target_of
 from tile.frontend.ranges import Range, make_range
@@ -190,6 +190,8 @@ def contains(container: Any, item: Any) -> Any:
 def get_item(container: Any, key: Any) -> Any:
     if isinstance(container, Operand):
         return as_tile(container)[key]
+    if isinstance(container, ArrayList) and isinstance(key, slice):
+        return part_of(container, key)
     if isinstance(container, Array | ArrayList | RecordTile):
         return container[key]
     if method := special_method(container, "__getitem__"):

@@ -76,6 +76,25 @@ def _names_in(function: FunctionNode) -> frozenset[str]:
     return frozenset(each.id for each in ast.walk(function) if isinstance(each, ast.Name))
 
 
+def _used_beyond_themselves(node: ast.AST) -> set[str]:
+    """The names in `node`, but for `t` in an assignment such as `t[i] = t[i - 1]`."""
+    if isinstance(node, ast.Name):
+        return {node.id}
+    used = set().union(*map(_used_beyond_themselves, ast.iter_child_nodes(node)))
+    if isinstance(node, ast.Assign | ast.AugAssign):
+        for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+            parts = target.elts if isinstance(target, ast.Tuple) else [target]
+            used -= {root_name(each) for each in parts}
+    return used
+
+
+def root_name(target: ast.expr) -> str | None:
+    """The variable that an assignment to `target` changes: `p` for `p.pos[0]`."""
+    while isinstance(target, ast.Subscript | ast.Attribute):
+        target = target.value
+    return target.id if isinstance(target, ast.Name) else None
+
+
 def names_used_by_functions(value: Any) -> set[str]:
     used = set(_names_in(value.node)) if isinstance(value, Closure) else set()
     parts = (
@@ -117,15 +136,19 @@ class Closure(Inlinable, Group):
     @cached_property
     def borrowed_names(self) -> frozenset[str]:
         """Those whose values something else holds too: parameters, and the targets of loops."""
-        loops = (each for each in ast.walk(self.node) if isinstance(each, ast.For))
-        return frozenset([*self.signature.parameters, *assigned_names(x.target for x in loops)])
+        loops = [each for each in ast.walk(self.node) if isinstance(each, ast.For | ast.While)]
+        targets = assigned_names(each.target for each in loops if isinstance(each, ast.For))
+        # A later trip of a loop may read what the last lines of this one change.
+        read_again = {name for loop in loops for name in _used_beyond_themselves(loop)}
+        return frozenset(self.signature.parameters.keys() - read_again | set(targets))
 
     def captured(self) -> tuple[Variables, Frame | None]:
         """The variables that it uses of calls that have returned, and the first that has not."""
         variables: Variables = {}
         frame = self.enclosing
         while frame and not frame.is_running:
-            for name in sorted(_names_in(self.node) & frame.local_names - self.local_names):
+            own = frame.local_names | frame.variables.keys()
+            for name in sorted(_names_in(self.node) & own - self.local_names):
                 variables.setdefault(name, frame.variables.get(name, _NEVER_SET))
             frame = frame.enclosing
         return variables, frame

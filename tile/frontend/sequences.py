@@ -15,7 +15,7 @@ from tile.frontend.merging import choose
 from tile.frontend.unrolling import unrolling
 from tile.library.checks import assert_
 from tile.library.constants import const_int, const_slice, describe, known
-from tile.library.constructors import astile
+from tile.library.constructors import astile, table_of_numbers
 from tile.library.elementwise.comparisons import where
 from tile.library.indexing import clamped, from_start
 from tile.library.matrices import searchsorted
@@ -23,7 +23,7 @@ from tile.library.promotion import as_tile, is_operand
 from tile.library.records.tiles import RecordTile
 from tile.library.values import Tile
 
-_LONGEST_ROW = 8  # a longer row of a table comes as a tile, and not as a tuple of scalars
+_PLAIN = {bool, int, float}
 
 MISSING: Any = object()
 
@@ -88,8 +88,10 @@ def _is_constant_number(item: object) -> bool:
 
 def _pick(items: Sequence[Any], place: Tile) -> Any:
     """The item at a place that is in range."""
+    if _PLAIN.issuperset(map(type, items)):
+        return table_of_numbers(items, (len(items),))[place]
     first, parts = items[0], split(items[0])
-    if all(map(_is_constant_number, items)) or _is_table(items, place):
+    if all(map(_is_constant_number, items)) or (place.shape and _is_table(items)):
         return call(astile, as_tuples(tuple(items)))[place]
     if all(each is first for each in items) and not isinstance(first, Tile | RecordTile):
         return first
@@ -109,15 +111,26 @@ def _pick(items: Sequence[Any], place: Tile) -> Any:
     return result
 
 
-def _is_table(rows: Sequence[Any], place: Tile) -> bool:
-    """Whether the rows are better taken as those of one tile."""
+def _is_table(rows: Sequence[Any]) -> bool:
+    """Whether they are the rows of a tile of constants."""
     if not all(isinstance(row, list) or type(row) is tuple for row in rows):
         return False
     numbers = list(leaves(tuple(rows)))
-    if not all(map(_is_constant_number, numbers)) or len({len(row) for row in rows}) > 1:
-        return False
-    is_long = len(numbers) > _LONGEST_ROW * len(rows) and len(set(map(type, numbers))) == 1
-    return bool(numbers) and (bool(place.shape) or is_long)
+    is_regular = bool(numbers) and len({len(row) for row in rows}) == 1
+    return is_regular and all(map(_is_constant_number, numbers))
+
+
+def table_for(rows: Any, key: Any) -> Tile | None:
+    """`rows[key][column]` reads one number of this tile, and need not make the whole row."""
+    if not (isinstance(rows, tuple | list) and rows and is_run_time(key)) or key.dtype is bool_:
+        return None
+    if not all(isinstance(row, list | tuple) and len(row) == len(rows[0]) for row in rows):
+        return None
+    numbers = [each for row in rows for each in row]
+    if len(kinds := set(map(type, numbers))) != 1 or not kinds <= _PLAIN:
+        return None
+    _index(rows, key)
+    return table_of_numbers(numbers, (len(rows), len(rows[0])))
 
 
 def _branches(items: Sequence[Any], place: Tile, start: int) -> Any:

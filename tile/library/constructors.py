@@ -89,11 +89,20 @@ def astile(value: Operand | Sequence[Any], /, *, dtype: object = None) -> Tile:
     return Tile(broadcast(whole, (len(items),))).reshape(shape)
 
 
-def _table(items: list[Operand], shape: Shape, dtype: DType, *, is_default: bool) -> Tile:
-    """Python's floats keep their digits, for where they meet float64."""
-    if is_default and dtype is float32 and not any(isinstance(item, Tile) for item in items):
+def table_of_numbers(items: Sequence[Any], shape: Shape) -> Tile:
+    """A tile of Python's numbers. Floats keep their digits, for where they meet float64."""
+    kinds = set(map(type, items))
+    if float in kinds:
         doubles = whole_table(make_table(np.array(items, np.float64), float64), shape)
         return Tile(emit(ProvisionalCast(doubles, float32)))
+    dtype = bool_ if kinds == {bool} else promote(int(min(items)), int(max(items)))
+    fit(min(items), dtype)  # for its error, if uint64 is needed
+    return Tile(whole_table(make_table(np.array(items, dtype.numpy), dtype), shape))
+
+
+def _table(items: list[Operand], shape: Shape, dtype: DType, *, is_default: bool) -> Tile:
+    if is_default and not any(isinstance(item, Tile) for item in items):
+        return table_of_numbers(items, shape)
     with appending_to([]):
         literals: list[Any] = [(fit if is_default else convert)(x, dtype).op for x in items]
     array = np.array([each.bits for each in literals], f"u{dtype.itemsize}").view(dtype.numpy)

@@ -10,6 +10,7 @@ from tile.dtypes import (
     Kind,
     float8_e4m3fn,
     float8_e5m2,
+    float32,
     float64,
     int64,
 )
@@ -21,7 +22,7 @@ from tile.library.promotion import Operand, as_tile, fit, promote
 from tile.library.values import Tile
 from tile.ops.matmul import Mma, accumulator_dtypes, product_shape
 from tile.ops.pointwise import ImpliedCast, cast
-from tile.ops.provisional import ProvisionalCast
+from tile.ops.provisional import ProvisionalCast, settled
 from tile.ops.views import broadcast, with_rank
 
 _MOST_EXACT_TERMS = 2**21
@@ -83,6 +84,8 @@ def mma(x: Tile, y: Tile, /, acc: Operand, *, use_fast_acc: bool = False) -> Til
     is_fast = const_bool(use_fast_acc, "use_fast_acc")
     if is_fast and a.dtype not in (float8_e4m3fn, float8_e5m2):
         raise TileTypeError(f"use_fast_acc is only for float8 operands, not {a.dtype}")
+    if total.dtype is float32 and a.dtype is not float32:
+        total = settled(total)  # these products have no float64 form
     a, b = with_rank(a, len(shape)), with_rank(b, len(shape))
     return _narrowed(emit(Mma(a, b, cast(total, accumulators[0]), is_fast)), total.dtype)
 
