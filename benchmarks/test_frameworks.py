@@ -74,9 +74,10 @@ def test_call_rms_norm(report, tokens):
     beside_pytorch(report, tile.kernels.rms_norm, F.rms_norm, operands)
 
 
-def beside_a_direct_launch(report, call, wait, a, b, rounds=21, calls=40):
+def beside_a_direct_launch(report, call, wait, a, b, rounds=15):
     """By the host's clock, which counts the framework too. `wait` takes the last call's result."""
     out, size = normal(len(a), len(a)), len(a)
+    calls = 200 * 4096**3 // size**3  # about 40 ms, beside which starting and waiting are short
     ways = {
         "tile": (call, wait),
         "direct launch": (lambda: matmul[grid(out)](a, b, out), lambda _: torch.cuda.synchronize()),

@@ -112,8 +112,10 @@ def torch_element(tensor: Any) -> np.dtype[Any] | DType:
     return _torch_dtype(tensor.dtype)
 
 
-def empty_tensor(like: Any, shape: Sequence[Any], element: np.dtype[Any] | DType) -> Any:
-    return sys.modules["torch"].empty(shape, dtype=_as_torch(element), device=like.device)
+def empty_tensor(like: Any, shape: Sequence[Any], element: np.dtype[Any] | DType | None) -> Any:
+    dtype = like.dtype if element is None else _as_torch(element)
+    # PyTorch is slow to parse its own `Size`.
+    return sys.modules["torch"].empty(tuple(shape), dtype=dtype, device=like.device)
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from tile.interop.arrays import view_of
 from tile.interop.libraries import torch_element
 from tile.interop.tracing import is_traced, loaded_torch, untraced
 
-MAX_LAYOUTS = 4096
+MAX_LAYOUTS = 1024
 
 
 class ArrayLayout:
@@ -21,11 +22,20 @@ class ArrayLayout:
     one layout object, which is quick to use as the key of a cache.
     """
 
-    __slots__ = "dtype", "high", "low", "on_host", "shape", "strides"
+    __slots__ = "_steps", "_unit", "dtype", "high", "low", "on_host", "shape"
 
-    def __init__(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, on_host: bool):
-        self.shape, self.strides, self.dtype, self.on_host = shape, strides, dtype, on_host
-        self.low = self.high = 0
+    shape: tuple[int, ...]
+    dtype: Any
+    on_host: bool
+    low: int
+    high: int
+    _steps: tuple[int, ...]
+    _unit: int  # of `_steps`, in bytes
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        unit = self._unit
+        return tuple([step * unit for step in self._steps])
 
     def overlaps(self, other: ArrayLayout, distance: int) -> bool:
         """Whether its range of bytes meets that of an array which starts `distance` bytes later."""
@@ -54,15 +64,17 @@ def locate(array: Any) -> tuple[ArrayLayout, int]:
         except (KeyError, RuntimeError, TypeError):
             pass  # its dtype is new to us, or it is a kind of tensor that needs a closer look
     if is_traced(array):
-        element = torch_element(array)
-        strides = tuple(stride * element.itemsize for stride in array.stride())
-        return ArrayLayout(tuple(array.shape), strides, _known(element), array.is_cpu), 0
+        dtype = _known(torch_element(array))
+        return _layout(tuple(array.shape), array.stride(), dtype.itemsize, dtype, array.is_cpu), 0
     view = view_of(array)
     if (torch := loaded_torch()) and type(array) in (torch.Tensor, torch.nn.Parameter):
         _dtypes[array.dtype] = _known(view.element)
         _plain_tensors.add(type(array))
     key = view.shape, view.strides, view.element, view.on_host
-    layout = _layouts.get(key) or _new(key, *key[:2], _known(view.element), view.on_host)
+    if (layout := _layouts.get(key)) is None:
+        layout = _layout(view.shape, view.strides, 1, _known(view.element), view.on_host)
+        layout.low, layout.high = (edge - view.address for edge in view.byte_range())
+        _remember(key, layout)
     return layout, view.address
 
 
@@ -75,24 +87,24 @@ def _known(element: np.dtype[Any] | DType) -> DType | np.dtype[Any]:
 
 
 def _of_tensor(key: Any) -> ArrayLayout:
-    shape, steps, own, on_host = key
-    dtype = _dtypes[own]
-    size = dtype.itemsize
-    return _new(key, tuple(shape), tuple([step * size for step in steps]), dtype, on_host)
-
-
-def _new(
-    key: Any, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, on_host: bool
-) -> ArrayLayout:
-    layout = ArrayLayout(shape, strides, dtype, on_host)
+    """No stride of a tensor is negative."""
+    shape, steps, dtype, on_host = key
+    shape, dtype = tuple(shape), _dtypes[dtype]
+    layout = _layout(shape, steps, size := dtype.itemsize, dtype, on_host)
     if 0 not in shape:
-        layout.high = dtype.itemsize
-        for axis, stride in enumerate(strides):
-            if stride < 0:
-                layout.low += (shape[axis] - 1) * stride
-            else:
-                layout.high += (shape[axis] - 1) * stride
+        layout.high = size * (sum(map(mul, shape, steps)) - sum(steps) + 1)
+    _remember(key, layout)
+    return layout
+
+
+def _layout(shape: Any, steps: Any, unit: int, dtype: Any, on_host: bool) -> ArrayLayout:
+    new = ArrayLayout()
+    new.shape, new._steps, new._unit = shape, steps, unit
+    new.dtype, new.on_host, new.low, new.high = dtype, on_host, 0, 0
+    return new
+
+
+def _remember(key: Any, layout: ArrayLayout) -> None:
     if len(_layouts) >= MAX_LAYOUTS:
         _layouts.clear()
     _layouts[key] = layout
-    return layout

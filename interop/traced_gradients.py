@@ -29,7 +29,8 @@ def trace_call(operation: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
     if not torch.is_grad_enabled() or not tracked:
         return operation.function(*args, **kwargs)
     names = [n for n, x in given.items() if isinstance(x, torch.Tensor) and x.requires_grad]
-    if len(names) != len(tracked) or given.get("out") is not None:
+    is_plain = len(names) == len(tracked) and len(args) <= len(operation.positional)
+    if not is_plain or given.get("out") is not None:
         torch._dynamo.graph_break(f"{operation.name}() cannot give these tensors gradients")
     # Dynamo takes no tensor twice.
     tensors = [given[name].view_as(given[name]) for name in names]

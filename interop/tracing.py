@@ -96,6 +96,24 @@ def under_dynamo() -> bool:
     return False
 
 
+def graphs_hold_launches() -> bool:
+    return bool(sys.modules["torch"].__version__ >= "2.11")
+
+
+vars(graphs_hold_launches)["_dynamo_marked_constant"] = True
+
+
+def require_graphs() -> None:
+    """With an older PyTorch, every call of ours runs between two graphs."""
+    if not graphs_hold_launches():
+        _break_graph()
+
+
+@untraced
+def _break_graph() -> None:
+    pass
+
+
 # Grids are computed with `cdiv`. This form of it does not ask whether a symbolic size divides.
 traced_as(lambda: False)(is_building)
 traced_as(lambda x, y: -(-x // y))(inspect.unwrap(cdiv))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 import operator
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -104,3 +106,15 @@ def _register_handlers() -> Sequence[Handler]:
     for platform, handler in handlers.items():
         jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(handler.address), platform=platform)
     return list(handlers.values())
+
+
+@atexit.register
+def _finish() -> None:
+    """Results that anyone can still read are completed. Other pending launches may be refused."""
+    if not _register_handlers.cache_info().currsize:
+        return
+    for array in jax.live_arrays():
+        with suppress(Exception):
+            array.block_until_ready()
+    for handler in _register_handlers():
+        handler.close()

@@ -19,9 +19,9 @@ from tile.interop.array_interface import export_interface
 from tile.interop.arrays import OwnArray, is_array, view_of
 from tile.interop.autograd import is_tensor, note_writes
 from tile.interop.dlpack import dlpack_device, export_dlpack
-from tile.interop.libraries import Library, ambient_stream, empty_tensor, library_of, torch_element
+from tile.interop.libraries import Library, ambient_stream, empty_tensor, library_of
 from tile.interop.streams import DEFAULT, LEGACY, stream_handle
-from tile.interop.tracing import is_traced, traceable, under_dynamo, untraced
+from tile.interop.tracing import is_traced, require_graphs, traceable, under_dynamo, untraced
 from tile.interop.view import (
     ArrayView,
     assign,
@@ -307,8 +307,10 @@ def _copy_on(gpu: Gpu | None, source: ArrayView) -> DeviceArray:
 
 
 def checked_shape(shape: ShapeLike) -> tuple[int, ...]:
-    extents = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
-    if min(extents, default=0) < 0:
+    extents = tuple(
+        map(operator.index, shape if isinstance(shape, (tuple, Sequence)) else (shape,))
+    )
+    if extents and min(extents) < 0:
         raise ValueError(f"a shape cannot have negative extents: {shape}")
     return extents
 
@@ -353,15 +355,17 @@ def empty_like(x: Any, shape: ShapeLike | None = None, dtype: Any = None) -> Any
     For a library whose arrays we cannot make or write, such as JAX, it is a `DeviceArray`.
     """
     if under_dynamo():
+        require_graphs()
         from tile.runtime.tracing.dynamo import in_graph
 
         return in_graph(empty_like, x, shape, dtype)
     chosen = None if dtype is None else find_dtype(dtype) or np.dtype(dtype)
     if is_tensor(x):
-        sizes = x.shape if shape is None else shape if isinstance(shape, Sequence) else (shape,)
-        if shape is not None and not is_traced(x):  # whose sizes may be symbols
-            sizes = checked_shape(sizes)
-        return empty_tensor(x, sizes, torch_element(x) if chosen is None else chosen)
+        if shape is None:
+            return empty_tensor(x, x.shape, chosen)
+        if is_traced(x):  # whose sizes may be symbols
+            return empty_tensor(x, shape if isinstance(shape, Sequence) else (shape,), chosen)
+        return empty_tensor(x, checked_shape(shape), chosen)
     view = view_of(x)
     extents = view.shape if shape is None else checked_shape(shape)
     pattern = replace(view, shape=extents, element=view.element if chosen is None else chosen)

@@ -105,6 +105,9 @@ class HostWriter:
             stored = self._value(f"trunc i64 {stored} to i{8 * size}")
         self._lines.append(f"store i{8 * size} {stored}, ptr {self._pointer(address)}, align 1")
 
+    def add_atomically(self, address: Number, amount: int) -> None:
+        self._value(f"atomicrmw add ptr {self._pointer(address)}, i64 {amount} seq_cst")
+
     def call(self, function: Number, *arguments: Number, size: int = WORD) -> Term:
         """Call a C function of integers and pointers, whose result has `size` bytes."""
         listed = ", ".join(f"i64 {_operand(each)}" for each in arguments)

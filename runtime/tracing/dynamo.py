@@ -23,7 +23,7 @@ from torch._dynamo.variables.builder import VariableBuilder, wrap_fx_proxy
 from torch._dynamo.variables.streams import StreamVariable
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tile.aggregates import make_instance
+from tile.aggregates import check_attributes, make_instance
 from tile.interop.streams import stream_handle
 from tile.interop.tracing import is_traced, untraced
 from tile.runtime.binding.constant_keys import Identity, constant_key, is_record
@@ -233,7 +233,9 @@ class _Reader:
             return {name: read(x) for name, x in variable.keys_as_python_constant().items()}
         if hasattr(kind, "__dataclass_fields__") and kind.__dataclass_params__.frozen:
             names = [each.name for each in dataclasses.fields(kind)]
-            if not is_record(getattr(variable, "value", None)):
+            if not is_record(instance := getattr(variable, "value", None)):
+                if isinstance(instance, kind):
+                    check_attributes(instance)
                 fields = {name: read(variable.var_getattr(tx, name)) for name in names}
                 return make_instance(kind, fields)
         if variable.source is None or isinstance(variable, variables.ConstantVariable):

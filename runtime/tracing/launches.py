@@ -10,7 +10,14 @@ from tile.aggregates import split
 from tile.frontend import Placeholder
 from tile.frontend.objects import PassedObject
 from tile.interop.streams import stream_handle
-from tile.interop.tracing import is_symbolic, is_traced, loaded_torch, traced_as, untraced
+from tile.interop.tracing import (
+    is_symbolic,
+    is_traced,
+    loaded_torch,
+    require_graphs,
+    traced_as,
+    untraced,
+)
 from tile.runtime.binding.grid import checked_grid
 from tile.runtime.tracing.configurations import (
     Keywords,
@@ -49,8 +56,11 @@ def trace_entry(kernel: Any, entry: Callable[..., None], *, takes_stream: bool) 
 def trace_launch(
     kernel: Any, stream: Any, grid: Any, args: Sequence[Any], kwargs: Keywords, as_cutile: bool
 ) -> None:
+    require_graphs()
     from tile.runtime.tracing.dynamo import in_graph, require_current
 
+    if not isinstance(args, (tuple, list)):
+        raise TypeError("kernel_args must be a tuple")
     if stream is not None:
         require_current(stream)
     in_graph(

@@ -7,7 +7,14 @@ from functools import wraps
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
-from tile.interop.tracing import is_symbolic, is_traced, is_tracing, traceable, under_dynamo
+from tile.interop.tracing import (
+    is_symbolic,
+    is_traced,
+    is_tracing,
+    require_graphs,
+    traceable,
+    under_dynamo,
+)
 from tile.runtime.binding.watching import watch
 from tile.runtime.tracing.launches import has_traced
 from tile.runtime.tracing.templates import leaves
@@ -42,7 +49,11 @@ def opaque(result: Callable[..., Any]) -> Callable[[F], F]:
     return decorate
 
 
+@traceable
 def _trace_whole(function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
+    if not under_dynamo():  # after a graph break
+        return function(*args, **kwargs)
+    require_graphs()
     from tile.runtime.tracing.dynamo import in_graph
 
     return in_graph(function, *args, **kwargs)

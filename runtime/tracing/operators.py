@@ -81,6 +81,8 @@ def _compute(name: str, read: Any, sizes: Any, shape: Any, dtype: Any, device: A
     result = _run(name, *read, *sizes)
     if not isinstance(result, torch.Tensor) or (result.dtype, [*result.shape]) != (dtype, shape):
         raise RuntimeError(f"{name} was to return a tensor of {dtype} and shape {tuple(shape)}")
+    if any(torch._C._is_alias_of(result, each) for each in read):
+        result = result.clone()  # the graph takes it for its own
     return result.contiguous()
 
 

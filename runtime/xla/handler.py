@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
+import time
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, Structure, c_char_p, c_int32, c_int64, c_void_p
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from tile.lowering.program import VECTOR_BYTES
 from tile.runtime.host.machine_code import machine_code_for_this_process
 from tile.runtime.host.writer import WORD, HostWriter
 from tile.runtime.launch.native import Start
-from tile.runtime.terms import Term
+from tile.runtime.terms import Number, Term
 
 MAX_WORDS = 1024  # of a node; the handler copies them to its stack
 _BUCKETS = 1024
@@ -82,9 +83,20 @@ class Handler:
         self._serve, self._on_gpu = serve, on_gpu
         self._buckets, self._lock = (c_int64 * _BUCKETS)(), threading.Lock()
         self._nodes: dict[tuple[int, int], tuple[Start, Any]] = {}
+        self._is_closed, self._running = c_int64(0), c_int64(0)
+        self._refusal = _NewError(
+            ctypes.sizeof(_NewError), None, b"Python is exiting", _UNKNOWN_ERROR
+        )
         self._callback = ctypes.CFUNCTYPE(c_int64, POINTER(_Frame), *[c_int64] * 3)(self._in_python)
         self._code = machine_code_for_this_process(self._source())
         self.address = self._code.address
+
+    def close(self) -> None:
+        """At exit JAX waits for its work with Python's lock held, so none may need Python then."""
+        with self._lock:
+            self._is_closed.value = 1
+        while self._running.value:
+            time.sleep(0.001)
 
     def has(self, request: Request) -> bool:
         return (request.key, request.stream or 0) in self._nodes
@@ -137,6 +149,15 @@ class Handler:
         key = code.load(code.load(attribute + WORD))  # a scalar is its dtype and a pointer
         stream = _stream(code, frame) if self._on_gpu else 0
 
+        def leave(result: Number) -> None:
+            code.add_atomically(ctypes.addressof(self._running), -1)
+            code.leave(result)
+
+        code.add_atomically(ctypes.addressof(self._running), 1)
+        with code.when(code.load(ctypes.addressof(self._is_closed)) != 0):
+            create = code.load(code.load(frame + _Frame.api.offset) + _Api.create_error.offset)
+            leave(code.call(create, ctypes.addressof(self._refusal)))
+
         cursor, status, words = code.variable(), code.variable(), code.buffer(WORD * MAX_WORDS)
         search, in_python = code.label(), code.label()
 
@@ -161,11 +182,11 @@ class Handler:
             code.store(words + WORD * word, address)
         code.store(status, result := code.call(field("start"), words, field("table")))
         with code.when(result == 0):
-            code.leave(0)
+            leave(0)
 
         code.place(in_python)
         callback = ctypes.cast(self._callback, c_void_p).value
-        code.leave(code.call(callback, frame, key, stream, code.load(status)))
+        leave(code.call(callback, frame, key, stream, code.load(status)))
         return code.text()
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tile
-from tests.runtime.common import copy, increment
+from tests.runtime.common import copy, increment, run_python, write_script
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # other tests need the GPU too
 jax = pytest.importorskip("jax")
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.usefixtures("platform")
 
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.cuda)])
 def platform(request):
-    with jax.default_device(jax.devices(request.param)[0]):
+    with jax.default_device(jax.devices(request.param)[0]), tile.device("cpu"):  # for host arrays
         yield request.param
 
 
@@ -105,7 +105,6 @@ def test_the_handler_gives_machine_code_its_words(monkeypatch):
     assert seen == [[5, 3, 1, 1, 0, *arrays, -13]]
 
 
-@pytest.mark.parametrize("platform", [pytest.param("gpu", marks=pytest.mark.cuda)], indirect=True)
 def test_later_runs_need_no_python(monkeypatch):
     compiled, x = jax.jit(lambda x: times(x, x, 11)), numbers(300)
     compiled(x).block_until_ready()
@@ -225,3 +224,23 @@ def test_a_failed_assertion_is_an_error_of_the_computation():
         with pytest.raises(Exception, match="not positive"):
             run(-jnp.ones(4)).block_until_ready()
         assert run(jnp.ones(4)).sum() == 4
+
+
+@pytest.mark.parametrize("platform", ["cpu"], indirect=True)
+@pytest.mark.timeout(120)
+def test_a_program_may_end_with_launches_pending(tmp_path):
+    script = """
+        import jax
+        from tests.runtime.common import copy
+        from tile.jax import OutputPlaceholder, cutile_call
+
+        @jax.jit
+        def late(a):
+            return cutile_call(1, copy, ((a @ a @ a)[0], OutputPlaceholder(64, a.dtype)))
+
+        late(jax.numpy.ones((1000, 1000)))
+        print("ended")
+    """
+    assert (
+        run_python(write_script(tmp_path / "script.py", script), JAX_PLATFORMS="cpu") == "ended\n"
+    )

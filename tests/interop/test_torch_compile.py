@@ -1,4 +1,6 @@
-"""Inside `torch.compile`, our host code runs as it does outside."""
+"""Inside `torch.compile`, our host code runs as it does outside, in the graph or between two."""
+
+import sys
 
 import numpy as np
 import pytest
@@ -120,3 +122,13 @@ def test_kernels_that_are_older_than_the_import_of_pytorch(tmp_path):
         print(torch.compile(twice, backend="eager")(torch.ones(1)).item())
     """
     assert run_python(write_script(tmp_path / "script.py", script)) == "5.0\n"
+
+
+def test_an_older_pytorch_runs_launches_between_graphs(monkeypatch):
+    def both(x):
+        return tile.kernels.sum(plain(x) + with_launch(x))
+
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.7.1"))
+    monkeypatch.setitem(sys.modules, "tile.runtime.tracing.dynamo", None)
+    assert torch.compile(both, backend="eager")(torch.ones(4)) == 24
