@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tile.dtypes import DType
-from tile.interop.streams import DEFAULT, LEGACY
+from tile.interop.streams import DEFAULT, LEGACY, PER_THREAD
 from tile.interop.tracing import is_traced
 from tile.interop.view import ArrayView, element_named
 
@@ -31,6 +31,10 @@ class Library(ABC):
 
     def guard(self, stream: int, ordinal: int) -> Callable[[Any], None] | None:
         """A function that keeps the library from reusing an array that `stream` still needs."""
+        return None
+
+    def stream_keeper(self, stream: int, ordinal: int) -> Any:
+        """An object that keeps `stream` from being destroyed, if the library has one."""
         return None
 
 
@@ -154,6 +158,12 @@ class CuPy(ForeignLibrary):
     def empty(self, like: Any, pattern: ArrayView) -> Any:
         with like.device:
             return self.cupy.empty(pattern.shape, pattern.dtype)
+
+    def stream_keeper(self, stream: int, ordinal: int) -> Any:
+        current = self.cupy.cuda.get_current_stream(ordinal)
+        is_own = getattr(current, "_foreign_stream_ref", True) is None
+        is_made = type(current) is self.cupy.cuda.Stream and current.ptr == stream > PER_THREAD
+        return current if is_own and is_made else None
 
     def on_stream(self, stream: int, ordinal: int) -> Any:
         streams = self.cupy.cuda

@@ -6,6 +6,7 @@ from typing import Any
 
 DEFAULT = 0
 LEGACY = 1  # how DLPack and the CUDA array interface spell the default stream
+PER_THREAD = 2  # each thread has a stream of its own under this handle
 
 
 def stream_handle(stream: Any) -> int:

@@ -208,12 +208,13 @@ class Driver(ABC):
         """A test of whether what is now on `stream` has finished."""
         return lambda: True
 
-    def renewer(self, mark: Callable[[], bool], stream: int) -> Callable[[], bool]:
-        """A function that moves a `mark` of `stream` behind what is on it by then, if it can.
+    def open_mark(self, stream: int, keeper: Any) -> tuple[Callable[[], bool], Callable[[], bool]]:
+        """A `mark`, and a function that has it cover what is on `stream` by then, if it can.
 
-        It says whether it did. That needs no active device, and a stream that is not captured.
+        That says whether it did, and needs no active device. `keeper` is None, or an object that
+        keeps the stream from being destroyed. The mark may then be put off until its first test.
         """
-        return lambda: False
+        return self.mark(stream), lambda: False
 
     def mark_graph(self, stream: int) -> Callable[[], bool]:
         """A test of whether the graph that `stream` is capturing is gone, with its instances."""

@@ -60,15 +60,15 @@ class Gpu:
     def timing_stream(self) -> int:
         return self.driver.create_stream()
 
-    def hold(self, owners: Iterable[Any], stream: int, *, is_open: bool = False) -> None:
-        """Keep objects alive until what is now on `stream` has finished.
+    def hold(self, owners: Iterable[Any], stream: int) -> None:
+        """Keep objects alive until what is now on `stream` has finished."""
+        self._held.add(stream, self.driver.mark(stream), list(owners))
 
-        If it `is_open`, then for a moment `hold_more(stream, owners)` can do the same for others,
-        with no active GPU. That says whether it did.
-        """
-        mark = self.driver.mark(stream)
-        renew = self.driver.renewer(mark, stream) if is_open else None
-        self._held.add(stream, mark, list(owners), renew)
+    def hold_openly(self, owners: Iterable[Any], stream: int, keeper: Any) -> None:
+        """For a moment afterwards, `hold_more(stream, owners)` can do the same for later launches,
+        quickly and with no active GPU. It says whether it did. See `Driver.open_mark`."""
+        is_finished, renew = self.driver.open_mark(stream, keeper)
+        self._held.add(stream, is_finished, list(owners), renew)
 
     def hold_for_graph(self, owners: Iterable[Any], stream: int) -> None:
         """Keep objects alive for as long as the graph that `stream` is capturing."""
@@ -94,6 +94,7 @@ class Gpu:
                 self.driver.free(self._unfreed.pop(), DEFAULT)
 
     def synchronize(self) -> None:
+        self._held.close()
         self.driver.synchronize()
         self._held.let_go()
         self.modules.unload_unused()

@@ -19,7 +19,7 @@ BATCH_SECONDS = 1e-3  # launches this close together may be let go together
 class _Batch(NamedTuple):
     is_finished: Callable[[], bool]
     owners: list[Any]
-    renew: Callable[[], bool] | None  # moves `is_finished` behind the work that has been added
+    renew: Callable[[], bool] | None  # has `is_finished` cover the work that has been added
     closes: float
 
 
@@ -42,6 +42,7 @@ class Holding:
         """What has one `key` finishes in the order in which it is added."""
         batch = _Batch(is_finished, owners, renew, time.monotonic() + BATCH_SECONDS)
         with self._lock:
+            _close(self._queues.get(key))
             self._queues.setdefault(key, deque()).append(batch)
             finished = self._take_finished(key, keep=renew is not None)
             if self._queues and not self._is_watched:
@@ -67,6 +68,12 @@ class Holding:
             self._queues.pop(key, None)
         return finished
 
+    def close(self) -> None:
+        """Have no batch wait for work that is queued later."""
+        with self._lock:
+            for queue in list(self._queues.values()):
+                _close(queue)
+
     def let_go(self) -> None:
         with self._lock:
             finished = [self._take_finished(key) for key in list(self._queues)]
@@ -82,6 +89,11 @@ class Holding:
         with self._lock:
             self._is_watched = bool(self._queues)
             return self._is_watched
+
+
+def _close(queue: deque[_Batch] | None) -> None:
+    if queue and queue[-1].renew:
+        queue[-1].is_finished()  # which fixes a mark that was put off
 
 
 def _watch(reference: weakref.ref[Holding]) -> None:

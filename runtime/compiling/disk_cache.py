@@ -42,7 +42,8 @@ def compiler_version() -> str:
     for folder, folders, files in os.walk(tile.__path__[0], followlinks=True):
         folders[:] = sorted(set(folders) - {"__pycache__"})
         for name in sorted(name for name in files if name.endswith(".py")):
-            digest.update(Path(folder, name).read_bytes())
+            with open(f"{folder}/{name}", "rb", buffering=0) as file:  # pathlib takes twice as long
+                digest.update(file.read())
     return digest.hexdigest()
 
 

@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
+from tile.interop.streams import PER_THREAD
 from tile.lowering.program import TENSOR_MAP_BYTES
 from tile.runtime.cuda.calls import OLDEST_VERSION, Calls, pointer
 from tile.runtime.cuda.events import Event, Events
@@ -32,7 +33,7 @@ from tile.runtime.driver import (
 
 LARGE_COPY_BYTES = 16 << 20
 LOG_BYTES = 1 << 14
-_RELAXED_CAPTURE, _CAPTURE_IMPLICIT, _PER_THREAD_STREAM = 2, 906, 2
+_RELAXED_CAPTURE, _CAPTURE_IMPLICIT = 2, 906
 _IDLE = 0, 0  # what `cuStreamIsCapturing` gives outside any capture
 
 _FORKED = (
@@ -256,7 +257,7 @@ class CudaDriver(Driver):
         return 0 if failure else int(context)
 
     def orderer(self, first: int, then: int) -> Callable[[], bool]:
-        if _PER_THREAD_STREAM in (first, then):  # threads share the event
+        if PER_THREAD in (first, then):  # threads share the event
             return super().orderer(first, then)
         cu, event = self.cu, self._events.take()
         source, target, context = cu.CUstream(first), cu.CUstream(then), self._context()
@@ -272,18 +273,19 @@ class CudaDriver(Driver):
     def mark(self, stream: int) -> Callable[[], bool]:
         return self._record(stream)
 
-    def renewer(self, mark: Callable[[], bool], stream: int) -> Callable[[], bool]:
-        cu, handle = self.cu, self.cu.CUstream(stream)
+    def open_mark(self, stream: int, keeper: Any) -> tuple[Callable[[], bool], Callable[[], bool]]:
+        if keeper is not None:
+            late = _LateMark(self, stream, keeper)
+            return late.is_finished, late.is_open
+        cu, handle, event = self.cu, self.cu.CUstream(stream), self._record(stream)
         status_of, number_of, record = cu.cuStreamIsCapturing, cu.cuStreamGetId, cu.cuEventRecord
         number = number_of(handle)  # a new stream may get the handle of an old one
-        if not stream or number[0] or not isinstance(mark, Event):
-            return super().renewer(mark, stream)
 
         def renew() -> bool:
             is_same = status_of(handle) == _IDLE and number_of(handle) == number
-            return is_same and not record(mark.handle, handle)[0]
+            return is_same and not record(event.handle, handle)[0]
 
-        return renew
+        return event, renew if stream and not number[0] else lambda: False
 
     def mark_graph(self, stream: int) -> Callable[[], bool]:
         capture = capture_on(self._call, stream)
@@ -323,6 +325,25 @@ class CudaDriver(Driver):
         milliseconds, events = ctypes.c_float(), map(pointer, (start.handle, stop.handle))
         self._call.in_c("cuEventElapsedTime", ctypes.byref(milliseconds), *events)
         return milliseconds.value / 1000
+
+
+class _LateMark:
+    """An event costs half as much as a launch, so one serves all that come before it is needed."""
+
+    def __init__(self, driver: CudaDriver, stream: int, keeper: Any) -> None:
+        self._driver, self._stream, self._keeper = driver, stream, keeper
+        self._status = partial(driver.cu.cuStreamIsCapturing, driver.cu.CUstream(stream))
+        self._event: Event | None = None
+
+    def is_open(self) -> bool:
+        return self._event is None and self._status() == _IDLE
+
+    def is_finished(self) -> bool:
+        if self.is_open():
+            event = self._driver._record(self._stream)
+            # Another thread may just have begun a capture, which a query of this event would spoil.
+            self._event = event if self.is_open() else None
+        return self._event is not None and self._event()
 
 
 class _Activation:

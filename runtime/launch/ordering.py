@@ -35,6 +35,7 @@ class Ordering:
 
     def __init__(self, gpu: Gpu, stream: int, views: Sequence[ArrayView]) -> None:
         self.gpu, self.stream = gpu, stream
+        self._library = views[0].library if views else None
         self.others = producers(gpu, views) - {stream}
         self.guarded: list[tuple[int, Callable[[Any], None]]] = []
         self.held: list[int] = []
@@ -93,8 +94,11 @@ class Ordering:
                 gpu.hold_for_graph([owners[each] for each in self.held_in_graphs], stream)
         elif self.waits:
             gpu.driver.wait(stream)
+        elif self.held and is_open:
+            keeper = self._library and self._library.stream_keeper(stream, gpu.ordinal)
+            gpu.hold_openly([owners[each] for each in self.held], stream, keeper)
         elif self.held:
-            gpu.hold([owners[each] for each in self.held], stream, is_open=is_open)
+            gpu.hold([owners[each] for each in self.held], stream)
 
     def follower(self, *, may_capture: bool = True) -> Callable[..., None] | None:
         """What `around` does for the arrays' lifetimes, as a function of the owners to call after

@@ -40,6 +40,7 @@ class FakeCuda:
         self.has_pools, self.simulator = has_pools, SimulatedDriver()
         self.captures, self.allocated, self.query_status = {}, set(), OK
         self._thread, self._numbers = threading.local(), itertools.count(200)
+        self.records = []  # the stream of each event
         self.waits = []  # a stream, and the one that it waited for
         self._entries, self._objects, self.stream_ids = [], {}, {}
 
@@ -171,11 +172,11 @@ class FakeCuda:
         return (self._use(stream) or self._unsafe(),)
 
     def cuEventRecord(self, event, stream):
-        self._recorded = int(stream)
+        self.records.append(int(stream))
         return (self._use(int(stream)),)
 
     def cuStreamWaitEvent(self, stream, event, flags):
-        self.waits.append((int(stream), self._recorded))
+        self.waits.append((int(stream), self.records[-1]))
         return (self._use(int(stream)),)
 
     def cuEventQuery(self, event):

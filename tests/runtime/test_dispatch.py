@@ -359,6 +359,36 @@ def test_launches_close_together_are_held_as_one_unless_the_stream_changes(monke
         assert not graph.is_spoilt
 
 
+def test_a_stream_that_can_be_kept_gets_one_event_for_a_batch(monkeypatch):
+    class Keeper(Library):
+        def stream_keeper(self, stream, ordinal):
+            return self
+
+    fake = pytest.importorskip("tests.runtime.fake_cuda")
+    cuda = fake.FakeCuda()
+    monkeypatch.setattr(holding, "_watch", lambda _: None)
+    with use_driver(CudaDriver(cuda)), tile.device("cuda"):
+        view = replace(tile.empty(1, tile.int8)._view, stream=7, library=Keeper())
+        follow, held = Ordering(find_gpu(), 7, [view]).follower(), find_gpu()._held
+
+        def batches():
+            return ["".join(each.owners) for each in held._queues.get(7, ())]
+
+        cuda.query_status = fake.Status.CUDA_ERROR_NOT_READY
+        for owner, seconds in zip("abcd", (0, 0, 1000, 1000), strict=True):
+            monkeypatch.setattr(holding, "BATCH_SECONDS", seconds)
+            follow(owner)
+        assert batches() == ["a", "b", "cd"] and cuda.records.count(7) == 2
+
+        cuda.query_status, graph = fake.OK, cuda.begin_capture(7)
+        with find_gpu().active():
+            held.let_go()
+        assert batches() == ["cd"] and cuda.records.count(7) == 2 and not graph.is_spoilt
+        del cuda.captures[7]
+        tile.synchronize()
+        assert not batches() and cuda.records.count(7) == 3
+
+
 def test_repeated_launches_order_streams_but_never_across_a_capture():
     cuda, fresh = (
         pytest.importorskip("tests.runtime.fake_cuda").FakeCuda(),
@@ -392,3 +422,24 @@ def test_a_warm_cache_serves_repeated_launches_without_llvm(tmp_path):
     path, folder = write_script(tmp_path / "script.py", script), str(tmp_path / "cache")
     outputs = [run_python(path, TILE_CACHE_DIR=folder) for _ in range(2)]
     assert outputs == ["16.0 True\n", f"16.0 {sys.platform != 'linux'}\n"]
+
+
+@pytest.mark.cuda
+def test_arrays_outlive_a_cupy_stream_that_is_dropped_while_it_runs():
+    from tests.interop.test_libraries import CuPy
+
+    library = CuPy()
+    out, fresh = library.zeros(64), copy.replace_hints()
+    for turn in range(6):
+        inputs = [library.zeros(64) + turn for _ in range(3)]
+        tile.synchronize()
+        with library.stream():
+            library.stall()
+            for x in inputs:
+                fresh[1](x, out)
+        last = weakref.ref(x)
+        del x, inputs
+        overwritten = [library.zeros(64) - 1 for _ in range(8)]
+        tile.synchronize()
+        assert out.tolist() == [turn] * 64 and overwritten[0].tolist() == [-1] * 64
+        assert last() is None
