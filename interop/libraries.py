@@ -99,15 +99,8 @@ class Torch(ForeignLibrary):
         # any other is its handle.
         if current.cuda_stream != stream or current.stream_id == stream:
             return None
-
-        def record(tensor: Any) -> None:
-            # The allocator remembers a stream until the memory is freed, and is slow to be told.
-            storage = tensor.untyped_storage()
-            if getattr(storage, "_tile_recorded", None) != (use := (storage.data_ptr(), stream)):
-                tensor.record_stream(current)
-                storage._tile_recorded = use
-
-        return record
+        # At every launch: a storage can be freed and get the same address again, as under FSDP.
+        return lambda tensor: tensor.record_stream(current)
 
 
 def torch_element(tensor: Any) -> np.dtype[Any] | DType:
