@@ -153,10 +153,12 @@ class Context:
 
     def _summed_product(self, op: Fold) -> Elementwise | None:
         """The multiplication whose results a float `sum` alone takes."""
-        tile = op.tiles[0]
-        is_sum = isinstance(op, Reduce) and op.is_builtin and _is_plain(op.combine.ops[0], "add")
-        is_fusible = tile in self.fusion.deferred and tile.dtype.kind is Kind.FLOAT
-        return tile.op if is_sum and is_fusible and _is_plain(tile.op, "mul") else None
+        match op:
+            case Reduce(tiles=(tile,), combine=Region(ops=[step]), is_builtin=True):
+                is_fusible = tile in self.fusion.deferred and tile.dtype.kind is Kind.FLOAT
+                if is_fusible and _is_plain(step, "add") and _is_plain(tile.op, "mul"):
+                    return tile.op
+        return None
 
     def _keeps_runs(self, op: Cast) -> bool:
         """Whether it widens integers whose arithmetic has not wrapped."""

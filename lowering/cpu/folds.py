@@ -99,7 +99,9 @@ class _Folding:
 
     def _of_lanes(self, totals: Sequence[Vector]) -> Sequence[Vector]:
         while totals[0].lanes > 1:
-            totals = compute_region(self.op.combine, totals[0].halves(), self.context.registers)
+            low, high = zip(*(each.halves() for each in totals), strict=True)
+            results = compute_region(self.op.combine, low + high, self.context.registers)
+            totals = [each.spread(low[0].lanes) for each in results]
         return totals
 
     def _folded(self, totals: Sequence[Vector], place: Place) -> list[Vector]:

@@ -11,7 +11,7 @@ from tile.lowering.cpu.program import Processor
 from tile.lowering.llvm import parsed, run_passes
 
 # LLVM's time grows faster than a function does. Past this it is asked for no good code.
-_MOST_OPTIMISED_LINES = 30_000
+_MOST_OPTIMISED_LINES = 60_000
 
 
 @cache

@@ -16,17 +16,22 @@ from tile.lowering.cpu.vectors import Vector
 
 # In bytes. The hardware looks far enough for less, and more would push itself out of the cache.
 _WORTH_PREFETCHING = range(1 << 9, (1 << 18) + 1)
+_HISTORY_WORDS = 5
 
 
 def next_move(address: Vector, size: int) -> Vector:
-    """How far an access of `size` bytes will move, or 0 if it follows no pattern.
-
-    It takes equal steps along a row of tiles, and after so many of them jumps to the next row.
-    """
+    """How far an access of `size` bytes will move, or 0 if it follows no pattern."""
     code = address.code
     if size not in _WORTH_PREFETCHING:
         return code.constant(0)
-    variables = [code.variable(WORD_BYTES) for _ in range(5)]
+    return code.call_outlined(
+        _guess, code.variable(_HISTORY_WORDS * WORD_BYTES), address, code.constant(size)
+    )
+
+
+def _guess(history: Vector, address: Vector, size: Vector) -> Vector:
+    """An access takes equal steps along a row of tiles, and after so many jumps to the next row."""
+    variables = [history + word * WORD_BYTES for word in range(_HISTORY_WORDS)]
     last_place, step, steps, jump, steps_per_row = (each.load("i64") for each in variables)
     place = address.convert("ptrtoint", "i64")
     move = place - last_place
@@ -37,7 +42,7 @@ def next_move(address: Vector, size: int) -> Vector:
     steps = is_step.select(steps + 1, 0)
     for variable, value in zip(variables, (place, step, steps, jump, steps_per_row), strict=True):
         variable.store(value)
-    is_regular = is_step | is_jump | move.test("ule", 2 * size)
+    is_regular = is_step | is_jump | move.test("ule", size * 2)
     return (is_step & steps.test("eq", steps_per_row)).select(jump, is_regular.select(step, 0))
 
 

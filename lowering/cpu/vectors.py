@@ -252,6 +252,7 @@ class Code(Writer):
     def __init__(self, processor: Processor) -> None:
         super().__init__()
         self.processor = processor
+        self._variable_bytes = 0
         self._spill_rooms: dict[int, Vector] = {}
 
     def vector(self, element: str, lanes: int, instruction: str) -> Vector:
@@ -303,15 +304,31 @@ class Code(Writer):
 
     def variable(self, size: int) -> Vector:
         """Stack memory that starts as zeros, and keeps its value from one block to the next."""
-        address = self.stack(size)
-        self.entry.append(f"store [{size} x i8] zeroinitializer, {address}")
-        return address
+        self._variable_bytes += size
+        return Vector(self, "ptr", 1, "%variables") + (self._variable_bytes - size)
+
+    def text(self) -> str:
+        return (
+            f"%variables = alloca [{self._variable_bytes} x i8], align 8\n"
+            f"call void @llvm.memset(ptr %variables, i8 0, i64 {self._variable_bytes}, i1 false)\n"
+        ) + super().text()
 
     def spill_room(self, size: int) -> Vector:
         """Stack memory that any few instructions may use for themselves."""
         if size not in self._spill_rooms:
             self._spill_rooms[size] = self.stack(size, min(size, 64))
         return self._spill_rooms[size]
+
+    def call_outlined(self, body: Callable[..., Vector], *arguments: Vector) -> Vector:
+        """Give an int64 function one copy of its code, however often it is called."""
+        name = f"@{body.__name__}"
+        if name not in self.declarations:
+            own = Code(self.processor)
+            parameters = [Vector(own, x.element, x.lanes, f"%{own.fresh()}") for x in arguments]
+            own.statement(f"ret {body(*parameters)}")
+            head = f"define internal i64 {name}({', '.join(map(str, parameters))}) nounwind"
+            self.declarations[name] = f"{head} {{\n{own.text()}\n}}"
+        return self.effect("i64", 1, f"call i64 {name}({', '.join(map(str, arguments))})")
 
     def when(
         self,

@@ -39,29 +39,36 @@ class _Window:
                 context.forecasts.append(Forecast(following, shape, self.axis))
             else:
                 self.memory = replace(self.memory, ahead=move)
-        columns = list(zip(offsets, extents, shape, strict=True))
-        self._starts = [_clamped(-offset, size) for offset, _, size in columns]
-        self._stops = [_clamped(extent - offset, size) for offset, extent, size in columns]
+        self._axes = list(zip(offsets, extents, shape, strict=True))
         self.is_inside = self._code.every(
-            *((offset >= 0) & (offset <= extent - size) for offset, extent, size in columns)
+            *((offset >= 0) & (offset <= extent - size) for offset, extent, size in self._axes)
         )
 
-    def read(self, place: Place, padding: Vector) -> Vector:
-        """Some elements along memory, or the padding for those that do not exist."""
-        code, tests = self._code, list[Vector]()
-        for at, start, stop in zip(place.coordinates, self._starts, self._stops, strict=True):
-            index = code.ramp(at.first.resized("i32"), at.step, place.lanes)
-            tests += index >= start.resized("i32"), index < stop.resized("i32")
-        return self.memory.read_where(place, code.every(*tests), padding)
+    def _existing(self) -> list[tuple[Vector, Vector]]:
+        """Along each axis of the tile, where the array starts and stops."""
+        return [
+            (_clamped(-at, size), _clamped(extent - at, size)) for at, extent, size in self._axes
+        ]
+
+    def read_into(self, target: Buffer, padding: Vector, context: Context) -> None:
+        """In vectors along memory, whose lanes outside the array are masked off."""
+        code, ranges = self._code, [[x.resized("i32") for x in each] for each in self._existing()]
+
+        def read(place: Place) -> Vector:
+            tests = list[Vector]()
+            for at, (start, stop) in zip(place.coordinates, ranges, strict=True):
+                index = code.ramp(at.first.resized("i32"), at.step, place.lanes)
+                tests += index >= start, index < stop
+            return self.memory.read_where(place, code.every(*tests), padding)
+
+        context.fill(target, self._shape, read)
 
     def copy_what_exists(self, source: Buffer, target: Buffer) -> None:
-        pairs = list(zip(self._starts, self._stops, strict=True))
-        counts = [stop - start for start, stop in pairs]
+        starts = [start for start, _ in self._existing()]
+        counts = [stop - start for start, stop in self._existing()]
         self._code.when(
-            self._code.every(*(start < stop for start, stop in pairs)),
-            lambda: copy_box(
-                source.moved(self._starts), target.moved(self._starts), self._shape, counts
-            ),
+            self._code.every(*(count > 0 for count in counts)),
+            lambda: copy_box(source.moved(starts), target.moved(starts), self._shape, counts),
         )
 
 
@@ -87,9 +94,7 @@ def _load(op: Load, context: Context) -> None:
 
     def read_edge() -> None:
         if is_in_line and code.processor.masks_loads(own.dtype.itemsize):
-            context.fill(
-                own, op.shape, lambda place: window.read(place, context.scalar(op.padding))
-            )
+            window.read_into(own, context.scalar(op.padding), context)
         else:
             pad()
             window.copy_what_exists(window.memory, own)

@@ -81,6 +81,16 @@ def test_folds_beside_a_short_axis():
     agree(pull, 1, small_numbers((37, 3)), np.zeros((37, 3), np.float32))
 
 
+def test_a_sum_that_is_taken_in_two_dtypes():
+    def total(pixels, narrow, wide):
+        n = tile.load(pixels, 0, 100).sum()
+        squares = (tile.arange(100) * 0.5 * tile.arange(100)).sum()
+        tile.store(narrow, 0, n.astype(narrow.dtype) + squares.astype(tile.float32))
+        tile.store(wide, 0, tile.where(n, n.astype(tile.float64), 1) + squares.astype(tile.float64))
+
+    agree(total, 1, np.full(100, 201, np.uint8), np.zeros(1, np.float32), np.zeros(1))
+
+
 def test_any_byte_but_zero_is_true():
     def copy(x, y, z):
         tile.store(y, 0, tile.load(x, 0, 64))
