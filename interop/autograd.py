@@ -116,19 +116,26 @@ def differentiable(**rules: Rule) -> Callable[[F], F]:
     return decorate
 
 
+@cache
+def _probes(torch: Any) -> tuple[Any, ...]:
+    """What `_is_tracked` asks, looked up once."""
+    transforms = torch._C._are_functorch_transforms_active
+    return transforms, torch.autograd.forward_ad, torch.is_grad_enabled, torch._C.TensorBase
+
+
 @untraced
 def _is_tracked(torch: Any, values: Iterable[Any]) -> bool:
     """Every call pays for this, so the common answers come quickly."""
-    if torch._C._are_functorch_transforms_active():
+    are_transforms_active, forward, is_grad_enabled, tensor = _probes(torch)
+    if are_transforms_active():
         return True
-    forward = torch.autograd.forward_ad
     if forward._current_level >= 0:
         tangents = (forward.unpack_dual(each).tangent for each in _tensors(torch, values))
         if any(each is not None for each in tangents):
             return True
-    if torch.is_grad_enabled():
+    if is_grad_enabled():
         for value in values:
-            if isinstance(value, torch._C.TensorBase):
+            if isinstance(value, tensor):
                 if value.requires_grad:
                     return True
             elif type(value) not in _PLAIN:

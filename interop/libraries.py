@@ -109,10 +109,16 @@ def torch_element(tensor: Any) -> np.dtype[Any] | DType:
     return _torch_dtype(tensor.dtype)
 
 
-def empty_tensor(like: Any, shape: Sequence[Any], element: np.dtype[Any] | DType | None) -> Any:
-    dtype = like.dtype if element is None else _as_torch(element)
+def empty_tensor(
+    like: Any, shape: Sequence[Any] | None, element: np.dtype[Any] | DType | None
+) -> Any:
+    torch, dtype = sys.modules["torch"], like.dtype if element is None else _as_torch(element)
+    if shape is None and type(like) is torch.Tensor and like.is_contiguous():
+        return torch.empty_like(like, dtype=dtype, memory_format=torch.contiguous_format)
     # PyTorch is slow to parse its own `Size`.
-    return sys.modules["torch"].empty(tuple(shape), dtype=dtype, device=like.device)
+    return torch.empty(
+        tuple(like.shape if shape is None else shape), dtype=dtype, device=like.device
+    )
 
 
 @cache

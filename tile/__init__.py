@@ -64,7 +64,6 @@ from tile.frontend.static import (
 from tile.frontend.strings import print
 from tile.hints import instead_of as _instead_of
 from tile.interop.autograd import differentiable
-from tile.interop.locating import ArrayLayout, locate
 from tile.library.assembly import inline_ptx
 from tile.library.checks import assert_, assume_divisible_by, ensure_elementwise
 from tile.library.constructors import arange, astile, full, ones, zeros
@@ -187,6 +186,7 @@ if _typing.TYPE_CHECKING:
     from tile.library.elementwise import listing as _listing
     from tile.library.elementwise.listing import *
     from tile.runtime.arrays.device_array import DeviceArray, asarray, empty, empty_like, to_device
+    from tile.runtime.arrays.locating import ArrayLayout, locate
     from tile.runtime.arrays.scratch import scratch
     from tile.runtime.tuning.autotuning import autotune
     from tile.runtime.tuning.timing import benchmark
@@ -200,6 +200,7 @@ else:
     _HOMES = {
         "autotune": "tile.runtime.tuning.autotuning",
         "benchmark": "tile.runtime.tuning.timing",
+        **dict.fromkeys(["ArrayLayout", "locate"], "tile.runtime.arrays.locating"),
         "scratch": "tile.runtime.arrays.scratch",
         **dict.fromkeys(
             ["DeviceArray", "asarray", "empty", "empty_like", "to_device"],

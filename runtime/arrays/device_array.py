@@ -362,7 +362,7 @@ def empty_like(x: Any, shape: ShapeLike | None = None, dtype: Any = None) -> Any
     chosen = None if dtype is None else find_dtype(dtype) or np.dtype(dtype)
     if is_tensor(x):
         if shape is None:
-            return empty_tensor(x, x.shape, chosen)
+            return empty_tensor(x, None, chosen)
         if is_traced(x):  # whose sizes may be symbols
             return empty_tensor(x, shape if isinstance(shape, Sequence) else (shape,), chosen)
         return empty_tensor(x, checked_shape(shape), chosen)

@@ -147,7 +147,7 @@ def _described(function: int, tensor: Any) -> Any:
 
 
 @cache
-def _exchange_function(torch: Any) -> int | None:
+def exchange_function(torch: Any) -> int | None:
     """PyTorch has it from 2.10 on. It is trusted only if it leaves odd strides as they are."""
     capsule = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
     if type(capsule).__name__ != "PyCapsule":
@@ -192,7 +192,7 @@ def _tensor_access(torch: Any, tensor: Any) -> Access:
         [(kind.is_neg,), (kind.is_conj,)] if tensor.is_complex() else [(kind.is_neg,)]
     )
     # Any other subclass may answer for its attributes itself.
-    if kind in (torch.Tensor, torch.nn.Parameter) and (function := _exchange_function(torch)):
+    if kind in (torch.Tensor, torch.nn.Parameter) and (function := exchange_function(torch)):
         return _Exchange(
             marks_of(tensor, *lazy), function, tuple(_described(function, tensor)[1:3])
         )

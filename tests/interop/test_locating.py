@@ -53,3 +53,17 @@ def test_an_opaque_function_plans_at_each_run():
         for size in (3, 5, 90):
             assert compiled(x := torch.ones(size)).sum() == 2 * size == 2 * x.sum()
     assert sizes == [3, 5, 90]
+
+
+def test_tensors_of_every_kind():
+    torch = pytest.importorskip("torch")
+    x = torch.nn.Parameter(torch.zeros(2, 3))
+    others = x.expand(4, 2, 3), x.view(2, 3, *[1] * 8), x.bool(), x.to(torch.float8_e5m2), x.char()
+    for each in (x, x * 2, *others) * 2:
+        (layout, address), known = tile.locate(each), tile.asarray(each)
+        assert (layout.dtype.numpy, layout.strides) == (known.dtype, known.strides)
+        assert address == each.data_ptr()
+    with pytest.raises(ValueError, match="on meta"):
+        tile.locate(x.to("meta"))
+    with pytest.raises(TypeError, match="sparse"):
+        tile.locate(x.to_sparse())

@@ -102,7 +102,9 @@ def matmul(
 def _multiply(
     a: Any, b: Any, out: Any, convert_to: tile.DType | None, epilogue: Epilogue, extras: Any
 ) -> None:
-    (left, at_a), (right, at_b), (target, at) = locate(a, "a"), locate(b, "b"), locate(out, "out")
+    left, at_a = locate(a, "a")
+    right, at_b = locate(b, "b")
+    target, at = locate(out, "out")
     plan = _plan(left, right, target, convert_to, not at_a % 16, not at_b % 16)
     if plan is None:
         a, b, out, extras = _as_matrices(a, b, out, extras)

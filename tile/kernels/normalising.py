@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 import tile
@@ -147,43 +146,51 @@ def softmax(input: Any, dim: int = -1, dtype: Any = None) -> Any:
     return out
 
 
-def _row_axes(layout: tile.ArrayLayout, shape: Any, weight: Any, bias: Any, name: str) -> Shape:
-    require_floats(dtype_of(layout), name)
-    row, rank = (
+def _described(input: Any, shape: Any, weight: Any, bias: Any) -> tuple[Any, Shape, Any, Any]:
+    return (
+        describe(input, "input"),
         tuple(shape) if isinstance(shape, (tuple, Sequence)) else (shape,),
-        len(layout.shape),
+        None if weight is None else describe(weight, "weight"),
+        None if bias is None else describe(bias, "bias"),
     )
+
+
+def _row_axes(layout: tile.ArrayLayout, row: Shape, weight: Any, bias: Any, centres: bool) -> Shape:
+    require_floats(dtype_of(layout), "layer_norm" if centres else "rms_norm")
     for extent in row:
         if not hasattr(extent, "__index__"):
-            raise TypeError(f"normalized_shape must be made of integers, not {shape!r}")
+            raise TypeError(f"normalized_shape must be made of integers, not {row}")
     if not row or layout.shape[-len(row) :] != row:
         raise ValueError(
             f"normalized_shape {row} must be the end of the input's shape {layout.shape}"
         )
-    for name, array in (("weight", weight), ("bias", bias)):
-        if array is not None and (found := describe(array, name).shape) != row:
-            raise ValueError(f"{name} has shape {found}, but normalized_shape is {row}")
-    return tuple(range(rank - len(row), rank))
+    for name, own in (("weight", weight), ("bias", bias)):
+        if own is not None and own.shape != row:
+            raise ValueError(f"{name} has shape {own.shape}, but normalized_shape is {row}")
+    return tuple(range(len(layout.shape) - len(row), len(layout.shape)))
+
+
+@lru_cache(maxsize=PLANS)
+def _norm_plan(layout: tile.ArrayLayout, *rest: Any) -> tuple[int, Rows]:
+    return _plan(layout, _row_axes(layout, *rest), wide_float(layout.dtype))
 
 
 def _rms_result(input: Any, normalized_shape: Any, weight: Any = None, eps: Any = None) -> Any:
-    _row_axes(describe(input, "input"), normalized_shape, weight, None, "rms_norm")
+    _row_axes(*_described(input, normalized_shape, weight, None), False)
     return tile.empty_like(input)
 
 
 def _layer_result(
     input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: Any = None
 ) -> Any:
-    _row_axes(describe(input, "input"), normalized_shape, weight, bias, "layer_norm")
+    _row_axes(*_described(input, normalized_shape, weight, bias), True)
     return tile.empty_like(input)
 
 
 def _normalise(
     input: Any, shape: int | Sequence[int], weight: Any, bias: Any, eps: float, centres: bool
 ) -> Any:
-    layout = describe(input, "input")
-    axes = _row_axes(layout, shape, weight, bias, "layer_norm" if centres else "rms_norm")
-    blocks, rows = _plan(layout, axes, wide_float(layout.dtype))
+    blocks, rows = _norm_plan(*_described(input, shape, weight, bias), centres)
     out = tile.empty_like(input)
     normalise_rows[blocks](input, weight, bias, out, float(eps), rows, centres)
     return out
@@ -199,7 +206,7 @@ def rms_norm(
     By default `eps` is the machine epsilon of float32, or of float64 for a float64 input.
     """
     if eps is None:
-        eps = float(np.finfo(wide_float(dtype_of(describe(input, "input"))).numpy).eps)
+        eps = 2.0 ** -wide_float(dtype_of(describe(input, "input"))).fraction_bits
     return _normalise(input, normalized_shape, weight, None, eps, centres=False)
 
 
