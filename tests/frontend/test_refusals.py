@@ -236,6 +236,8 @@ REFUSALS = {
         LOOKUP["b"]
         ARRAY[0] = 1
         ARRAY[4]
+        tile.store(ints, 0, np.array([2**40, 1])[n])
+        tile.store(ints, 0, ARRAY[n] + x4(tile.int64)[n] * tile.load(a, 0, ()).astype(tile.int64))
         x4()[[0, 4]]
         x4()[x4() > 0]
         x4()[n:]

@@ -146,6 +146,34 @@ def test_more_of_numpy_s_functions_and_methods():
     assert_as_numpy(function, np.arange(24.0) * 7 % 11, rtol=1e-14)
 
 
+@pytest.mark.devices(arch="sm_90")
+def test_searchsorted_in_memory(device):
+    @tile.kernel
+    def search(a, out):
+        for row, side in enumerate(("left", "right")):
+            tile.store(out, row, tile.searchsorted(a, tile.arange(32) - 2, side))
+
+    for length in (0, 1, 2, 5, 6, 32, 45):
+        a = np.arange(length) * 3 // 5
+        search[1](a, out := np.zeros(64, np.int32))
+        sides = [np.searchsorted(a, np.arange(32) - 2, side) for side in ("left", "right")]
+        assert np.array_equal(out, np.concatenate(sides))
+
+
+def test_a_table_does_not_force_its_default_dtype_on_a_result():
+    TABLES.update(bits=[0xEDB88320, 7], halves=[0.5, 0.25], ints=np.arange(4), taps=np.ones(2) / 3)
+
+    def function(i):
+        x, half = i.astype(tile.float32), i.astype(tile.float16) * TABLES["halves"][i]
+        tile.static_assert(half.dtype == tile.float16)
+        scaled = x * TABLES["taps"][0] + TABLES["taps"][i]
+        return TABLES["bits"][i] ^ i.astype(tile.uint32), half, TABLES["ints"][i] + i, scaled
+
+    expected = np.uint32([0xEDB88320, 6]), np.float16([0, 0.25]), np.int32([0, 2])
+    expected += (np.float32([1 / 3, 2 / 3]),)
+    assert all(map(np.array_equal, results_of(function, [np.int32([0, 1])], expected), expected))
+
+
 def test_searchsorted_puts_nan_last():
     a = np.array([-np.inf, 1, 1, np.inf, np.nan, np.nan], np.float32)
     assert_as_numpy(lambda x: [np.searchsorted(x, x), np.searchsorted(x, x, side="right")], a)
@@ -285,7 +313,8 @@ def test_complex_mma(device):
     def product(a, b, out, scale):
         acc = tile.zeros((16, 16), tile.complex64)
         for k in range(tile.num_tiles(a, 1, (16, 16))):
-            acc = tile.mma(tile.load(a, (0, k), (16, 16)), tile.load(b, (k, 0), (16, 16)), acc)
+            b_tile = tile.load(b, (k, 0), (16, 16), padding_value=1j)
+            acc = tile.mma(tile.load(a, (0, k), (16, 16)), b_tile, acc)
         tile.store(out, (0, 0), acc * scale)
 
     a, b = (np.round(each * 4) for each in complex_numbers(np.complex64, 16 * 40))

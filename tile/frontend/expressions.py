@@ -29,7 +29,7 @@ from tile.frontend.methods import make_dict
 from tile.frontend.mutation import now, up_to_date
 from tile.frontend.places import Place, nowhere
 from tile.frontend.scopes import Closure, Frame, assigned_names, here
-from tile.frontend.sequences import table_for
+from tile.frontend.sequences import reader_of_row
 from tile.frontend.strings import format_field
 from tile.ir.builder import cursor
 from tile.library.constants import describe, known, needs_constant
@@ -99,9 +99,9 @@ def evaluate(node: ast.expr, frame: Frame) -> Any:
             case ast.Subscript(ast.Subscript() as row) if not isinstance(node.slice, ast.Slice):
                 with At(frame.locate(row)):
                     rows, key = _items([row.value, row.slice], frame)
-                    table = table_for(rows, key)
-                    items = operators.get_item(rows if table is None else table, key)
-                return operators.get_item(items, evaluate(node.slice, frame))
+                    read = reader_of_row(rows, key)
+                    read = read or partial(operators.get_item, operators.get_item(rows, key))
+                return read(evaluate(node.slice, frame))
             case ast.Subscript():
                 return operators.get_item(*_items([node.value, node.slice], frame))
             case ast.Slice():

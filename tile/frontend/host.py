@@ -59,7 +59,7 @@ def admit(value: Any, subject: str, *, is_new: bool = False) -> Any:
         value.refuse()
     if dtype := find_dtype(value):
         return dtype
-    if isinstance(value, np.dtype) and (dtype := find_record_dtype(value)):
+    if not isinstance(value, type) and (dtype := find_record_dtype(value)):
         return dtype
     if isinstance(value, Struct | np.generic) and is_record_layout(value.dtype):
         return constant_record(value)

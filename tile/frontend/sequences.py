@@ -19,7 +19,7 @@ from tile.library.constructors import astile, table_of_numbers
 from tile.library.elementwise.comparisons import where
 from tile.library.indexing import clamped, from_start
 from tile.library.matrices import searchsorted
-from tile.library.promotion import as_tile, is_operand
+from tile.library.promotion import LooseTile, as_tile, is_operand
 from tile.library.records.tiles import RecordTile
 from tile.library.values import Tile
 
@@ -89,7 +89,7 @@ def _is_constant_number(item: object) -> bool:
 def _pick(items: Sequence[Any], place: Tile) -> Any:
     """The item at a place that is in range."""
     if _PLAIN.issuperset(map(type, items)):
-        return table_of_numbers(items, (len(items),))[place]
+        return LooseTile(table_of_numbers(items, (len(items),))[place].value, items)
     first, parts = items[0], split(items[0])
     if all(map(_is_constant_number, items)) or (place.shape and _is_table(items)):
         return call(astile, as_tuples(tuple(items)))[place]
@@ -120,8 +120,8 @@ def _is_table(rows: Sequence[Any]) -> bool:
     return is_regular and all(map(_is_constant_number, numbers))
 
 
-def table_for(rows: Any, key: Any) -> Tile | None:
-    """`rows[key][column]` reads one number of this tile, and need not make the whole row."""
+def reader_of_row(rows: Any, key: Any) -> Callable[[Any], Tile] | None:
+    """`rows[key][column]` reads one number of a table, and need not make the whole row."""
     if not (isinstance(rows, tuple | list) and rows and is_run_time(key)) or key.dtype is bool_:
         return None
     if not all(isinstance(row, list | tuple) and len(row) == len(rows[0]) for row in rows):
@@ -130,7 +130,8 @@ def table_for(rows: Any, key: Any) -> Tile | None:
     if len(kinds := set(map(type, numbers))) != 1 or not kinds <= _PLAIN:
         return None
     _index(rows, key)
-    return table_of_numbers(numbers, (len(rows), len(rows[0])))
+    row = table_of_numbers(numbers, (len(rows), len(rows[0])))[key]
+    return lambda column: LooseTile(row[column].value, numbers)
 
 
 def _branches(items: Sequence[Any], place: Tile, start: int) -> Any:

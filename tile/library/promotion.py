@@ -8,7 +8,9 @@ tile whose value is a literal. A float32 that no one asked for is *provisional*:
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -32,19 +34,55 @@ from tile.library.constants import describe, known
 from tile.library.values import Tile
 from tile.ops import rounding
 from tile.ops.creation import Literal, literal
-from tile.ops.pointwise import cast, emit_folded
+from tile.ops.pointwise import Cast, cast, emit_folded
 from tile.ops.provisional import (
     Promotion,
     ProvisionalCast,
     ProvisionalLiteral,
+    TableItem,
     emit_provisional,
     is_wide_by_default,
+    origins,
 )
+from tile.ops.tables import Lookup
 
 Number = bool | int | float
 Operand = Tile | Number
 
 _CONVERT = "Convert one of them with `astype`."
+
+
+class LooseTile(Tile):
+    """What a run-time index picks from Python's numbers. It is loose, as a constant one's is."""
+
+    def __init__(self, value: Value, numbers: Sequence[Number]) -> None:
+        super().__init__(value)
+        self._extremes = min(numbers), max(numbers)
+
+    def _takes(self, dtype: DType) -> bool:
+        return _rank(self.dtype) == _rank(dtype) and _holds(dtype, *self._extremes)
+
+
+def _holds(dtype: DType, *numbers: Any) -> bool:
+    return dtype.kind in Kind.ANY_FLOAT or all(int(each) in dtype.integers for each in numbers)
+
+
+def _is_wide_by_a_table(value: Value, narrow: DType) -> bool:
+    """Whether only tables that `narrow` can hold keep `value` from having that dtype."""
+    has_table = False
+    for origin in origins(value) if _rank(value.dtype) == _rank(narrow) else ():
+        made = origin.op.x.op if isinstance(origin.op, ProvisionalCast) else origin.op
+        if isinstance(made, Lookup | TableItem):
+            items = made.table.items if isinstance(made, Lookup) else made.array
+            if not _holds(narrow, items.min(), items.max()):
+                return False
+            has_table = True
+        elif isinstance(origin.op, Cast) and not isinstance(origin.op, ProvisionalCast):
+            if _common_dtype(origin.op.x.dtype, narrow) is not narrow:
+                return False
+        elif not isinstance(origin.op, Literal | ProvisionalCast):
+            return False
+    return has_table
 
 
 def is_operand(x: object) -> bool:
@@ -118,6 +156,10 @@ def _promote_dtypes(a: DType, b: DType) -> DType:
 def promote(*operands: object) -> DType:
     """The dtype that operands are brought to. A loose constant counts only if of a higher kind."""
     checked = [operand(x) for x in operands]
+    typed = [x for x in checked if isinstance(x, Tile) and not isinstance(x, LooseTile)]
+    if typed and any(isinstance(x, LooseTile) for x in checked):
+        dtype = promote(*typed)
+        checked = [x for x in checked if not (isinstance(x, LooseTile) and x._takes(dtype))]
     dtypes = [x.dtype for x in checked if isinstance(x, Tile)]
     rank = max(map(_rank, dtypes), default=-1)
     loose = [dtype_of(x) for x in checked if not isinstance(x, Tile) and _loose_rank(x) > rank]
@@ -191,7 +233,12 @@ def fit(x: object, dtype: DType, what: str = "the value") -> Value:
     """Convert implicitly: never to a lower kind, nor to a narrower dtype than the tiles in `x`."""
     x = operand(x)
     if isinstance(x, Tile):
-        fits = _common_dtype(x.dtype, dtype) is dtype or is_wide_by_default(x.value, dtype)
+        fits = (
+            _common_dtype(x.dtype, dtype) is dtype
+            or (isinstance(x, LooseTile) and x._takes(dtype))
+            or is_wide_by_default(x.value, dtype)
+            or _is_wide_by_a_table(x.value, dtype)
+        )
     else:
         fits = _loose_rank(x) <= _rank(dtype) or (isinstance(x, int) and x in (0, 1))
         if fits and dtype.kind in Kind.INTEGER and int(x) not in dtype.integers:

@@ -8,9 +8,9 @@ from tile.ir.builder import emit
 from tile.ir.core import Value
 from tile.ir.types import Shape
 from tile.library.constants import const_shape
-from tile.ops.creation import Iota, literal
+from tile.ops.creation import Iota
 from tile.ops.pointwise import emit_folded
-from tile.ops.provisional import ProvisionalCast
+from tile.ops.provisional import ProvisionalCast, TableItem
 from tile.ops.rounding import NumpyArray
 from tile.ops.tables import Lookup, Table
 from tile.ops.views import Reshape, Take, reshaped
@@ -30,7 +30,7 @@ def make_table(items: NumpyArray, dtype: DType) -> Table:
 
 def whole_table(table: Table, shape: Shape) -> Value:
     if not const_shape(shape):
-        return literal(table.items[0], table.dtype)
+        return emit(TableItem.of(table.items[0], table.dtype))
     return reshaped(emit(Lookup(emit(Iota(table.items.size)), table)), shape)
 
 

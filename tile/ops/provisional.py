@@ -28,6 +28,11 @@ class ProvisionalLiteral(Literal):
 
 
 @op
+class TableItem(Literal):
+    """An item of a NumPy table, whose dtype is more likely NumPy's default than a choice."""
+
+
+@op
 class ProvisionalCast(Cast):
     """A conversion to a dtype that the language chose, such as float32 for `1 / n`."""
 
@@ -44,7 +49,7 @@ class Position(Cast):
 
 def settled(value: Value) -> Value:
     """The same value, which is never to be computed in a wider dtype. Its op is a `Cast`."""
-    if isinstance(value.op, ProvisionalLiteral):
+    if isinstance(value.op, ProvisionalLiteral | TableItem):
         return emit(Literal(value.op.bits, value.dtype))
     can_widen = value.dtype is float32 or value.dtype.kind in Kind.INTEGER
     if not (can_widen or may_skip_rounding(value)) or type(value.op) in (Literal, Cast):

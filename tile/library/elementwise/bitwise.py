@@ -12,7 +12,7 @@ from tile.dtypes import Kind, int32, int64, uint64
 from tile.errors import TileTypeError, TileValueError
 from tile.library.elementwise.arithmetic import wrapping_sub
 from tile.library.elementwise.defining import MOST_CONSTANT_BITS, compute, elementwise
-from tile.library.promotion import Operand, as_tile, constant_of, operand, promote
+from tile.library.promotion import LooseTile, Operand, as_tile, constant_of, operand, promote
 from tile.library.values import Tile
 from tile.ops.pointwise import Llvm, emit_folded
 from tile.ops.provisional import Promotion, origins
@@ -25,6 +25,8 @@ def _logical(name: str, x: Operand, y: Operand) -> Tile:
     x, y = operand(x), operand(y)
     if isinstance(x, Tile) != isinstance(y, Tile):
         x, y = _with_pattern(x, y) if isinstance(x, Tile) else _with_pattern(y, x)[::-1]
+    elif isinstance(x, LooseTile) or isinstance(y, LooseTile):
+        pass
     elif isinstance(x, Tile) and isinstance(y, Tile) and x.dtype is not y.dtype:
         wider = max(x, y, key=lambda each: each.dtype.bitwidth)
         if x.dtype.kind is not y.dtype.kind or _has_its_own_dtype(wider):

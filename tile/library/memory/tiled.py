@@ -26,7 +26,7 @@ from tile.library.memory.arrays import Array, check_array, extent, leaf_arrays, 
 from tile.library.memory.atomics import update_atomically
 from tile.library.memory.indexed import Lanes, lane_mask, run_along
 from tile.library.memory.positions import Index, one_per_axis, signed_scalar
-from tile.library.promotion import Operand
+from tile.library.promotion import Operand, constant_of
 from tile.library.records.operations import where
 from tile.library.records.tiles import (
     RecordTile,
@@ -41,7 +41,7 @@ from tile.ops.creation import literal
 from tile.ops.memory import AtomicKind, Gather, Load, Scatter, Store
 from tile.ops.pointwise import apply
 from tile.ops.views import broadcast, permuted, reshaped
-from tile.record_types import leaves_of
+from tile.record_types import RecordType, leaves_of
 
 Order = str | tuple[int, ...]
 
@@ -268,6 +268,14 @@ def _load(
         raise TileTypeError("give `padding_mode` or `padding_value`, not both")
     if fill is not None and extents_of(fill):
         raise TileTypeError(f"padding_value must be a scalar, not {describe(fill)}")
+    is_complex_array = isinstance(array.dtype, RecordType) and array.dtype.is_complex
+    if (
+        is_complex_array
+        and fill is not None
+        and not isinstance(fill, RecordTile)
+        and (isinstance(fill, complex) or constant_of(fill) != 0)
+    ):
+        fill = from_leaves(array.dtype, *to_leaves(fill, array.dtype, "the padding"))
     if isinstance(fill, RecordTile):  # a `Load` can pad only with one number
         _, padding = to_leaves(fill, array.dtype, "the padding")
         records = _load(array, window, mask, mode, None, check_bounds, order, scope)

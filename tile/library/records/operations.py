@@ -14,9 +14,10 @@ from tile.errors import TileTypeError
 from tile.ir.builder import new_region
 from tile.ir.core import Value
 from tile.ir.types import Shape, TileType
-from tile.library import constructors, conversion, folds, indexing, matrices, shapes, subscripts
+from tile.library import constructors, conversion, folds, indexing, shapes, subscripts
 from tile.library.constants import const_axis, const_shape, describe
 from tile.library.elementwise import comparisons
+from tile.library.matrices import diagonal
 from tile.library.promotion import as_value, convert, dtype_of, is_operand, shape_of
 from tile.library.records.complex_numbers import COMPLEX_FORMS, as_complex
 from tile.library.records.scalarisation import Scalariser
@@ -235,7 +236,7 @@ def _folding(operation: Operation) -> Operation:
 
 _MOVES: list[Operation] = [
     *(shapes.reshape, shapes.expand_dims, shapes.broadcast_to, shapes.permute, shapes.transpose),
-    *(indexing.extract, indexing.flip, indexing.roll, indexing.take_along_axis, matrices.diagonal),
+    *(indexing.extract, indexing.flip, indexing.roll, indexing.take_along_axis, diagonal),
 ]
 _FORMS: dict[Operation, Operation] = {
     **{operation: _rearranging(operation) for operation in _MOVES},

@@ -19,6 +19,7 @@ from tile.ops.provisional import (
     Promotion,
     ProvisionalCast,
     ProvisionalLiteral,
+    TableItem,
     is_settling,
 )
 from tile.passes.dead_code import remove_dead_code
@@ -36,7 +37,7 @@ def widen(function: Function, *, has_large_arrays: bool) -> None:
 
 
 def _ordinary(op: Op) -> Sequence[Value] | None:
-    if isinstance(op, ProvisionalLiteral):
+    if isinstance(op, ProvisionalLiteral | TableItem):
         value = emit(Literal(op.bits, op.dtype))
     elif isinstance(op, ProvisionalCast | Position | Promotion) or (
         isinstance(op, Cast) and is_settling(op) and not may_skip_rounding(op.x)
