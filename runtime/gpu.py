@@ -125,7 +125,7 @@ def synchronize() -> None:
     try:
         driver = current_driver()
     except DriverError:
-        return  # the CPU executor finishes before a launch returns
+        return  # the CPU finishes before a launch returns
     find_gpu()
     for gpu in list(_gpus_of(driver).values()):
         with gpu.active():

@@ -127,7 +127,7 @@ class TileCompilerTimeoutError(InternalCompilerError, cutile_name="CompilerTimeo
 
 
 class TileAssertionError(TileError, AssertionError):
-    """An `assert` failed while a kernel ran on the CPU executor."""
+    """An `assert` failed while a kernel ran on the CPU."""
 
 
 class TileBoundsError(TileError):
@@ -139,4 +139,4 @@ class TileRaceError(TileError):
 
 
 class TileDeadlockError(TileError):
-    """On the CPU executor, every block that has not finished is in a loop that cannot end."""
+    """On the CPU, every block that has not finished is in a loop that cannot end."""

@@ -65,7 +65,7 @@ def spmv(rows=65536, per_row=32):
     starts = np.arange(rows + 1, dtype=np.int32) * per_row
     columns = np.sort(np.random.default_rng(0).integers(0, rows, (rows, per_row), np.int32)).ravel()
     matrix = starts, columns, random(rows * per_row)
-    return alike("spmv", rows // 32, np.empty(rows, np.float32), *matrix, random(rows))
+    return alike("spmv", rows // 16, np.empty(rows, np.float32), *matrix, random(rows))
 
 
 def mandelbrot(size=512):

@@ -41,7 +41,7 @@ def stencil(a, out, TM: Int = 16, TN: Int = 256):
 
 
 @tile.kernel
-def nbody(position, mass, out, OURS: Int = 128, THEIRS: Int = 32):
+def nbody(position, mass, out, OURS: Int = 128, THEIRS: Int = 128):
     ours = tile.load(position, (tile.bid(0), 0), (OURS, 3))
     pull = tile.zeros((OURS, 3), tile.float32)
     for j in range(tile.cdiv(mass.shape[0], THEIRS)):
@@ -58,7 +58,7 @@ def histogram(values, bins, TILE: Int = 1024):
 
 
 @tile.kernel
-def spmv(starts, columns, values, x, out, ROWS: Int = 32, STEP: Int = 32):
+def spmv(starts, columns, values, x, out, ROWS: Int = 16, STEP: Int = 32):
     first = tile.load(starts, tile.bid(0), ROWS)
     stop = tile.load(starts, offset=tile.bid(0) * ROWS + 1, shape=ROWS)
     total = tile.zeros(ROWS, tile.float32)

@@ -50,6 +50,17 @@ class VectorAxes:
             axes[::-1], key=lambda axis: self._costs[self._class((tile, axis))], default=None
         )
 
+    def is_read_by_elements(self, tile: Value) -> bool:
+        """Whether its readers' vectors all run along other axes, so that any layout serves."""
+        own = {self._class((tile, axis)) for axis in range(len(tile.shape))}
+        for reader, *_ in self._fusion.readings[tile]:
+            if not isinstance(reader, Pointwise | Fold):
+                return False
+            whole = reader.tiles[0] if isinstance(reader, Fold) else reader.result
+            if (axis := self[whole]) is not None and self._class((whole, axis)) in own:
+                return False
+        return True
+
     def _class(self, axis: Axis) -> Axis:
         while (parent := self._parents.get(axis, axis)) != axis:
             self._parents[axis] = axis = self._parents.get(parent, parent)

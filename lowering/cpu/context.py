@@ -44,7 +44,7 @@ class Array(NamedTuple):
 @singledispatch
 def emit_op(op: Op, context: Context) -> None:
     """Write the code of an op that is not deferred, and say where its results are."""
-    raise NotImplementedError
+    raise NotImplementedError  # `references` registers the rule for any op
 
 
 class Context:
@@ -147,9 +147,9 @@ class Context:
             x, y = (self.read(each, place) for each in product.inputs)
             return [x.call("fmuladd", y, totals[0])]
         elements = [self.read(tile, place) for tile in op.tiles]
-        return (
-            compute_region(op.combine, [*totals, *elements], self.registers) if totals else elements
-        )
+        if not totals:
+            return elements
+        return compute_region(op.combine, [*totals, *elements], self.registers)
 
     def _summed_product(self, op: Fold) -> Elementwise | None:
         """The multiplication whose results a float `sum` alone takes."""

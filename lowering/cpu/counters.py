@@ -28,6 +28,7 @@ from tile.ops.memory import Access, Atomic
 from tile.passes.identities import uniform_literal
 
 _MOST_BYTES = 1 << 18
+_BANKS, _MOST_BANK_BYTES = 4, 1 << 12
 _TRIPS = 64  # that a loop is taken to make
 _DELAY = 4  # in vectors
 
@@ -64,8 +65,10 @@ class _Copy:
         updates = code.constant(sum(op.result.tile_type.size * trips[op] for op in sums))
         updates *= context.grid[0] * context.grid[1] * context.grid[2]
         self.is_used = (size > 0) & (size <= (updates * itemsize).call("smin", _MOST_BYTES))
+        # Of a very small array, neighbouring lanes take different banks, and so seldom collide.
+        self.bank_bytes = (size <= _MOST_BANK_BYTES).select(size, 0)
         address = _for_good(ALIGNMENT + _MOST_BYTES, context)  # a spare line comes first
-        _clear(address, self.is_used.select(size + ALIGNMENT, 0))
+        _clear(address, self.is_used.select(size + self.bank_bytes * (_BANKS - 1) + ALIGNMENT, 0))
         self.memory = Buffer(address + ALIGNMENT, tuple(strides), parameter.dtype)
         self.queues = {op: _Queue(op, self, context) for op in sums}
 
@@ -79,7 +82,10 @@ class _Copy:
         if len(indices) < len(extents):
             self.code.loop(extents[len(indices)], partial(self._add_elements, *indices))
             return
-        count = self.memory.address_of(indices).load(element_of(elements.dtype))
+        first, element = self.memory.address_of(indices), element_of(elements.dtype)
+        count = first.load(element)
+        for bank in range(1, _BANKS):
+            count += (self.bank_bytes > 0).select((first + self.bank_bytes * bank).load(element), 0)
         address = elements.address_of(indices)
         self.code.when(count.test("ne", 0), lambda: [address.modify("add", count)], lambda: [count])
 
@@ -95,7 +101,10 @@ class _Queue:
         self.axis = last_long_axis(op.result) or 0
         self.lanes = math.gcd(op.result.shape[self.axis], 16)  # so that no vectors overlap
         self.literal = uniform_literal(op.inputs[0])
-        self.next_slot, size = self.code.variable(WORD_BYTES), _DELAY * self.lanes * WORD_BYTES
+        self.next_slot, size = self.code.stack(WORD_BYTES), _DELAY * self.lanes * WORD_BYTES
+        self.next_slot.store(self.code.constant(0))
+        banks = self.code.ramp(self.code.constant(0, "i32"), 1, self.lanes) & _BANKS - 1
+        self.first_offsets = banks * copy.bank_bytes.resized("i32") + ALIGNMENT  # 0 is spare
         self.offsets, self.terms = _for_good(size, context), _for_good(size, context)
         _clear(self.offsets, self.code.constant(size))
         _clear(self.terms, self.code.constant(size))
@@ -112,7 +121,7 @@ class _Queue:
         self.next_slot.store((slot + 1) & _DELAY - 1)
         self.add_slot(slot)
         indices, mask = locate(self.op, place, self.context)
-        offset = self.code.constant(ALIGNMENT, "i32")  # 0 is in the spare line
+        offset = self.first_offsets
         for index, stride in zip(indices, self.copy.memory.strides, strict=True):
             offset += index.resized("i32") * stride.resized("i32")
         self.offsets.indexed("i32", slot * self.lanes).store(

@@ -13,6 +13,7 @@ from tile.ops.matmul import Mma
 from tile.ops.memory import IndexedAccess
 
 EXIT = "exit"  # where a thread goes when no block is left, or the runtime stops it
+_MOST_SPINS = 300_000  # about 0.1 ms
 _CALL = "call i64 @tell(ptr %state, ptr %runtime, ptr %error"
 
 
@@ -31,9 +32,19 @@ store i64 0, ptr %taken
 store i64 {1 << 32}, ptr %shares
 %open = getelementptr i64, ptr %state, i64 {State.IS_OPEN}
 store i64 0, ptr %open
+%helpers = getelementptr i64, ptr %state, i64 {State.HELPERS}
+store i64 0, ptr %helpers
 %own_error = call ptr @join(ptr %state, ptr %runtime)
 store ptr %own_error, ptr %error
-br label %check
+br label %spin
+spin:
+%spins = phi i64 [0, %entry], [%more_spins, %spin]
+%more_spins = add i64 %spins, 1
+%working = load atomic i64, ptr %helpers monotonic, align {WORD_BYTES}
+%are_working = icmp ne i64 %working, 0
+%is_early = icmp ult i64 %spins, {_MOST_SPINS}
+%spins_on = and i1 %are_working, %is_early
+br i1 %spins_on, label %spin, label %check
 check:
 %is_open = load atomic i64, ptr %open acquire, align {WORD_BYTES}
 %result = load ptr, ptr %error

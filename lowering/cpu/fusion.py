@@ -26,6 +26,9 @@ from tile.ops.reductions import Fold, Reduce
 SHORT_AXIS = 4
 _LONGEST_CHAIN = 300  # of deferred ops, which are followed by recursion
 _MOST_REPEATED_OPS = 8  # in an index or a mask that each reader computes for itself
+_SIMPLE_FUNCTIONS = {"add", "sub", "mul", "negative", "where", "minimum", "maximum"} | {
+    f"bitwise_{name}" for name in ("and", "or", "xor", "not", "lshift", "rshift")
+}
 
 
 class Reading(NamedTuple):
@@ -82,15 +85,11 @@ class Fusion:
 
     def last_read(self, value: Value) -> int:
         """The position after which nothing needs a tile that is not deferred."""
-        outside = len(self._loops[value])
-        return max(
-            (
-                self.end[loops[outside]] if len(loops) > outside else self.position[reader]
-                for reader, *_ in self.readings[value]
-                for loops in [self._loops[reader]]
-            ),
-            default=0,
-        )
+        last = 0
+        for reader, *_ in self.readings[value]:
+            repeating = self._loops[reader][len(self._loops[value]) :]  # every trip reads it
+            last = max(last, self.end[repeating[0]] if repeating else self.position[reader])
+        return last
 
     def _number(self, region: Region, loops: tuple[Loop, ...], numbers: Iterator[int]) -> None:
         self._loops.update(dict.fromkeys((region, *region.arguments), loops))
@@ -176,8 +175,3 @@ def _is_simple(op: Op) -> bool:
     if isinstance(op, Elementwise):
         return op.function.is_test or op.function.name in _SIMPLE_FUNCTIONS
     return isinstance(op, Iota | Cast | Bitcast)
-
-
-_SIMPLE_FUNCTIONS = {"add", "sub", "mul", "negative", "where", "minimum", "maximum"} | {
-    f"bitwise_{name}" for name in ("and", "or", "xor", "not", "lshift", "rshift")
-}

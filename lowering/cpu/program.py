@@ -35,6 +35,7 @@ class State(IntEnum):
     TAKEN = 1  # how many blocks some thread has taken on, which may pass the total
     SHARES = 2  # a thread takes one such share of the remaining blocks at a time
     IS_OPEN = 3  # set before any event. `start` repeats `FINISH` until the runtime clears it
+    HELPERS = 4  # how many have joined. `start` spins a while for them, which is quicker than sleep
 
 
 class Event(IntEnum):

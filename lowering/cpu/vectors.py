@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -316,7 +317,7 @@ class Code(Writer):
     def spill_room(self, size: int) -> Vector:
         """Stack memory that any few instructions may use for themselves."""
         if size not in self._spill_rooms:
-            self._spill_rooms[size] = self.stack(size, min(size, 64))
+            self._spill_rooms[size] = self.stack(size, math.gcd(size, 64))
         return self._spill_rooms[size]
 
     def call_outlined(self, body: Callable[..., Vector], *arguments: Vector) -> Vector:

@@ -85,7 +85,9 @@ def _load(op: Load, context: Context) -> None:
     if not _is_plain(op, op.result):
         access_elements(op, context)
         return
-    code, window, own = context.code, _Window(op, op.shape, context), context.home(op.result)
+    code, window = context.code, _Window(op, op.shape, context)
+    any_layout_serves = context.axes.is_read_by_elements(op.result)
+    own = context.home(op.result, window.axis if any_layout_serves else None)
     # In an array, any byte but 0 is true, so bools are converted.
     is_in_line = window.axis == own.contiguous_axis(op.shape) and own.dtype is not bool_
 

@@ -134,7 +134,7 @@ def _breakpoint(op: Breakpoint, context: Context) -> None:
     raise TileUnsupportedFeatureError(
         "breakpoint() cannot stop a kernel on the GPU",
         op.loc,
-        hint="Launch it in a `with tile.checked():` block, which uses the CPU executor.",
+        hint="Launch it in a `with tile.checked():` block, which uses the interpreter.",
     )
 
 

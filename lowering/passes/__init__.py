@@ -1,1 +1,1 @@
-"""Rewrites from tile IR to tile IR, which the CPU executor can check."""
+"""Rewrites from tile IR to tile IR, which the interpreter can check."""

@@ -1,1 +1,1 @@
-"""The CPU executor, and the checks of `tile.checked`."""
+"""The interpreter, and the checks of `tile.checked`."""

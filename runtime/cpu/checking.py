@@ -1,4 +1,4 @@
-"""The CPU executor with the checks of `tile.checked`: races between blocks, and broken promises."""
+"""The interpreter with the checks of `tile.checked`: races between blocks, and broken promises."""
 
 from __future__ import annotations
 

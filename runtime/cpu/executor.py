@@ -1,4 +1,4 @@
-"""Runs a kernel's IR on the CPU. It is the reference for the GPU.
+"""The interpreter: runs a kernel's IR with NumPy. It is the reference for both back ends.
 
 Blocks run one after another, in the order of their indices. One that seems to wait for another is
 set aside, and those set aside take turns at the end.

@@ -92,6 +92,7 @@ class Team:
             if not self._members:  # the launch is over, and its state is gone
                 return
             self._members.add(me)
+            self._count_helpers()
         pool.busy.add(me)
         try:
             self.attempt(self._join)
@@ -102,8 +103,12 @@ class Team:
     def _leave(self, member: int) -> None:
         with self._changed:
             self._members.discard(member)
+            self._count_helpers()
             self._waits.forget()
             self._changed.notify()
+
+    def _count_helpers(self) -> None:
+        self._state[State.HELPERS] = len(self._members) - (self._caller in self._members)
 
     def wait(self, loop: Op, block: int, idle_trips: int) -> int:
         """If every thread waits, another must start the blocks that are left."""

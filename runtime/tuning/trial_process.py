@@ -26,7 +26,7 @@ from tile.runtime.launch.general import gpu_for, run
 from tile.runtime.settings import current_device
 
 READY = b"tile: about to launch\n"
-NEVER_ENDS = 3  # the exit status, if the CPU executor finds that out
+NEVER_ENDS = 3  # the exit status, if the CPU finds that out
 
 
 class _HostPickler(pickle.Pickler):

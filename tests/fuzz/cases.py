@@ -1,4 +1,4 @@
-"""A kernel with its arguments, and the check that a device agrees with the CPU executor on it."""
+"""A kernel with its arguments, and the check that a device agrees with the interpreter on it."""
 
 import linecache
 from dataclasses import dataclass
@@ -98,7 +98,7 @@ class Case:
         return buffers
 
     def check(self):
-        """Compare the current device with the CPU executor."""
+        """Compare the current device with the interpreter."""
         with Device("interpreter").activate():
             expected = self.run()
         self.compare(self.run(), expected)

@@ -1,6 +1,6 @@
 """Extreme and non-finite values through every rewrite that changes rounding.
 
-The reference is the CPU executor on the kernel as it was written. Agreement between devices would
+The reference is the interpreter on the kernel as it was written. Agreement between devices would
 not do, since they share some rewrites. `--fuzz` and `--fuzz-seed` draw more and other values.
 """
 

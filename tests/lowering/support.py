@@ -1,4 +1,4 @@
-"""Compares a kernel with the CPU executor, on numbers so small that every sum is exact."""
+"""Compares a kernel with the interpreter, on numbers so small that every sum is exact."""
 
 import copy
 

@@ -1,4 +1,4 @@
-"""Blocks that wait for each other on the CPU executor, and the memory that it takes."""
+"""Blocks that wait for each other on the interpreter, and the memory that it takes."""
 
 import contextlib
 import threading

@@ -1,1 +1,1 @@
-"""The typed SSA form of a kernel, which the CPU executor runs and the back end lowers."""
+"""The typed SSA form of a kernel, which the interpreter runs and the back ends lower."""

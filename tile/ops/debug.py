@@ -60,7 +60,7 @@ class Assert(Op):
 
 @op
 class Breakpoint(Op):
-    """Hand the values to a function that opens the debugger. Only the CPU executor can."""
+    """Hand the values to a function that opens the debugger. Only the interpreter can."""
 
     values: Values
     stop: Callable[[Sequence[Any]], None]

@@ -1,4 +1,4 @@
-"""What C's `printf` writes for a number, so that the CPU executor prints as a GPU does."""
+"""What C's `printf` writes for a number, so that a CPU prints as a GPU does."""
 
 from __future__ import annotations
 
