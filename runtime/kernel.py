@@ -94,6 +94,7 @@ class kernel:
             checked_grid(grid)
         return MethodType(self._launchers.entry, grid)  # a `partial` that is quicker to make
 
+    @traced_as(bound_to)
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return bound_to(self, instance)
 

@@ -6,11 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
-from tile.interop.tracing import untraced
 from tile.runtime.binding.parameters import is_method
 
 
-@untraced
 class BoundKernel:
     """A kernel, tuned or not, with its `self`."""
 
@@ -42,7 +40,7 @@ class BoundKernel:
         return BoundKernel(self.kernel.replace_hints(**hints), self.instance)
 
 
-def bound_to(kernel: Any, instance: object) -> Any:
+def bound_to(kernel: Any, instance: object, owner: type | None = None) -> Any:
     """What an instance's attribute gives. A kernel with no `self` is only kept in the class."""
     is_bound = instance is not None and is_method(kernel._rules)
     return BoundKernel(kernel, instance) if is_bound else kernel

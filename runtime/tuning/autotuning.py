@@ -94,6 +94,7 @@ class TunedKernel:
     def __getitem__(self, grid: GridLike) -> Callable[..., None]:
         return partial(self._shortcuts.entry, grid, None)
 
+    @traced_as(bound_to)
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return bound_to(self, instance)
 

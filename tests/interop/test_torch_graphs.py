@@ -336,6 +336,26 @@ def test_constants_that_look_alike(compiler):
     compiler.agrees(run, (x, one, plus_one), (x, two, plus_one), (x, one, plus_two))
 
 
+@dataclass(frozen=True)
+class Scaling:
+    factor: float
+    twice = double
+
+    @tile.kernel
+    def apply(self, x):
+        tile.store(x, 0, tile.load(x, 0, 4) * self.factor)
+
+
+def test_kernels_of_a_class(compiler):
+    def run(x, scaling):
+        scaling.apply[1](y := x + 1)
+        scaling.twice[1](y)
+        tile.launch(None, (1,), Scaling(5.0).apply, [y])
+        return y
+
+    compiler.agrees(run, *((compiler.numbers(4), Scaling(factor)) for factor in (2.0, 3.0)))
+
+
 @tile.kernel
 def put_by_constant(left, right, side: tile.Constant[int]):
     tile.store((left, right)[side - 2], 0, tile.zeros((4,), left.dtype))
