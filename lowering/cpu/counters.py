@@ -30,7 +30,7 @@ from tile.passes.identities import uniform_literal
 _MOST_BYTES = 1 << 18
 _BANKS, _MOST_BANK_BYTES = 4, 1 << 12
 _TRIPS = 64  # that a loop is taken to make
-_DELAY = 4  # in vectors
+_DELAY = 8  # in vectors
 
 
 class PrivateCounters:
