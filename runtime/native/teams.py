@@ -10,9 +10,11 @@ import ctypes
 import math
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from typing import Any
 
+from tile.errors import TileError
 from tile.ir.core import Op
 from tile.lowering.cpu.program import FIRST_PAUSE, State
 from tile.runtime.cpu.executor import Triple, deadlock
@@ -38,7 +40,9 @@ class Team:
         self._errors: list[BaseException] = []
         self._waits = Waits()
         self._paces: dict[int, tuple[float, int]] = {}  # each thread's last pause and allowance
-        self._changed = threading.Condition(threading.Lock())
+        # Bare locks, since Ctrl-C can leave a `Condition` held.
+        self._lock, self._until_all_leave = threading.Lock(), threading.Lock()
+        self._until_all_leave.acquire()
 
     def block(self, number: int) -> Triple:
         width, height, _ = self.grid
@@ -88,7 +92,7 @@ class Team:
 
     def _help(self) -> None:
         me = threading.get_ident()
-        with self._changed:
+        with self._lock:
             if not self._members:  # the launch is over, and its state is gone
                 return
             self._members.add(me)
@@ -101,18 +105,19 @@ class Team:
             self._leave(me)
 
     def _leave(self, member: int) -> None:
-        with self._changed:
+        with self._lock:
             self._members.discard(member)
             self._count_helpers()
             self._waits.forget()
-            self._changed.notify()
+            if not self._members and member != self._caller:
+                self._until_all_leave.release()
 
     def _count_helpers(self) -> None:
         self._state[State.HELPERS] = len(self._members) - (self._caller in self._members)
 
     def wait(self, loop: Op, block: int, idle_trips: int) -> int:
         """If every thread waits, another must start the blocks that are left."""
-        with self._changed:
+        with self._lock:
             members, untaken = len(self._members), self._untaken()
             self._waits.report(loop, block, idle_trips, untaken)
             needed = self._waits.threads_needed(members) if untaken else 0
@@ -129,7 +134,8 @@ class Team:
         try:
             work(*arguments)
         except Exception as error:
-            return self.stop(error)
+            traceback.clear_frames(error.__traceback__)  # they see memory that will be freed
+            return self.stop(error.with_traceback(None) if isinstance(error, TileError) else error)
         return STOP if self._is_stopped else 0
 
     def stop(self, error: BaseException | None = None) -> int:
@@ -145,9 +151,10 @@ class Team:
         if has_failed:
             self.stop()
         self._leave(self._caller)
-        with self._changed:
-            while self._members:
-                self._changed.wait()
+        with self._lock:
+            has_helpers = bool(self._members)
+        if has_helpers:
+            self._until_all_leave.acquire()
 
     def close(self) -> None:
         self._state[State.IS_OPEN] = False

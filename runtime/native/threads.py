@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import _thread
 import os
-import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 
@@ -49,7 +49,7 @@ class Pool:
 def start_thread(task: Callable[[], None]) -> bool:
     """False if the system has no more threads to give, or Python is shutting down."""
     try:
-        threading.Thread(target=task, name="tile", daemon=True).start()
+        _thread.start_new_thread(task, ())  # Ctrl-C can break the handshake of a `Thread`
     except RuntimeError:
         return False
     return True

@@ -212,19 +212,20 @@ def test_loops_that_advance_only_in_memory_are_no_deadlock(monkeypatch):
 
 def test_a_forked_process_has_threads_of_its_own(tmp_path):
     script = """
-        import os, threading, warnings
+        import os, warnings
         import tile
         from tests.native.test_launches import churned
+        from tile.runtime.native.threads import pool
 
         warnings.simplefilter("ignore")
         with tile.device("cpu", threads=2):
             expected = churned(8, 100_000)
             if os.fork() == 0:
-                print((churned(8, 100_000) == expected).all(), threading.active_count(), flush=True)
+                print(pool._size, (churned(8, 100_000) == expected).all(), pool._size, flush=True)
                 os._exit(0)
         os.wait()
     """
-    assert run_python(write_script(tmp_path / "script.py", script)).split() == ["True", "2"]
+    assert run_python(write_script(tmp_path / "script.py", script)).split() == ["0", "True", "1"]
 
 
 def test_the_disk_cache(tmp_path, monkeypatch):
