@@ -67,7 +67,7 @@ class Translation:
         return self.program(self._specialisations.choose(exact), target)
 
     def _read_or_lower(self, specialisation: Specialisation, target: Target) -> Program:
-        from tile.runtime.compiling import disk_cache  # which the CPU executor never needs
+        from tile.runtime.compiling import disk_cache  # which the interpreter never needs
 
         demands = demands_on(target, self.options)
 

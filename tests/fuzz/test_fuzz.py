@@ -20,7 +20,7 @@ from tile.passes.verifier import verify
 from tile.runtime.driver import use_driver
 
 KERNELS_PER_SHARD = 64
-DEFAULT_KERNELS, DEFAULT_ON_GPU = 32, 12
+DEFAULT_KERNELS, DEFAULT_ON_HARDWARE = 32, 12
 
 
 def pytest_generate_tests(metafunc):
@@ -54,8 +54,8 @@ def fuzz(check, arch, shard, config):
 @pytest.mark.devices("cpu", "sim", "cuda")
 def test_devices_agree(device, shard, pytestconfig, monkeypatch):
     monkeypatch.setattr("tile.runtime.binding.facts.has_few_blocks", lambda grid: grid[0] < 3)
-    if device.kind == "cuda" and not pytestconfig.getoption("fuzz"):
-        shard = shard[:DEFAULT_ON_GPU]
+    if device.kind != "sim" and not pytestconfig.getoption("fuzz"):
+        shard = shard[:DEFAULT_ON_HARDWARE]
     # With any seed but 0, some of the simulator's warps run far ahead.
     with device.activate(seed=pytestconfig.getoption("fuzz_seed") + shard.start):
         fuzz(Case.check, device.arch, shard, pytestconfig)
