@@ -10,8 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tile.library.elementwise.mathematics import _ERF_SERIES as ERF_SERIES
-from tile.library.elementwise.mathematics import _ERF_TAIL as ERF_TAIL
+from tile.library.elementwise.mathematics import ERF_SERIES, ERF_TAIL
 from tile.lowering.cpu.vectors import Vector, aligned
 
 # The functions that C and libdevice have under one name.

@@ -2,6 +2,7 @@
 
 import _thread
 import gc
+import itertools
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -270,3 +271,21 @@ def test_tuning_times_copies_and_keeps_its_choice(tmp_path, monkeypatch, capsys)
         assert capsys.readouterr().err.count("tuning bump") == trials
     assert (x == 3).all()
     assert tile.benchmark(lambda: tuned[lambda _: 1](x), seconds=0.01)[0].includes_host
+
+
+def test_repeated_launches_follow_layouts_and_overlaps():
+    @tile.kernel
+    def double(x, out):
+        tile.store(out, (0, 0), tile.load(x, (0, 0), (16, 16)) * 2)
+
+    cuts = [
+        lambda memory: memory[:16, :16],
+        lambda memory: memory[1:17, 1:17],
+        lambda memory: memory[:16, :16].T,
+        lambda memory: memory[:32:2, ::-2][:, :16],
+    ]
+    for source, target, overlaps in [*itertools.product(cuts, cuts[:3], (False, True))] * 3:
+        x = np.arange(1600, dtype=np.float32).reshape(40, 40)
+        out, expected = x if overlaps else x.copy(), source(x) * 2
+        double[1](source(x), target(out))
+        assert np.array_equal(target(out), expected)

@@ -180,8 +180,8 @@ def tanh(x: Operand, /, *, rounding_mode: Mode = None) -> Tile:
 
 
 # erf(a) / a - 1 as a polynomial in a^2, for a up to 1; and beyond, log2(1 - erf(a)) in a - 1.
-_ERF_SERIES = (0.12837912, -0.37612325, 0.11280175, -0.026711227, 0.004917484, -0.00056312163)
-_ERF_TAIL = (-2.6684167, -3.807215, -1.216503, -0.05922583, 0.013057081, -0.0016707565)
+ERF_SERIES = (0.12837912, -0.37612325, 0.11280175, -0.026711227, 0.004917484, -0.00056312163)
+ERF_TAIL = (-2.6684167, -3.807215, -1.216503, -0.05922583, 0.013057081, -0.0016707565)
 
 
 @elementwise(
@@ -190,12 +190,12 @@ _ERF_TAIL = (-2.6684167, -3.807215, -1.216503, -0.05922583, 0.013057081, -0.0016
         float32: _odd_function(
             1.0,
             f"""
-                {_polynomial("$p", "$square", _ERF_SERIES)}
+                {_polynomial("$p", "$square", ERF_SERIES)}
                 fma.rn.f32 $near, $p, $a, $a
             """,
             f"""
                 add.rn.f32 $t, $a, -1.0
-                {_polynomial("$e", "$t", _ERF_TAIL)}
+                {_polynomial("$e", "$t", ERF_TAIL)}
                 ex2.approx.ftz.f32 $e, $e
                 sub.rn.f32 $far, 1.0, $e
             """,
