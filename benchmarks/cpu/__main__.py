@@ -55,8 +55,8 @@ def race(*calls):
     return [tuple(each) for each in samples]
 
 
-def row(ours, peer, unit="ms", series=None):
-    ours = Result("tile", ours)
+def row(ours, peer, series=None):
+    ours, unit = Result("tile", ours), "us" if min(ours) < 0.01 else "ms"
     return {
         "gpu": machine(),
         "topic": CPU_TOPIC,
@@ -123,7 +123,7 @@ def measure(names):
             peers.add(x, y, out)
 
     ours, theirs = (tuple(each / 1000 for each in samples) for samples in race(launches, calls))
-    yield "a repeated small launch", row(ours, Result("Numba", theirs), "us")
+    yield "a repeated small launch", row(ours, Result("Numba", theirs))
 
 
 def main():
@@ -134,7 +134,7 @@ def main():
     names = [name for name in CASES if any(word in name for word in options.words or [""])]
     print(f"{machine()}: a ratio above 1 means that ours is faster")
     for name, result in measure(names):
-        rows[name], ours = result, f"{result['ours']['value']:8.2f} {result['unit']}"
+        rows[name], ours = result, f"{result['ours']['value']:8.1f} {result['unit']}"
         print(f"{name:28} {ours} | {describe_peer(result['peers'][0])}", flush=True)
     print(*geometric_means(rows), sep="\n")
     save(rows, "benchmark-cpu.json")

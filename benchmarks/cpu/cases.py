@@ -43,7 +43,7 @@ def softmax(rows=4096, width=1024):
 
 def stencil(size=2048):
     a = random(size, size)
-    return alike("stencil", (size // 16, size // 256), np.empty_like(a), a)
+    return alike("stencil", (size // 4, size // 256), np.empty_like(a), a)
 
 
 def nbody(count=4096):

@@ -33,7 +33,7 @@ def matmul(a, b, c, TM: Int = 128, TN: Int = 256, TK: Int = 64):
 
 
 @tile.kernel
-def stencil(a, out, TM: Int = 16, TN: Int = 256):
+def stencil(a, out, TM: Int = 4, TN: Int = 256):
     i, j = tile.bid(0), tile.bid(1)
     x = tile.load(a, offset=(i * TM - 1, j * TN - 1), shape=(TM + 2, TN + 2))
     around = x[:-2, 1:-1] + x[2:, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:]
