@@ -59,7 +59,8 @@ def check_bounds(names, dtype, size):
 
 def test_the_manual_has_a_bound_for_every_inexact_function():
     inexact = {name for name, f in FUNCTIONS.items() if "in_float64" in f.numpy.__qualname__}
-    assert set(BOUNDS) == inexact
+    (sentence,) = re.findall(r"^.* come from libdevice too. Their relative error", MANUAL, re.M)
+    assert {*BOUNDS, *re.findall(r"`(\w+)`", sentence)} == inexact
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)

@@ -167,7 +167,7 @@ def test_annotations_constants_and_records():
 def test_tensors(monkeypatch, has_exchange):
     torch = pytest.importorskip("torch")
     if not has_exchange:
-        monkeypatch.setattr(array_forms, "_exchange_function", lambda _: None)
+        monkeypatch.setattr(array_forms, "exchange_function", lambda _: None)
     mirror, x = Mirror(lambda x: None), torch.zeros(8, 8)
     views = [x, x[:4], x.T, x[1:2, 1::2], x[:0], x[0], x[0, 0], x.view(torch.int32), x.bfloat16()]
     views += [torch.nn.Parameter(x), x.to(torch.complex64), x[0].expand(3, 8), tile.asarray(x)]
