@@ -7,6 +7,7 @@ natively, beside those that name that device. `--device cpu` runs them all. `--d
 also narrow the choice.
 """
 
+import gc
 import os
 import zlib
 
@@ -39,6 +40,7 @@ def pytest_configure(config):
         raise pytest.UsageError("--device cuda needs a GPU")
     # A test must never pass on what an earlier run compiled.
     os.environ["TILE_CACHE_DIR"] = "off"
+    gc.set_threshold(100_000)  # the collector took a tenth of the time
 
 
 def pytest_generate_tests(metafunc):

@@ -5,7 +5,9 @@
 runs 1000 kernels for each architecture. A failure prints its `Case`, whose `check()` repeats it.
 """
 
+import os
 import re
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -17,7 +19,7 @@ from tests.fuzz.kernels import cases
 from tests.sim.driver import SimulatedDriver
 from tile.passes.simplify import simplify
 from tile.passes.verifier import verify
-from tile.runtime.driver import use_driver
+from tile.runtime.driver import DriverError, use_driver
 
 KERNELS_PER_SHARD = 64
 DEFAULT_KERNELS, DEFAULT_ON_HARDWARE = 32, 12
@@ -51,6 +53,19 @@ def fuzz(check, arch, shard, config):
     holds()
 
 
+def check_on_card(case):
+    """A fault spoils the context, so every later case would fail too and hide the first. The case
+    is saved, and a worker of xdist ends, to be replaced by a fresh one."""
+    try:
+        case.check()
+    except DriverError as error:
+        text = f"# {os.environ['TILE_ARCH']}: {error}\n{case!r}\n"
+        Path(f"fuzz-fault-{os.getpid()}.txt").write_text(text)
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            os._exit(1)
+        raise
+
+
 @pytest.mark.devices("cpu", "sim", "cuda")
 def test_devices_agree(device, shard, pytestconfig, monkeypatch):
     monkeypatch.setattr("tile.runtime.binding.facts.has_few_blocks", lambda grid: grid[0] < 3)
@@ -58,7 +73,9 @@ def test_devices_agree(device, shard, pytestconfig, monkeypatch):
         shard = shard[:DEFAULT_ON_HARDWARE]
     # With any seed but 0, some of the simulator's warps run far ahead.
     with device.activate(seed=pytestconfig.getoption("fuzz_seed") + shard.start):
-        fuzz(Case.check, device.arch, shard, pytestconfig)
+        fuzz(
+            check_on_card if device.kind == "cuda" else Case.check, device.arch, shard, pytestconfig
+        )
 
 
 def test_simplifying_changes_nothing_and_blocks_do_not_race(shard, pytestconfig):

@@ -152,7 +152,7 @@ def test_our_arrays_go_out_with_no_copy(torch, cupy):
 def test_repeated_launches_notice_what_changes_in_a_tensor(torch, monkeypatch, has_exchange):
     x, out = torch.arange(64.0, device="cuda").view(8, 8), torch.zeros(8, 8, device="cuda")
     if not has_exchange:
-        monkeypatch.setattr(array_forms, "_exchange_function", lambda _: None)
+        monkeypatch.setattr(array_forms, "exchange_function", lambda _: None)
     fresh = copy_2d.replace_hints()
     for source in [x, x, x, x.T, x.cpu(), x.T, x]:
         fresh[1](source, out)
