@@ -17,7 +17,6 @@ from tile.dtypes import Kind
 from tile.ir.core import Function, Value
 from tile.ir.printer import format_function
 from tile.lowering.program import ArrayFacts, ScalarFacts, Specialisation
-from tile.ops.assembly import Reference
 from tile.ops.debug import Breakpoint
 from tile.recursion import room_to_compile
 from tile.runtime.binding.arguments import Argument
@@ -76,7 +75,7 @@ def _object_code(function: Function, facts: Specialisation) -> bytes:
     from tile.runtime.compiling import disk_cache
 
     with room_to_compile(function.name):
-        inputs = format_function(function, _describe), repr((facts, this_processor()))
+        inputs = format_function(function), repr((facts, this_processor()))
     name = disk_cache.entry_name("native", disk_cache.compiler_version(), *inputs)
     if content := disk_cache.read(name, own=True):
         return base64.b64decode(content["code"])
@@ -86,13 +85,6 @@ def _object_code(function: Function, facts: Specialisation) -> bytes:
     code = compile_in_time(function, partial(lower, facts=facts, processor=this_processor()))
     disk_cache.write(name, {"entry": function.name, "code": base64.b64encode(code).decode()})
     return code
-
-
-def _describe(attribute: object) -> str:
-    """Here the reference of some PTX is compiled, so it belongs to the key."""
-    if isinstance(attribute, Reference):
-        return format_function(Function("reference", attribute.body), _describe)
-    return repr(attribute)
 
 
 @cache

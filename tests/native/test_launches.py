@@ -289,3 +289,16 @@ def test_repeated_launches_follow_layouts_and_overlaps():
         out, expected = x if overlaps else x.copy(), source(x) * 2
         double[1](source(x), target(out))
         assert np.array_equal(target(out), expected)
+
+
+def test_a_reference_that_changes_between_launches():
+    @tile.kernel
+    def apply(x):
+        y = tile.load(x, 0, 8)
+        y = tile.inline_ptx("", "=f,f", y, dtype=x.dtype, reference=lambda v: v * factor)
+        tile.store(x, 0, y)
+
+    for device, factor in itertools.product(("cpu", "interpreter"), (2, 3)):
+        with tile.device(device):
+            apply[1](x := np.ones(8, np.float32))
+        assert (x == factor).all()

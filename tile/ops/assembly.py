@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,8 @@ import numpy as np
 
 from tile.dtypes import DType
 from tile.errors import TileUnsupportedFeatureError
-from tile.ir.core import Region, Value, Values, op
+from tile.ir.core import Function, Region, Value, Values, op
+from tile.ir.printer import format_function
 from tile.ir.types import TileType, Type
 from tile.ops.pointwise import Pointwise
 from tile.ops.rounding import NumpyArray
@@ -23,7 +25,9 @@ class Reference:
     body: Region
 
     def __repr__(self) -> str:
-        return "given"
+        """A digest, since the text of a kernel must tell it from one with another reference."""
+        text = format_function(Function("reference", self.body))
+        return f"<{hashlib.sha256(text.encode()).hexdigest()[:32]}>"
 
 
 class _Evaluation:
