@@ -8,6 +8,7 @@ each needed once. Any other tile is written to a buffer where its op stands.
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
@@ -26,6 +27,7 @@ from tile.ops.reductions import Fold, Reduce
 SHORT_AXIS = 4
 _LONGEST_CHAIN = 300  # of deferred ops, which are followed by recursion
 _MOST_REPEATED_OPS = 8  # in an index or a mask that each reader computes for itself
+_MOST_TERMS = 16  # of nested short reductions, each of which has its own code
 _SIMPLE_FUNCTIONS = {"add", "sub", "mul", "negative", "where", "minimum", "maximum"} | {
     f"bitwise_{name}" for name in ("and", "or", "xor", "not", "lshift", "rshift")
 }
@@ -140,6 +142,8 @@ class Fusion:
         readings = self.readings[op.result]
         if any(isinstance(each.reader, Region) and not each.path[1:] for each in readings):
             return False  # it can be computed straight into the buffer that a loop carries
+        if isinstance(op, Reduce) and any(_terms(op, *x.path) > _MOST_TERMS for x in readings):
+            return False
         if _is_simple(op) and all(self._is_broadcast(each.op) for each in op.operands):
             return True  # such as a table of differences, which is larger than its operands
         return len(readings) <= 1 and all(
@@ -168,6 +172,12 @@ class Fusion:
         if has_vector_code(op) or (isinstance(op, Mma) and operand == 2):
             return ()
         return (op,) if isinstance(op, IndexedAccess | Fold) else (op, operand)
+
+
+def _terms(*path: Hashable) -> int:
+    """How many times the reductions on a path repeat the code of what they read."""
+    extents = (op.tiles[0].shape[op.axis] for op in path if isinstance(op, Reduce))
+    return math.prod(extent for extent in extents if extent <= SHORT_AXIS)
 
 
 def _is_simple(op: Op) -> bool:

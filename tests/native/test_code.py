@@ -1,5 +1,7 @@
 """What the CPU back end does differently from the interpreter: fusion, buffers and vectors."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from tests.ops.harness import assert_same, evaluate, small_numbers
 from tile.dtypes import Kind
 from tile.ir.builder import emit
 from tile.library.elementwise.defining import in_float64
+from tile.lowering.cpu import compiler
 from tile.ops.pointwise import Elementwise, Llvm, Ptx, ScalarFunction, libdevice
 
 
@@ -177,3 +180,12 @@ def test_a_function_needs_no_code_of_its_own(dtype):
         assert np.allclose(_applied(widened, roots**3, roots), np.where(abs(roots) < 3, roots, -1))
         assert np.allclose(_applied(wide, roots**3), roots)
     assert np.allclose(_applied(unknown, roots**3), roots)
+
+
+def test_nested_short_sums_take_little_code():
+    def total(x):
+        tile.store(x, 0, tile.load(x, 0, 2**11).reshape((2,) * 11).sum())
+
+    with mock.patch.object(compiler, "compile_to_object", wraps=compiler.compile_to_object) as spy:
+        agree(total, 1, small_numbers(2**11, np.int32))
+    assert spy.call_args.args[0].count("\n") < 2000
