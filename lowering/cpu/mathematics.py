@@ -1,7 +1,7 @@
 """Vector code for the common functions, within the bounds of docs/numerics.md.
 
-It only saves time: a function that is not here comes from the C library, lane by lane. Each takes
-float32 or float64, and sums as many terms of a Taylor series as its precision needs.
+It only saves time: what is neither here nor in `composites` comes from the C library, lane by lane.
+Each takes float32 or float64, and sums as many terms of a Taylor series as its precision needs.
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ def _fills_avx512(x: Vector) -> bool:
     return x.code.processor.has("avx512f") and x.element == "float" and x.lanes in (16, 32, 64)
 
 
-def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
     """The coefficients start with the constant one."""
     result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
@@ -100,13 +100,13 @@ def _in_powers_of_two(x: Vector) -> tuple[Vector, Vector]:
 
 def _exp(x: Vector) -> Vector:
     rest, n = _in_powers_of_two(_limited(x, _bias(x)))
-    return _scaled(_polynomial(rest, _exponential_series(x)), n)
+    return _scaled(polynomial(rest, _exponential_series(x)), n)
 
 
 def _exp2(x: Vector) -> Vector:
     x = _limited(x, 1.5 * _bias(x))
     whole, n = _nearest_whole(x, 1.0)
-    return _scaled(_polynomial(x - whole, _exponential_series(x, math.log(2))), n)
+    return _scaled(polynomial(x - whole, _exponential_series(x, math.log(2))), n)
 
 
 def _tanh(x: Vector) -> Vector:
@@ -114,7 +114,7 @@ def _tanh(x: Vector) -> Vector:
     rest, n = _in_powers_of_two(_limited(abs(x), 20.0) * 2.0)
     series = [*_exponential_series(x)[2:], 1 / math.factorial(len(_exponential_series(x)))]
     power = _power_of_two(n, x)
-    e = (rest * rest).call("fma", _polynomial(rest, series), rest).call("fma", power, power - 1.0)
+    e = (rest * rest).call("fma", polynomial(rest, series), rest).call("fma", power, power - 1.0)
     return (e / (e + 2.0)).call("copysign", x)
 
 
@@ -123,8 +123,8 @@ def _erf(x: Vector) -> Vector:
     if x.bits == 64:
         return from_c_library("erf", x)
     size = _limited(abs(x), 5.0)
-    near = _polynomial(size * size, ERF_SERIES).call("fma", size, size)
-    far = x.like(1.0) - _exp2(_polynomial(size - 1.0, ERF_TAIL))
+    near = polynomial(size * size, ERF_SERIES).call("fma", size, size)
+    far = x.like(1.0) - _exp2(polynomial(size - 1.0, ERF_TAIL))
     return (size < 1.0).select(near, far).call("copysign", x)
 
 
@@ -154,7 +154,7 @@ def _logarithm(x: Vector, base: float) -> Vector:
     f = (bits - (exponent << shift)).view(x.element) - 1.0
     n = is_subnormal.select(exponent - shift, exponent).resized("i32").convert("sitofp", x.element)
     ratio = f / (f + 2.0)
-    series = _polynomial(ratio * ratio, [2 / (2 * k + 3) for k in range(4 if x.bits == 32 else 10)])
+    series = polynomial(ratio * ratio, [2 / (2 * k + 3) for k in range(4 if x.bits == 32 else 10)])
     of_fraction = ratio.call("fma", (ratio * ratio).call("fma", series, -f), f)
     if base == 2:
         usual = of_fraction.call("fma", 1 / math.log(2), n)
@@ -178,7 +178,7 @@ def _sine(x: Vector, name: str) -> Vector:
         for part in _PI:
             rest = half_turns.call("fma", -part, rest)
         terms = range(1, 7 if x.bits == 32 else 12)
-        series = _polynomial(rest * rest, [(-1) ** k / math.factorial(2 * k + 1) for k in terms])
+        series = polynomial(rest * rest, [(-1) ** k / math.factorial(2 * k + 1) for k in terms])
         sine = rest.call("fma", rest * rest * series, rest).call("copysign", rest)
         result = (sine.view() ^ (n << 63)).view("double").convert("fptrunc", x.element)
         return [x.test("oeq", 0.0).select(x, result) if name == "sin" else result]

@@ -16,6 +16,7 @@ from tile.dtypes import DType, Kind, float32, float64
 from tile.errors import TileInternalError
 from tile.ir.core import Op, Region, Value
 from tile.lowering.cpu.buffers import read_items
+from tile.lowering.cpu.composites import COMPOSITES
 from tile.lowering.cpu.conversions import cast, flushed, sum_to_odd
 from tile.lowering.cpu.mathematics import C_LIBRARY, VECTORISED, from_c_library
 from tile.lowering.cpu.vectors import Code, Ramp, Vector, aligned, element_of, vector_type
@@ -156,6 +157,8 @@ def _formula(function: ScalarFunction, dtype: DType) -> Formula | None:
         return _through(float32, _formula(function, float32), function, dtype)
     if dtype.kind is Kind.FLOAT and function.name in VECTORISED:
         return VECTORISED[function.name]
+    if dtype is float32 and function.name in COMPOSITES:
+        return _through(float64, COMPOSITES[function.name], function, dtype)
     if isinstance(code, Llvm) and _is_portable(code):
         return partial(_expand, code, computed_in)
     if dtype is float32:

@@ -13,6 +13,7 @@ from tests.native.support import AARCH64, HOST, OLDER, compiled_for, wholly_nati
 from tests.ops.harness import check
 from tests.ops.test_casts import cast_cases
 from tests.ops.test_transcendentals import BOUNDS, check_bounds
+from tile.lowering.cpu.composites import COMPOSITES
 from tile.lowering.cpu.mathematics import VECTORISED
 from tile.runtime.native import loading
 
@@ -36,6 +37,30 @@ def test_random_kernels(name, pytestconfig):
 def test_error_bounds(processor, dtype):
     with compiled_for(processor), wholly_native():
         check_bounds([name for name in VECTORISED if name in BOUNDS], dtype, 1 << 15)
+
+
+@pytest.mark.parametrize("name", COMPOSITES)
+def test_composite_functions_at_all_sizes_and_special_values(name):
+    function = getattr(tile, name)
+    is_binary = name in ("pow", "hypot", "atan2")
+
+    def apply(x, y, out):
+        operands = [tile.load(each, tile.bid(0), 1024) for each in (x, y)]
+        tile.store(out, tile.bid(0), function(*operands[: 1 + is_binary]))
+
+    random = np.random.default_rng(0)
+    special = [0, 1e-45, 2**-25, 0.5, 1 - 2**-24, 1, 1 + 2**-23, 2, 3, 2**23 + 1, 3e38, np.inf]
+    special = np.float32([*special, *np.negative(special), np.nan])
+    pairs = np.reshape(np.meshgrid(special, special), (2, -1))
+    any_bits = random.integers(2**32, size=(2, 4000), dtype=np.uint32).view(np.float32)
+    x, y = np.hstack([pairs, any_bits, random.normal(0, 2, (2, 4000))], dtype=np.float32)
+    ours, expected = np.empty((2, x.size), np.float32)
+    for device, out in (("cpu", ours), ("interpreter", expected)):
+        with tile.device(device), wholly_native():
+            tile.kernel(apply)[tile.cdiv(x.size, 1024)](x, y, out)
+    is_number = ~np.isnan(expected)
+    assert (np.isnan(ours) != is_number).all()
+    assert abs(ours.view(np.int32).astype(int) - expected.view(np.int32))[is_number].max() <= 1
 
 
 @pytest.mark.parametrize("source", [tile.float16, tile.float32, tile.int64], ids=str)
