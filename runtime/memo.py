@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
+from tile.runtime.forks import delaying_forks
+
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
@@ -25,7 +27,7 @@ class Memo(Generic[K, V]):
             return self._values[key]
         except KeyError:
             pass
-        with self._locks.setdefault(key, threading.RLock()):
+        with delaying_forks(), self._locks.setdefault(key, threading.RLock()):
             if key not in self._values:
                 self._values[key] = compute()
                 del self._locks[key]

@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
 from tile.runtime.binding.surroundings import ROOT, Read, Surroundings
+from tile.runtime.forks import delaying_forks
 
 V = TypeVar("V")
 Test = Callable[[], bool]
@@ -60,7 +61,7 @@ class Variants(Generic[V]):
         """`subject` has the functions and constants from which `compute` reaches outside."""
         with self._lock:
             lock = self._locks.setdefault(key, threading.RLock())
-        with lock:
+        with delaying_forks(), lock:
             if variant := self.find(key):
                 return variant
             variant = Variant(*_watched(subject, compute), next(self._clock))

@@ -229,6 +229,40 @@ def test_a_forked_process_has_threads_of_its_own(tmp_path):
     assert run_python(write_script(tmp_path / "script.py", script)).split() == ["0", "True", "1"]
 
 
+def test_a_fork_while_another_thread_compiles(tmp_path):
+    script = """
+        import os, signal, threading, time, warnings
+        import numpy as np
+        import tile
+        from tile.lowering.cpu import machine
+
+        def slow_passes(*arguments, **options):
+            has_started.set()
+            time.sleep(0.1)
+
+        @tile.kernel
+        def fill(x):
+            tile.store(x, 0, tile.arange(4))
+
+        def launch():
+            with tile.device("cpu"):
+                fill[1](x := np.zeros(4, np.int32))
+            print(x.sum(), flush=True)
+
+        warnings.simplefilter("ignore")
+        os.environ["TILE_CACHE_DIR"] = "off"
+        machine.run_passes, has_started = slow_passes, threading.Event()
+        threading.Thread(target=launch).start()
+        has_started.wait()
+        if os.fork() == 0:
+            signal.alarm(20)
+            launch()
+            os._exit(0)
+        os.wait()
+    """
+    assert run_python(write_script(tmp_path / "script.py", script)).count("6") == 2
+
+
 def test_the_disk_cache(tmp_path, monkeypatch):
     def launch(reference=tile.abs, x=None):
         @tile.kernel
