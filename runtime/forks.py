@@ -1,4 +1,4 @@
-"""Has a fork wait for other threads to finish compiling. The child would never get their locks."""
+"""Has a fork wait for other threads to compile or import. A child would never get their locks."""
 
 from __future__ import annotations
 

@@ -16,6 +16,7 @@ from tile.runtime.binding.facts import specialise
 from tile.runtime.binding.grid import Grid
 from tile.runtime.compiling.translation import Translation
 from tile.runtime.driver import DriverError, current_driver
+from tile.runtime.forks import delaying_forks
 from tile.runtime.gpu import Gpu, current_gpu, find_gpu
 from tile.runtime.launch.ordering import Ordering, choose_stream
 from tile.runtime.launch.packing import list_tables, pack
@@ -70,6 +71,7 @@ def _check_memory(translation: Translation, arguments: Sequence[Argument]) -> No
                 )
 
 
+@delaying_forks()  # the first call loads the driver
 def gpu_for(arguments: Sequence[Argument]) -> Gpu | None:
     """The GPU that a launch runs on, or None for the host."""
     if settings.get().checked:
@@ -112,6 +114,7 @@ def runs_natively() -> bool:
     return not settings.get().checked and current_device() == "cpu"
 
 
+@delaying_forks()
 def native_code(translation: Translation, arguments: Sequence[Argument]) -> NativeKernel | None:
     """What runs a launch that no GPU does, unless that is the interpreter."""
     if not runs_natively():
@@ -137,8 +140,9 @@ def _run_natively(
 def _interpret(
     translation: Translation, arguments: Sequence[Argument], grid: Grid, stream: int | None
 ) -> None:
-    from tile.runtime.cpu.checking import Checker
-    from tile.runtime.cpu.executor import Block, execute
+    with delaying_forks():
+        from tile.runtime.cpu.checking import Checker
+        from tile.runtime.cpu.executor import Block, execute
 
     def run_on(copies: Sequence[Argument]) -> None:
         start = Checker(translation.function, copies).start if settings.get().checked else Block

@@ -14,6 +14,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tile.interop.streams import stream_handle
+from tile.runtime.forks import delaying_forks
 from tile.runtime.launch.general import Launched
 from tile.runtime.launch.source import Signature
 
@@ -57,6 +58,7 @@ class Launchers:
         if takes_stream:
             self.spread = signature.spreading(self.entry, body)
 
+    @delaying_forks()
     def _kind(self, launched: Launched | None, values: Sequence[Any]) -> _Kind | None:
         if launched is None:
             return None
@@ -82,6 +84,7 @@ class Launchers:
                 self._waiting.clear()
             self._waiting[types] = kind
 
+    @delaying_forks()
     def _install(self, kind: _Kind) -> None:
         from tile.runtime.launch.dispatch import Fallbacks, dispatcher
         from tile.runtime.launch.forms import arrays_in
@@ -107,13 +110,14 @@ class Launchers:
     def _miss(
         self, kind: _Kind, entries: dict[Hashable, Entry], key: Hashable, *request: Any
     ) -> None:
-        from tile.runtime.launch.dispatch import entry_for
-
         grid, stream, *values = request
         launched = self._general(grid, stream, values)
         if not launched or self._kind(launched, values) != kind:
             return
-        entry = entry_for(launched, kind.forms)
+        with delaying_forks():
+            from tile.runtime.launch.dispatch import entry_for
+
+            entry = entry_for(launched, kind.forms)
         if self._count >= MAX_ENTRIES or len(self._programs) >= MAX_PROGRAMS:
             self._count, self._programs = 0, set()
             for each in list(self._entries.values()):

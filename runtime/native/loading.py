@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import importlib
 import itertools
 import os
 import platform
@@ -61,8 +60,6 @@ def _load(function: Function, facts: Specialisation) -> NativeKernel | None:
         return None
     import llvmlite.binding as llvm
 
-    # The launch needs this next. A fork waits while we are here, and would hang in mid-import.
-    importlib.import_module("tile.runtime.launch.forms")
     library = llvm.JITLibraryBuilder().add_object_img(_object_code(function, facts))
     library.add_current_process().export_symbol("start").export_symbol("join")
     try:
