@@ -26,12 +26,13 @@ QUICK_TESTS = """
     tests/runtime/test_arguments.py tests/runtime/test_cuda_driver.py
     tests/runtime/test_device_array.py tests/runtime/test_driver.py tests/runtime/test_staging.py
 """
+BYTECODE = "-m compileall -q tile interop lowering runtime"  # for the tests that start a process
 PYTEST = "-m pytest --numprocesses=auto --maxprocesses=8"
 
 # The extras that each task needs, and what it gives to Python.
 TASKS = {
     "example": ("", ["examples/matmul.py"]),
-    "test": ("[test,test-jax,test-torch]", [PYTEST]),
+    "test": ("[test,test-jax,test-torch]", [BYTECODE, PYTEST]),
     "lowest": ("[test]", [f"{PYTEST} {QUICK_TESTS}"]),
     "lint": ("[lint]", ["-m ruff check", "-m ruff format --check", "-m mypy"]),
     "benchmark": ("[benchmark]", ["-m pytest --config-file=benchmarks/pytest.ini benchmarks"]),
@@ -78,7 +79,7 @@ def main():
     if sys.argv[1] == "lowest":
         put_lowest_versions_first()
     for command in commands:
-        python(*command.split(), *sys.argv[2:])
+        python(*command.split(), *(() if command is BYTECODE else sys.argv[2:]))
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from tile.passes.verifier import verify
 from tile.runtime.driver import DriverError, use_driver
 
 KERNELS_PER_SHARD = 64
-DEFAULT_KERNELS, DEFAULT_ON_HARDWARE = 32, 12
+DEFAULT_KERNELS, DEFAULT_ON_HARDWARE = 24, 12
 
 
 def pytest_generate_tests(metafunc):

@@ -30,7 +30,7 @@ LAYERS = {
         "__init__",
     ],
     "runtime": [
-        "memo terms driver cuda",
+        "forks memo terms driver cuda",
         "settings holding modules gpu",
         "binding",
         "compiling",
