@@ -46,7 +46,9 @@ def emit_kernel(module: Module, target: Target) -> tuple[int, int]:
     lane, warp = thread & WARP - 1, thread >> 5
     if rings:
         warp = uniform(warp) & 31
-    block = Threads(shared, target, lane, warp, module.plan.threads // WARP, barrier_id=0)
+    block = Threads(
+        shared, target, lane, warp, module.plan.threads // WARP, barrier_id=0, stays_converged=True
+    )
     prefetches, known = writer.placeholder(), writer.known.copy()
     if rings:
         initialise_barriers(block, module.plan)
@@ -56,7 +58,13 @@ def emit_kernel(module: Module, target: Target) -> tuple[int, int]:
 
     threads = [
         Threads(
-            shared, target, lane, warp, role.warps, barrier_id=1 + sum(x.teams for x in roles[:i])
+            shared,
+            target,
+            lane,
+            warp,
+            role.warps,
+            barrier_id=1 + sum(x.teams for x in roles[:i]),
+            stays_converged=i > 0 and role.warps == 1,  # the user's own work may diverge
         )
         for i, role in enumerate(roles)
     ]

@@ -38,11 +38,13 @@ class Threads:
         warp: Word,
         warps: int,
         barrier_id: int,
+        stays_converged: bool,
     ) -> None:
         self.writer: Writer = lane.writer
         self.memory = memory
         self.target = target
         self.lane, self.warp, self.warps = lane, warp, warps
+        self.stays_converged = stays_converged
         self.trace: list[Event] = []
         self._events = self.trace
         self._preheaders: list[_Preheader] = []
@@ -59,9 +61,12 @@ class Threads:
 
     @property
     def is_elected(self) -> str:
-        """One lane of each warp, and always the same. ptxas knows that it is only one, and so
-        needs no loop around an instruction that takes uniform registers, as TMA's do."""
-        if not self.target.is_hopper:
+        """One lane of each warp, and always the same.
+
+        After `elect.sync`, ptxas needs no loop over the lanes around a TMA instruction. But it
+        then drops the predicate, so if the warp has diverged, each part runs the instruction.
+        """
+        if not (self.stays_converged and self.target.is_hopper):
             return self.lane.equals(0)
         elect = "elect.sync _|$0, -1;"
         return self.writer.once(elect, lambda: self.writer.ptx(elect, outputs=["i1"])[0])

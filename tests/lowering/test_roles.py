@@ -1,5 +1,6 @@
 """Roles beyond a producer and its consumers: teams that take alternate blocks, and the storer."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -150,3 +151,24 @@ def test_only_stores_that_may_meet_wait_for_each_other():
     for kernel in HAS_STORER.keys() - {read_back}:
         waits = "cp.async.bulk.wait_group 0" in kernel.compile(*operands(184, 312)).ptx
         assert waits == (kernel is not each_its_own)
+
+
+@tile.kernel
+def stores_after_diverging(a, b, bias, c):
+    """A minimum of floats is a loop of swaps, which lanes leave one by one."""
+    x = scores(a, b, 0)
+    tile.atomic_min(bias, tile.arange(64) % 3, x.max(axis=1))
+    tile.store(c, (tile.bid(0), 0), x)
+
+
+@on_hopper
+def test_a_warp_that_may_have_diverged_stores_from_lane_0(device):
+    check(stores_after_diverging, 3, *operands(184, 64))
+    ptx = stores_after_diverging.compile(*operands(184, 64)).ptx
+    elected = set(re.findall(r"elect\.sync _\|(%p\d+)", ptx))
+    loading, storing = (
+        set(re.findall(rf"@(%p\d+) cp\.async\.bulk\.tensor\.2d\.{space}", ptx))
+        for space in ("shared", "global")
+    )
+    assert loading and loading <= elected
+    assert storing and storing.isdisjoint(elected)
