@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from queue import SimpleQueue
 
+from tile.runtime.host.rounding import round_by_default
 from tile.runtime.settings import settings
 
 
@@ -42,6 +43,7 @@ class Pool:
             self._size += 1
 
     def _serve(self) -> None:
+        round_by_default()
         while True:
             self._tasks.get()()
 

@@ -8,6 +8,7 @@ an odd address or a failure, it turns to a Python function, which may add a node
 from __future__ import annotations
 
 import ctypes
+import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from ctypes import POINTER, Structure, c_char_p, c_int32, c_int64, c_void_p
 from typing import Any, NamedTuple
 
 from tile.lowering.program import VECTOR_BYTES
+from tile.runtime.host import rounding
 from tile.runtime.host.machine_code import machine_code_for_this_process
 from tile.runtime.host.writer import WORD, HostWriter
 from tile.runtime.launch.native import Start
@@ -149,7 +151,16 @@ class Handler:
         key = code.load(code.load(attribute + WORD))  # a scalar is its dtype and a pointer
         stream = _stream(code, frame) if self._on_gpu else 0
 
+        sets_rounding = not self._on_gpu and os.name == "posix"
+        if sets_rounding:
+            code.call(
+                rounding.address_of("fegetenv"), xla_state := code.buffer(rounding.STATE_BYTES)
+            )
+            code.call(rounding.address_of("fesetenv"), rounding.default_state())
+
         def leave(result: Number) -> None:
+            if sets_rounding:
+                code.call(rounding.address_of("fesetenv"), xla_state)
             code.add_atomically(ctypes.addressof(self._running), -1)
             code.leave(result)
 

@@ -47,6 +47,13 @@ def times(x, y, scale=1):
     return cutile_call((tile.cdiv(len(x), 64),), multiply, (x, y, like(x), scale))
 
 
+def test_subnormals_are_kept_though_xla_drops_them():
+    x = np.full(64 * 64, 2.0**-140, np.float32)
+    doubled = jax.jit(times)
+    for _ in range(3):  # the first run takes another path
+        np.testing.assert_array_equal(doubled(jnp.asarray(x), jnp.full(x.shape, 2.0)), 2 * x)
+
+
 def test_inside_and_outside_jit():
     compiled = jax.jit(lambda x, y: times(x + 1, y, 0.5) - times(y, y, 3))
     for seed, size in enumerate([100, 100, 100, 7, 0]):
