@@ -26,7 +26,7 @@ QUICK_TESTS = """
     tests/runtime/test_arguments.py tests/runtime/test_cuda_driver.py
     tests/runtime/test_device_array.py tests/runtime/test_driver.py tests/runtime/test_staging.py
 """
-BYTECODE = "-m compileall -q tile interop lowering runtime"  # for the tests that start a process
+BYTECODE = "-m compileall -q tile"  # for the tests that start a process
 PYTEST = "-m pytest --numprocesses=auto --maxprocesses=8"
 
 # The extras that each task needs, and what it gives to Python.

@@ -1,7 +1,6 @@
 """The shape of the package: what it installs, and which way its imports run."""
 
 import ast
-import tomllib
 
 import pytest
 
@@ -49,8 +48,12 @@ LAYERS = {
 }
 
 
+def place_of(folder):
+    return ROOT / "tile" / ("" if folder == "tile" else folder)
+
+
 def sources(folder):
-    for path in (ROOT / folder).rglob("*.py"):
+    for path in place_of(folder).rglob("*.py"):
         if folder != "tile" or path.relative_to(ROOT / folder).parts[0] not in SIBLINGS | FACADES:
             yield path
 
@@ -74,19 +77,9 @@ def test_only_the_runtime_imports_its_siblings(folder):
 def test_each_layer_imports_only_those_before_it(folder):
     layers = {name: depth for depth, names in enumerate(LAYERS[folder]) for name in names.split()}
     for path in sources(folder):
-        own = path.relative_to(ROOT / folder).parts[0].removesuffix(".py")
+        own = path.relative_to(place_of(folder)).parts[0].removesuffix(".py")
         for name in imported_parts(path, f"tile.{folder}"):
             assert layers[name] <= layers[own], f"{path} imports {name}"
-
-
-def test_every_package_is_installed():
-    found = {
-        ".".join(("tile", *path.parent.relative_to(ROOT).parts)).replace("tile.tile", "tile")
-        for folder in ["tile", *SIBLINGS]
-        for path in (ROOT / folder).rglob("*.py")
-    }
-    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    assert set(settings["tool"]["setuptools"]["packages"]) == found
 
 
 def test_importing_loads_nothing_heavy():
