@@ -37,7 +37,7 @@ SECTIONS = {
     "Complex numbers": "library.records.complex_numbers",
     "Matrix products": "library.matmul",
     "Reductions, scans and sorting": "library.folds library.sorting",
-    "Structs": "structs library.records",
+    "Structs": "records library.records",
     "Printing and checks": "library.checks library.printing frontend.strings",
     "Inline PTX": "library.assembly",
     "Compile time": "frontend",

@@ -3,7 +3,6 @@
 import importlib as _importlib
 import typing as _typing
 
-from tile import compilation
 from tile.annotations import (
     ArrayAnnotation,
     ByTarget,
@@ -13,6 +12,24 @@ from tile.annotations import (
     ListAnnotation,
     Scalar,
     ScalarInt64,
+)
+from tile.cutile import compilation
+from tile.cutile.modules import add_modules as _add_cutile_modules
+from tile.cutile.unsupported import (
+    MulticastArray,
+    float4_e2m1fn,
+    float8_e5m3fnu,
+    float8_e8m0fnu,
+    foreign_pointer_dtype,
+    mma_scaled,
+    multicast_array_from_torch_symmetric_memory,
+    multicast_atomic_store_add,
+    multicast_atomic_store_and,
+    multicast_atomic_store_max,
+    multicast_atomic_store_min,
+    multicast_atomic_store_or,
+    multicast_atomic_store_xor,
+    multicast_store,
 )
 from tile.dtypes import (
     DType,
@@ -62,7 +79,6 @@ from tile.frontend.static import (
     static_iter,
 )
 from tile.frontend.strings import print
-from tile.hints import instead_of as _instead_of
 from tile.interop.autograd import differentiable
 from tile.library.assembly import inline_ptx
 from tile.library.checks import assert_, assume_divisible_by, ensure_elementwise
@@ -90,6 +106,7 @@ from tile.library.grid import (
     grid_dependency_control_wait,
     num_blocks,
 )
+from tile.library.hints import instead_of as _instead_of
 from tile.library.indexing import cat, extract, flip, insert, roll, take_along_axis
 from tile.library.matmul import matmul, mma
 from tile.library.matrices import diagonal, outer, searchsorted, stack
@@ -119,30 +136,15 @@ from tile.library.records.operations import replace
 from tile.library.shapes import broadcast_to, expand_dims, permute, reshape, transpose
 from tile.library.sorting import argsort, sort, topk
 from tile.library.values import Tile
-from tile.record_types import complex64, complex128
+from tile.records.dtypes import complex64, complex128
+from tile.records.structs import Struct, struct
 from tile.runtime.gpu import synchronize
 from tile.runtime.kernel import kernel, launch
 from tile.runtime.settings import checked, compiler_timeout, current_device, device
 from tile.runtime.tracing.opaque import opaque
-from tile.structs import Struct, struct
-from tile.unsupported import (
-    MulticastArray,
-    float4_e2m1fn,
-    float8_e5m3fnu,
-    float8_e8m0fnu,
-    foreign_pointer_dtype,
-    mma_scaled,
-    multicast_array_from_torch_symmetric_memory,
-    multicast_atomic_store_add,
-    multicast_atomic_store_and,
-    multicast_atomic_store_max,
-    multicast_atomic_store_min,
-    multicast_atomic_store_or,
-    multicast_atomic_store_xor,
-    multicast_store,
-)
 
 __version__ = "0.1.0"
+_add_cutile_modules(__name__)
 
 __all__ = [  # noqa: RUF022
     "Array", "ArrayAnnotation", "ArrayLayout",

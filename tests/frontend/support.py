@@ -8,7 +8,7 @@ import tile
 from tile.frontend import Placeholder, translate
 from tile.ir.types import ArrayType, ListType, TileType
 from tile.passes.verifier import verify
-from tile.record_types import record_dtype
+from tile.records.dtypes import record_dtype
 
 PRELUDE = """\
 import contextlib, dataclasses, enum, functools, math, operator

@@ -7,7 +7,7 @@ from pathlib import Path
 import tile
 
 ROOT = Path(tile.__file__).parent
-FOLDERS = "ir", "ops", "passes", "library", "frontend"
+FOLDERS = "ir", "records", "cutile", "ops", "passes", "library", "frontend"
 SOURCES = {
     ".".join(path.relative_to(ROOT.parent).with_suffix("").parts): path
     for folder in FOLDERS

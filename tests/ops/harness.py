@@ -4,11 +4,11 @@ import ml_dtypes
 import numpy as np
 
 import tile
-from tile.builtin import builtin
 from tile.dtypes import Kind
 from tile.ir.builder import appending_to
 from tile.ir.core import Value
 from tile.ir.types import TileType
+from tile.library.builtin import builtin
 from tile.library.promotion import as_tile
 
 INTEGERS = [getattr(tile, f"{u}int{bits}") for u in ("", "u") for bits in (8, 16, 32, 64)]

@@ -11,8 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from tile.aggregates import is_dataclass_instance
-from tile.builtin import Native, call
 from tile.dtypes import DType
 from tile.errors import StaticException, TileError, TileTypeError
 from tile.frontend.classes import struct_with
@@ -24,10 +22,12 @@ from tile.frontend.iteration import items_of
 from tile.frontend.methods import methods_of
 from tile.frontend.numpy_functions import numpy_method
 from tile.frontend.objects import HostObject, PassedObject, class_of, target_of
-from tile.hints import instead_of
 from tile.library import folds
+from tile.library.aggregates import is_dataclass_instance
+from tile.library.builtin import Native, call
 from tile.library.constants import describe, known
 from tile.library.conversion import astype
+from tile.library.hints import instead_of
 from tile.library.matrices import diagonal
 from tile.library.promotion import as_tile
 from tile.library.records.complex_numbers import as_complex, conj

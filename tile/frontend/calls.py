@@ -11,7 +11,6 @@ from enum import EnumType
 from types import FunctionType, MethodType
 from typing import Any, TypeVar, overload
 
-from tile.builtin import Native, Proxy, bind_arguments, call, call_directly, is_builtin, permitting
 from tile.dtypes import find_dtype
 from tile.errors import Location, TileTypeError, TileValueError, UnsupportedCallError
 from tile.frontend import classes, static, strings
@@ -30,12 +29,21 @@ from tile.frontend.source import capture_source, find_source
 from tile.frontend.statements import ContextManager, OnYield, Statements
 from tile.frontend.syntax import check_syntax
 from tile.ir.builder import cursor, is_building
+from tile.library.builtin import (
+    Native,
+    Proxy,
+    bind_arguments,
+    call,
+    call_directly,
+    is_builtin,
+    permitting,
+)
 from tile.library.checks import ensure_elementwise
 from tile.library.constants import describe, known
 from tile.library.conversion import astype
 from tile.library.memory.indexed import Slice
 from tile.library.records.operations import form_for
-from tile.record_types import RecordType, find_record_dtype
+from tile.records.dtypes import RecordType, find_record_dtype
 
 F = TypeVar("F", bound=Callable[..., Any])
 

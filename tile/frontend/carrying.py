@@ -13,7 +13,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from tile.aggregates import leaves, map_leaves, split
 from tile.dtypes import Kind
 from tile.errors import Location, TileTypeError
 from tile.frontend.conforming import Common
@@ -25,6 +24,7 @@ from tile.frontend.values import Mismatch, have_one_type
 from tile.ir.builder import appending_to
 from tile.ir.core import Value
 from tile.ir.types import TileType
+from tile.library.aggregates import leaves, map_leaves, split
 from tile.library.records.complex_numbers import as_complex
 from tile.library.values import Tile
 from tile.ops.creation import Literal

@@ -7,17 +7,17 @@ import inspect
 from types import FunctionType
 from typing import Any
 
-from tile.aggregates import is_dataclass_instance, make_instance
-from tile.builtin import Native, Opaque, bind_arguments, call
 from tile.errors import TileTypeError
 from tile.frontend.containers import as_tuples
 from tile.frontend.host import admit_defaults, check_dataclass
 from tile.frontend.objects import class_of
+from tile.library.aggregates import is_dataclass_instance, make_instance
+from tile.library.builtin import Native, Opaque, bind_arguments, call
 from tile.library.constants import describe
 from tile.library.records import operations as record_operations
 from tile.library.records.tiles import RecordTile
-from tile.record_types import classes_of
-from tile.structs import Struct
+from tile.records.dtypes import classes_of
+from tile.records.structs import Struct
 
 
 def is_user_dataclass(value: object) -> bool:

@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tile.aggregates import split
-from tile.builtin import Proxy
 from tile.dtypes import DType, Kind, float32, float64
 from tile.errors import TileTypeError
 from tile.frontend.functions import Choice, is_function
 from tile.frontend.values import Mismatch, blank, is_same_constant, paired_leaves, proxy_for
 from tile.ir.core import Value
 from tile.ir.types import Shape, TileType
+from tile.library.aggregates import split
+from tile.library.builtin import Proxy
 from tile.library.constants import known
 from tile.library.elementwise.comparisons import where
 from tile.library.promotion import Operand, dtype_of, fit, promote

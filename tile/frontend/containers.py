@@ -7,8 +7,8 @@ from enum import Enum
 from types import FunctionType, NoneType
 from typing import Any, Self
 
-from tile.aggregates import Group, Parts, split
 from tile.ir.builder import cursor
+from tile.library.aggregates import Group, Parts, split
 from tile.library.constants import known, not_constant
 
 

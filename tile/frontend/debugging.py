@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from tile.aggregates import leaves, map_leaves
-from tile.builtin import Proxy
 from tile.errors import Location
 from tile.frontend.scopes import Frame, Unusable, Variables, here
 from tile.ir.builder import append
 from tile.ir.types import TileType
+from tile.library.aggregates import leaves, map_leaves
+from tile.library.builtin import Proxy
 from tile.ops.debug import Breakpoint
 
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from tile.builtin import Proxy, active_compiler
 from tile.errors import (
     Location,
     TileError,
@@ -32,6 +31,7 @@ from tile.frontend.scopes import Closure, Frame, assigned_names, here
 from tile.frontend.sequences import reader_of_row
 from tile.frontend.strings import format_field
 from tile.ir.builder import cursor
+from tile.library.builtin import Proxy, active_compiler
 from tile.library.constants import describe, known, needs_constant
 from tile.library.printing import concatenate
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from tile.aggregates import split
-from tile.builtin import Native, Proxy
 from tile.dtypes import DType
 from tile.errors import TileTypeError, TileValueError
 from tile.frontend.host import admit
 from tile.frontend.iteration import Walk
 from tile.frontend.objects import HostObject, target_of
 from tile.frontend.ranges import Range
+from tile.library.aggregates import split
+from tile.library.builtin import Native, Proxy
 from tile.library.constants import describe, known, needs_constant, precisely_known
 from tile.library.tables import constants_in
 from tile.library.values import Tile

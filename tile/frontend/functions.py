@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from tile.aggregates import STATIC
-from tile.builtin import Native
+from tile.library.aggregates import STATIC
+from tile.library.builtin import Native
 
 
 @dataclass(frozen=True, repr=False)

@@ -21,22 +21,22 @@ from typing import Any
 
 import numpy as np
 
-from tile.aggregates import check_attributes, is_dataclass_instance, leaves, split
-from tile.builtin import Inlinable, Native, Proxy, active_compiler
+from tile.cutile.unsupported import Unsupported
 from tile.dtypes import find_dtype
 from tile.errors import TileTypeError, TileValueError
 from tile.frontend.containers import OF_THE_HOST, Container, Dict, List
 from tile.frontend.functions import Partial
 from tile.frontend.objects import HostObject, PassedObject
 from tile.frontend.ranges import make_range
+from tile.library.aggregates import check_attributes, is_dataclass_instance, leaves, split
+from tile.library.builtin import Inlinable, Native, Proxy, active_compiler
 from tile.library.constants import describe
 from tile.library.records.tiles import constant_record, constant_records
 from tile.library.tables import make_table, whole_table
 from tile.library.values import Tile
 from tile.ops.creation import literal
-from tile.record_types import find_record_dtype, is_record_layout
-from tile.structs import Struct
-from tile.unsupported import Unsupported
+from tile.records.dtypes import find_record_dtype, is_record_layout
+from tile.records.structs import Struct
 
 _AS_THEY_ARE = (
     *(NoneType, EllipsisType, NotImplementedType, bool, str, Enum, np.ufunc, type(np.sum)),

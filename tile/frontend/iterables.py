@@ -7,7 +7,6 @@ import itertools
 from functools import partial, reduce
 from typing import Any
 
-from tile.builtin import call
 from tile.dtypes import bool_
 from tile.errors import TileTypeError, TileValueError
 from tile.frontend import operators
@@ -19,6 +18,7 @@ from tile.frontend.merging import choose
 from tile.frontend.sequences import MISSING
 from tile.frontend.values import is_constant
 from tile.library import folds
+from tile.library.builtin import call
 from tile.library.constants import const_bool, describe, known
 from tile.library.constructors import astile
 from tile.library.elementwise import arithmetic

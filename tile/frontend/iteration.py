@@ -7,7 +7,6 @@ from enum import EnumType
 from functools import reduce
 from typing import Any
 
-from tile.builtin import Inlinable, call
 from tile.errors import TileTypeError, TileUnsupportedFeatureError, TileValueError
 from tile.frontend.classes import special_method
 from tile.frontend.containers import identities_in
@@ -17,6 +16,7 @@ from tile.frontend.ranges import Range, make_range
 from tile.frontend.sequences import item_of
 from tile.ir.builder import cursor
 from tile.ir.core import Op
+from tile.library.builtin import Inlinable, call
 from tile.library.checks import assert_
 from tile.library.constants import const_bool, const_slice, describe, known, needs_constant
 from tile.library.elementwise.arithmetic import clip, minimum

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from tile.aggregates import split
 from tile.errors import TileRecursionError, TileUnsupportedFeatureError
 from tile.ir.core import Region
+from tile.ir.recursion import more_frames
 from tile.ir.types import TileType
+from tile.library.aggregates import split
 from tile.library.constants import check_size
-from tile.recursion import more_frames
 
 T = TypeVar("T")
 

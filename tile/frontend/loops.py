@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from tile.aggregates import leaves, map_leaves
-from tile.builtin import Proxy
 from tile.dtypes import int32
 from tile.errors import TileTypeError
 from tile.frontend.carrying import findings_for_loop
@@ -32,6 +30,8 @@ from tile.frontend.values import (
 from tile.ir.builder import appending_to
 from tile.ir.core import Region, Value
 from tile.ir.types import TileType
+from tile.library.aggregates import leaves, map_leaves
+from tile.library.builtin import Proxy
 from tile.library.elementwise.comparisons import where
 from tile.library.values import Tile
 from tile.ops.control import For, Repeat

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from tile.aggregates import split
-from tile.builtin import Inlinable, Proxy
 from tile.dtypes import bool_
 from tile.errors import TileTypeError
 from tile.frontend.conforming import Common
@@ -26,6 +24,8 @@ from tile.frontend.values import (
 from tile.ir.builder import append, appending_to
 from tile.ir.core import Op, Region, Value
 from tile.ir.types import Type
+from tile.library.aggregates import split
+from tile.library.builtin import Inlinable, Proxy
 from tile.library.constants import describe
 from tile.library.promotion import Operand, fit, is_operand, promote, shape_of
 from tile.library.values import Tile

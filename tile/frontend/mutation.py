@@ -12,12 +12,12 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from tile.aggregates import split
 from tile.errors import TileTypeError
 from tile.frontend.containers import OF_THE_HOST, Container, containers_in, identities_in
 from tile.frontend.limits import check_length
 from tile.frontend.scopes import Unusable, here, running_frames
 from tile.ir.builder import cursor
+from tile.library.aggregates import split
 
 T = TypeVar("T")
 

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tile.aggregates import leaves, map_leaves
-from tile.builtin import call
 from tile.dtypes import find_dtype, int32, tfloat32
 from tile.errors import TileTypeError
 from tile.frontend.containers import List, as_tuples
@@ -16,6 +14,8 @@ from tile.frontend.folding import Meaning, folding
 from tile.frontend.functions import Direct, Partial
 from tile.frontend.numpy_meanings import MEANINGS, OF_SCIPY, as_array, operation
 from tile.frontend.objects import HostObject
+from tile.library.aggregates import leaves, map_leaves
+from tile.library.builtin import call
 from tile.library.elementwise.comparisons import where
 from tile.library.indexing import cat
 from tile.library.matrices import in_common_dtype

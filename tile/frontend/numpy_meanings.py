@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 import tile
-from tile.builtin import active_compiler, call
 from tile.dtypes import Kind, bool_
 from tile.errors import TileTypeError
 from tile.frontend.folding import Meaning
+from tile.library.builtin import active_compiler, call
 from tile.library.constants import const_axes, const_axis, const_int
 from tile.library.matrices import in_common_dtype
 from tile.library.promotion import convert, dtype_of, is_operand

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from types import FunctionType, MethodType
 from typing import Any
 
-from tile.aggregates import STATIC
-from tile.builtin import Opaque
 from tile.errors import TileError
 from tile.ir.builder import is_building
+from tile.library.aggregates import STATIC
+from tile.library.builtin import Opaque
 
 
 class HostObject(Opaque):

@@ -11,8 +11,6 @@ from functools import reduce
 from types import BuiltinFunctionType, EllipsisType, FunctionType
 from typing import Any
 
-from tile.aggregates import leaves
-from tile.builtin import Inlinable, Native, call
 from tile.dtypes import Kind, bool_, float32
 from tile.errors import TileTypeError
 from tile.frontend.classes import compared_fields, is_generated, is_user_dataclass, special_method
@@ -24,6 +22,8 @@ from tile.frontend.objects import HostObject, target_of
 from tile.frontend.ranges import Range, make_range
 from tile.frontend.sequences import entry_of, find_key, is_run_time, item_of, position
 from tile.library import folds
+from tile.library.aggregates import leaves
+from tile.library.builtin import Inlinable, Native, call
 from tile.library.constants import const_int, const_string, describe, known
 from tile.library.constructors import astile
 from tile.library.elementwise import arithmetic, bitwise, comparisons, powers

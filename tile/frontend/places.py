@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from tile.aggregates import split
-from tile.builtin import Opaque, call
 from tile.dtypes import bool_
 from tile.errors import TileTypeError
 from tile.frontend import operators
@@ -19,6 +17,8 @@ from tile.frontend.iteration import items_of
 from tile.frontend.mutation import change, now, up_to_date
 from tile.frontend.sequences import is_run_time, item_after, position
 from tile.library import subscripts
+from tile.library.aggregates import split
+from tile.library.builtin import Opaque, call
 from tile.library.constants import describe
 from tile.library.constructors import zeros
 from tile.library.elementwise.comparisons import where

@@ -14,7 +14,6 @@ from functools import partial, reduce
 from types import BuiltinFunctionType
 from typing import Any
 
-from tile.builtin import call, is_builtin
 from tile.dtypes import Kind, float32, float64, int32, int64
 from tile.errors import TileTypeError
 from tile.frontend import classes, iterables, operators, reflection, strings
@@ -27,6 +26,7 @@ from tile.frontend.numpy_meanings import MEANINGS
 from tile.frontend.objects import target_of
 from tile.frontend.places import Place, nowhere
 from tile.frontend.ranges import Range, make_range
+from tile.library.builtin import call, is_builtin
 from tile.library.constants import describe, known
 from tile.library.conversion import astype
 from tile.library.elementwise import arithmetic, comparisons, mathematics, powers, special

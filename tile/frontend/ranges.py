@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tile.builtin import Native
 from tile.dtypes import int32, int64
 from tile.errors import TileTypeError
+from tile.library.builtin import Native
 from tile.library.elementwise.arithmetic import cdiv, maximum
 from tile.library.memory.positions import signed_scalar
 from tile.library.promotion import constant_of, convert

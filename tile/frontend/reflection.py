@@ -18,7 +18,7 @@ from tile.library.memory.arrays import Array, ArrayList
 from tile.library.printing import Text
 from tile.library.records.tiles import RecordTile, is_complex
 from tile.library.values import Tile
-from tile.record_types import classes_of
+from tile.records.dtypes import classes_of
 
 
 def is_instance(value: Any, wanted: Any, /) -> bool:

@@ -13,8 +13,6 @@ from inspect import Parameter, Signature
 from types import FunctionType, ModuleType
 from typing import Any
 
-from tile.aggregates import STATIC, Group, Parts, leaves, split
-from tile.builtin import Inlinable, Proxy, active_compiler
 from tile.errors import Location, TileSyntaxError, TileTypeError
 from tile.frontend.containers import OF_THE_HOST, Container
 from tile.frontend.host import admit
@@ -22,6 +20,8 @@ from tile.frontend.limits import Budget
 from tile.frontend.source import FunctionNode, SourceFile
 from tile.ir.builder import cursor
 from tile.ir.core import Op, Values
+from tile.library.aggregates import STATIC, Group, Parts, leaves, split
+from tile.library.builtin import Inlinable, Proxy, active_compiler
 
 Variables = dict[str, Any]
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tile.aggregates import leaves, split
-from tile.builtin import call
 from tile.dtypes import Kind, bool_, int32, int64
 from tile.errors import TileTypeError
 from tile.frontend.containers import List, as_key, as_tuples, standing_for
 from tile.frontend.functions import is_function
 from tile.frontend.merging import choose
 from tile.frontend.unrolling import unrolling
+from tile.library.aggregates import leaves, split
+from tile.library.builtin import call
 from tile.library.checks import assert_
 from tile.library.constants import const_int, const_slice, describe, known
 from tile.library.constructors import astile, table_of_numbers

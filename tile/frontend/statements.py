@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from tile.builtin import Inlinable
 from tile.errors import TileSyntaxError, TileTypeError
 from tile.frontend import operators, static
 from tile.frontend.expressions import At, assign, condition, evaluate, make_closure, place_of
@@ -25,6 +24,7 @@ from tile.frontend.strings import print, to_str
 from tile.frontend.unrolling import MAX_TRIPS, unrolling
 from tile.ir.builder import appending_to, cursor
 from tile.ir.core import Op
+from tile.library.builtin import Inlinable
 from tile.library.checks import all_true, assert_
 from tile.library.constants import describe
 from tile.library.records.tiles import RecordTile, is_complex

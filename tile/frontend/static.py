@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn, TypeVar
 
-from tile.aggregates import leaves
-from tile.builtin import Proxy, builtin, permitting
 from tile.errors import (
     StaticException,
     TileError,
@@ -23,6 +21,8 @@ from tile.frontend.limits import MAX_STATIC_ITEMS
 from tile.frontend.objects import target_of
 from tile.frontend.ranges import Range
 from tile.frontend.scopes import Closure, Frame
+from tile.library.aggregates import leaves
+from tile.library.builtin import Proxy, builtin, permitting
 from tile.library.constants import describe, known
 
 T = TypeVar("T")

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from enum import Enum
 from typing import Any
 
-from tile.builtin import Proxy, builtin, call
 from tile.errors import TileSyntaxError, TileTypeError
 from tile.frontend.classes import is_user_dataclass, special_method
 from tile.frontend.objects import target_of
 from tile.frontend.ranges import Range
+from tile.library.builtin import Proxy, builtin, call
 from tile.library.constants import describe, known
 from tile.library.printing import String, Text, concatenate, format_number, write
 from tile.library.promotion import Operand

@@ -8,8 +8,6 @@ from inspect import Parameter
 from types import FunctionType
 from typing import Any
 
-from tile.aggregates import split
-from tile.builtin import Proxy, active_compiler
 from tile.dtypes import float32
 from tile.errors import TileError, TileInternalError, TileSyntaxError
 from tile.frontend.calls import Inliner
@@ -19,7 +17,10 @@ from tile.frontend.limits import check_limits
 from tile.frontend.unrolling import Unrolling, unrolling
 from tile.ir.builder import appending_to, emit
 from tile.ir.core import Function, Region, Value
+from tile.ir.recursion import room_to_compile
 from tile.ir.types import ArrayType, TileType, Type
+from tile.library.aggregates import split
+from tile.library.builtin import Proxy, active_compiler
 from tile.library.memory.arrays import Array, ArrayList, Geometry
 from tile.library.records.tiles import from_elements, make_complex
 from tile.library.values import Tile
@@ -28,9 +29,8 @@ from tile.passes.dead_code import remove_dead_code
 from tile.passes.polling import check_polling
 from tile.passes.time_units import check_time_units
 from tile.passes.widening import widen
-from tile.record_types import RecordType
-from tile.recursion import room_to_compile
-from tile.structs import Struct
+from tile.records.dtypes import RecordType
+from tile.records.structs import Struct
 
 
 @dataclass(frozen=True)

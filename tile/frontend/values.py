@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from tile.aggregates import leaves, split
-from tile.builtin import Proxy
 from tile.errors import TileTypeError
 from tile.ir.builder import emit
 from tile.ir.core import Value
 from tile.ir.types import ArrayType, TileType, Type
+from tile.library.aggregates import leaves, split
+from tile.library.builtin import Proxy
 from tile.library.constants import describe, known, precisely_known
 from tile.library.memory.arrays import rebound
 from tile.library.promotion import as_value, dtype_of, fit

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
-from tile.aggregates import split
 from tile.interop.tracing import is_traced, loaded_torch, under_dynamo, untraced
+from tile.library.aggregates import split
 
 F = TypeVar("F", bound=Callable[..., Any])
 Rule = Callable[..., Any]

@@ -20,7 +20,7 @@ from weakref import WeakSet
 
 from tile.ir.builder import is_building
 from tile.library.elementwise.arithmetic import cdiv
-from tile.structs import Struct
+from tile.records.structs import Struct
 
 T = TypeVar("T")
 

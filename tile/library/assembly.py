@@ -7,13 +7,13 @@ from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
 
-from tile.builtin import builtin, call
 from tile.dtypes import DType, as_dtype, bool_, float32, float64, int16, int32, int64, tfloat32
 from tile.errors import TileTypeError, TileValueError
 from tile.ir.builder import emit, new_region
 from tile.ir.core import Function, Region, Value, Values
 from tile.ir.rewrite import clone, rewrite
 from tile.ir.uses import inputs
+from tile.library.builtin import builtin, call
 from tile.library.constants import const_string, describe
 from tile.library.promotion import Operand, as_value, fit, operand, shape_of
 from tile.library.values import Tile

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from tile.aggregates import leaves
-from tile.builtin import builtin, call
 from tile.dtypes import Kind, bool_
 from tile.errors import TileTypeError
 from tile.ir.builder import append, cursor, emit
 from tile.ir.core import Op
 from tile.ir.types import Shape
 from tile.library import folds
+from tile.library.aggregates import leaves
+from tile.library.builtin import builtin, call
 from tile.library.constants import const_int, const_string, describe
 from tile.library.promotion import as_tile, constant_of, dtype_of, shape_of
 from tile.library.values import Tile

@@ -9,11 +9,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from tile.builtin import Inlinable, Native, Opaque, Proxy
 from tile.dtypes import DType
 from tile.errors import Location, TileTypeError, TileUnsupportedFeatureError
 from tile.ir.core import Value
 from tile.ir.types import Shape, TileType
+from tile.library.builtin import Inlinable, Native, Opaque, Proxy
 from tile.ops.creation import Literal
 from tile.ops.provisional import ProvisionalLiteral
 

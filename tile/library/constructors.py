@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tile.builtin import builtin
 from tile.dtypes import DType, as_dtype, bool_, float32, float64, int32
 from tile.errors import TileTypeError
 from tile.ir.builder import appending_to, emit
 from tile.ir.types import Shape
+from tile.library.builtin import builtin
 from tile.library.constants import const_int, const_shape, describe
 from tile.library.elementwise.comparisons import where
 from tile.library.promotion import Operand, constant_of, convert, fit, promote, shape_of

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tile.builtin import builtin
 from tile.dtypes import (
     DType,
     Kind,
@@ -19,6 +18,7 @@ from tile.dtypes import (
 from tile.enums import RoundingMode
 from tile.errors import TileTypeError
 from tile.ir.builder import is_building
+from tile.library.builtin import builtin
 from tile.library.constants import const_enum, describe
 from tile.library.constructors import arange
 from tile.library.elementwise.defining import IEEE_MODES, Mode

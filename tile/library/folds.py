@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tile.builtin import builtin, call
 from tile.dtypes import DType, Kind, bool_, float32, int32
 from tile.enums import RoundingMode
 from tile.errors import TileSyntaxError, TileTypeError
@@ -14,6 +13,7 @@ from tile.ir.builder import append, emit, new_region
 from tile.ir.core import Op, Region, Value, Values
 from tile.ir.rewrite import clone_region, rewrite
 from tile.ir.types import TileType
+from tile.library.builtin import builtin, call
 from tile.library.constants import const_axes, const_axis, const_bool, describe
 from tile.library.constructors import zeros
 from tile.library.elementwise.arithmetic import extremum_name, positive

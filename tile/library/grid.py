@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from tile.builtin import builtin
 from tile.errors import TileTypeError
 from tile.ir.builder import append, emit
+from tile.library.builtin import builtin
 from tile.library.constants import const_int
 from tile.library.values import Tile
 from tile.ops.control import BlockCount, BlockId, LaunchDependents

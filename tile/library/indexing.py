@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from tile.builtin import builtin
 from tile.dtypes import Kind, int32, int64
 from tile.errors import TileTypeError
 from tile.ir.types import Shape
+from tile.library.builtin import builtin
 from tile.library.constants import (
     const_axes,
     const_axis,

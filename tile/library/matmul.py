@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 
-from tile.builtin import builtin
 from tile.dtypes import (
     DType,
     Kind,
@@ -17,6 +16,7 @@ from tile.dtypes import (
 from tile.errors import TileTypeError
 from tile.ir.builder import emit
 from tile.ir.core import Value
+from tile.library.builtin import builtin
 from tile.library.constants import const_bool
 from tile.library.promotion import Operand, as_tile, fit, promote
 from tile.library.values import Tile

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tile.builtin import builtin, call
 from tile.dtypes import Kind, int32
 from tile.errors import TileTypeError
 from tile.ir.builder import append, new_region
 from tile.ir.types import Shape
+from tile.library.builtin import builtin, call
 from tile.library.constants import const_axis, const_int, const_string, describe
 from tile.library.constructors import arange, astile, zeros
 from tile.library.elementwise.arithmetic import minimum, mul

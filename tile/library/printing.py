@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from tile.aggregates import STATIC
-from tile.builtin import Native, builtin
 from tile.dtypes import Kind, float64, integer_dtype
 from tile.errors import TileSyntaxError, TileTypeError
 from tile.ir.builder import append
+from tile.library.aggregates import STATIC
+from tile.library.builtin import Native, builtin
 from tile.library.constants import const_string, describe
 from tile.library.promotion import Operand, constant_of, convert, dtype_of, operand
 from tile.library.values import Tile

@@ -9,10 +9,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tile.builtin import builtin
 from tile.dtypes import Kind, as_dtype, float32, float64, int32, uint32, uint64
 from tile.enums import RoundingMode
 from tile.errors import TileTypeError
+from tile.library.builtin import builtin
 from tile.library.constants import describe
 from tile.library.conversion import astype, bitcast
 from tile.library.elementwise.arithmetic import fma, truediv, wrapping_add

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from tile.builtin import builtin
 from tile.errors import TileTypeError
 from tile.ir.types import Shape
+from tile.library.builtin import builtin
 from tile.library.constants import const_axis, const_ints, const_shape
 from tile.library.promotion import Operand, as_value, shape_of
 from tile.library.values import Tile

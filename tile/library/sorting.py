@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tile.builtin import builtin
 from tile.dtypes import DType, Kind, bool_, int8, integer_dtype
 from tile.errors import TileTypeError
+from tile.library.builtin import builtin
 from tile.library.constants import const_axis, const_bool, const_int
 from tile.library.conversion import bitcast
 from tile.library.elementwise.arithmetic import maximum, minimum

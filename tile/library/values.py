@@ -8,13 +8,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import tile  # its operations are built on `Tile`, so they are looked up when they are called
-from tile.builtin import Proxy, call
 from tile.dtypes import DType
 from tile.errors import TileTypeError
 from tile.ir.core import Value
 from tile.ir.types import Shape
+from tile.library.builtin import Proxy, call
 from tile.library.constants import describe, known
-from tile.record_types import find_record_dtype
+from tile.records.dtypes import find_record_dtype
 
 if TYPE_CHECKING:
     from tile.library.elementwise.defining import Mode

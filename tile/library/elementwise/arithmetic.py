@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tile.builtin import builtin
 from tile.dtypes import Kind, bfloat16, bool_, float16, int32
 from tile.enums import RoundingMode
 from tile.errors import TileTypeError
 from tile.ir.builder import is_building
+from tile.library.builtin import builtin
 from tile.library.constants import const_bool, describe
 from tile.library.elementwise.defining import IEEE_MODES, Mode, compute, elementwise
 from tile.library.promotion import Number, Operand, convert, operand, promote

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tile.builtin import builtin
 from tile.dtypes import Kind, int32, int64, uint64
 from tile.errors import TileTypeError, TileValueError
+from tile.library.builtin import builtin
 from tile.library.elementwise.arithmetic import wrapping_sub
 from tile.library.elementwise.defining import MOST_CONSTANT_BITS, compute, elementwise
 from tile.library.promotion import LooseTile, Operand, as_tile, constant_of, operand, promote

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tile.builtin import builtin
 from tile.dtypes import Kind, bool_
 from tile.errors import TileTypeError
+from tile.library.builtin import builtin
 from tile.library.elementwise.defining import compute, elementwise
 from tile.library.promotion import Operand, convert, dtype_of, fit, promote
 from tile.library.values import Tile

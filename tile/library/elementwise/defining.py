@@ -7,10 +7,10 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from tile.builtin import builtin
 from tile.dtypes import DType, Kind, bool_, float32
 from tile.enums import RoundingMode
 from tile.errors import TileTypeError, TileValueError
+from tile.library.builtin import builtin
 from tile.library.constants import const_bool, const_enum
 from tile.library.promotion import (
     Number,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tile.builtin import is_builtin
+from tile.library.builtin import is_builtin
 from tile.library.elementwise import arithmetic, bitwise, comparisons, mathematics, powers, special
 
 OPERATIONS: dict[str, Callable[..., Any]] = {

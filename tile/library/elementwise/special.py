@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tile.builtin import builtin
 from tile.dtypes import DType, Kind, float32, float64, int32, integer_dtype
 from tile.errors import TileTypeError
+from tile.library.builtin import builtin
 from tile.library.constants import describe
 from tile.library.elementwise.arithmetic import abs, clip, mod, wrapping_add
 from tile.library.elementwise.comparisons import isfinite, where

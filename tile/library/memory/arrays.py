@@ -6,12 +6,12 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from tile.builtin import Proxy, builtin
 from tile.dtypes import DType, int32, int64
 from tile.enums import PaddingMode
 from tile.errors import TileTypeError, TileUnsupportedFeatureError
 from tile.ir.builder import append, emit
 from tile.ir.core import Value
+from tile.library.builtin import Proxy, builtin
 from tile.library.constants import const_axis, describe, known
 from tile.library.elementwise.comparisons import where
 from tile.library.memory.positions import signed_scalar
@@ -22,7 +22,7 @@ from tile.ops.creation import literal
 from tile.ops.debug import Assert
 from tile.ops.pointwise import apply, cast
 from tile.ops.provisional import Position, ProvisionalCast, emit_provisional, settled
-from tile.record_types import Field, RecordType, overlapping_fields
+from tile.records.dtypes import Field, RecordType, overlapping_fields
 
 if TYPE_CHECKING:
     from tile.library.memory.raw import RawArrayMemory

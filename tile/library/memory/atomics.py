@@ -6,11 +6,11 @@ import inspect
 from collections.abc import Sequence
 from typing import Protocol
 
-from tile.builtin import builtin
 from tile.dtypes import DTYPES, DType, Kind, bool_
 from tile.enums import MemoryOrder, MemoryScope
 from tile.errors import TileTypeError
 from tile.ir.builder import emit
+from tile.library.builtin import builtin
 from tile.library.constants import describe
 from tile.library.memory import options
 from tile.library.memory.arrays import Array, leaf_arrays
@@ -21,7 +21,7 @@ from tile.library.records.tiles import from_leaves
 from tile.library.values import Tile
 from tile.ops.memory import Atomic, AtomicKind
 from tile.ops.provisional import is_wide_by_default
-from tile.record_types import RecordType
+from tile.records.dtypes import RecordType
 
 _BITWISE = "and", "or", "xor"
 _KINDS: dict[str, Kind] = {

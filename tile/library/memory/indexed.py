@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from tile.aggregates import STATIC
-from tile.builtin import Native, builtin
 from tile.dtypes import Kind, bool_, int32, int64
 from tile.enums import PaddingMode
 from tile.errors import TileTypeError
 from tile.ir.builder import append, emit
 from tile.ir.core import Value, Values
 from tile.ir.types import Shape
+from tile.library.aggregates import STATIC
+from tile.library.builtin import Native, builtin
 from tile.library.constants import const_bool, const_int, const_shape, describe
 from tile.library.memory import options
 from tile.library.memory.arrays import Array, check_array, leaf_arrays, position
@@ -32,7 +32,7 @@ from tile.ops.memory import Gather, Scatter
 from tile.ops.pointwise import apply, cast
 from tile.ops.repeats import LastOfRepeats
 from tile.ops.views import broadcast, broadcast_shapes, reshaped, stretches
-from tile.record_types import leaves_of
+from tile.records.dtypes import leaves_of
 
 
 @dataclass(frozen=True)

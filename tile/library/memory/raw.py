@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tile.builtin import Native
 from tile.dtypes import DType
 from tile.enums import MemoryOrder, MemoryScope
+from tile.library.builtin import Native
 from tile.library.memory.arrays import Array
 from tile.library.memory.atomics import update_atomically
 from tile.library.memory.indexed import gather, scatter, select_lanes

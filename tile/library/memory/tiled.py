@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from functools import partial, reduce
 
-from tile.aggregates import STATIC
-from tile.builtin import Native, builtin
 from tile.dtypes import DType, bool_, int32, int64
 from tile.enums import MemoryOrder, MemoryScope, PaddingMode
 from tile.errors import TileTypeError
 from tile.ir.builder import append, emit
 from tile.ir.core import Value, Values
 from tile.ir.types import Shape
+from tile.library.aggregates import STATIC
+from tile.library.builtin import Native, builtin
 from tile.library.constants import (
     const_axis,
     const_bool,
@@ -41,7 +41,7 @@ from tile.ops.creation import literal
 from tile.ops.memory import AtomicKind, Gather, Load, Scatter, Store
 from tile.ops.pointwise import apply
 from tile.ops.views import broadcast, permuted, reshaped
-from tile.record_types import RecordType, leaves_of
+from tile.records.dtypes import RecordType, leaves_of
 
 Order = str | tuple[int, ...]
 

@@ -12,10 +12,10 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from tile.builtin import builtin
 from tile.dtypes import float32, float64
 from tile.errors import TileTypeError, TileValueError
 from tile.library import folds, matmul
+from tile.library.builtin import builtin
 from tile.library.constants import describe
 from tile.library.elementwise import arithmetic, comparisons, mathematics, powers
 from tile.library.elementwise.comparisons import where

@@ -8,13 +8,13 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from tile.builtin import Native, builtin, call
 from tile.dtypes import DType, int32
 from tile.errors import TileTypeError
 from tile.ir.builder import new_region
 from tile.ir.core import Value
 from tile.ir.types import Shape, TileType
 from tile.library import constructors, conversion, folds, indexing, shapes, subscripts
+from tile.library.builtin import Native, builtin, call
 from tile.library.constants import const_axis, const_shape, describe
 from tile.library.elementwise import comparisons
 from tile.library.matrices import diagonal
@@ -38,8 +38,8 @@ from tile.library.records.tiles import (
 from tile.library.values import Tile
 from tile.ops.provisional import settled
 from tile.ops.views import broadcast_shapes
-from tile.record_types import find_record_dtype, leaves_of
-from tile.structs import Struct
+from tile.records.dtypes import find_record_dtype, leaves_of
+from tile.records.structs import Struct
 
 T = TypeVar("T")
 Operation = Callable[..., Any]

@@ -13,12 +13,12 @@ from typing import Any, cast
 
 import numpy as np
 
-from tile.aggregates import STATIC
-from tile.builtin import Native
 from tile.dtypes import DType, float64
 from tile.errors import TileTypeError
 from tile.ir.core import Value, Values
 from tile.ir.types import Shape
+from tile.library.aggregates import STATIC
+from tile.library.builtin import Native
 from tile.library.constants import describe
 from tile.library.constructors import arange, astile
 from tile.library.indexing import cat, insert
@@ -37,7 +37,7 @@ from tile.ops.views import (
     reshaped,
     stretches,
 )
-from tile.record_types import (
+from tile.records.dtypes import (
     Field,
     RecordType,
     complex64,
@@ -47,7 +47,7 @@ from tile.record_types import (
     leaves_of,
     record_dtype,
 )
-from tile.structs import Struct, bind_fields
+from tile.records.structs import Struct, bind_fields
 
 Conversion = Callable[[Any, DType, str], Value]
 

@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from tile.aggregates import check_attributes, is_dataclass_instance, make_instance
 from tile.annotations import ArrayAnnotation, ListAnnotation, ScalarAnnotation
 from tile.dtypes import DType, bool_, find_dtype, float64, int32, int64
 from tile.errors import TileError, TileTypeError
@@ -23,7 +22,8 @@ from tile.frontend.objects import OwnMethod, PassedObject
 from tile.interop.arrays import is_array, view_of
 from tile.interop.view import ArrayView
 from tile.ir.types import ArrayType, ListType, TileType
-from tile.record_types import (
+from tile.library.aggregates import check_attributes, is_dataclass_instance, make_instance
+from tile.records.dtypes import (
     RecordType,
     complex128,
     elements_of,

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from tile.builtin import is_builtin
 from tile.dtypes import DType
 from tile.interop.arrays import is_array
+from tile.library.builtin import is_builtin
 from tile.library.tables import MAX_TABLE_BYTES
-from tile.record_types import RecordType, classes_of, elements_of, is_record_layout, record_dtype
-from tile.structs import Struct
+from tile.records.dtypes import RecordType, classes_of, elements_of, is_record_layout, record_dtype
+from tile.records.structs import Struct
 
 
 class Identity:

@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from tile.aggregates import is_dataclass_instance
+from tile.library.aggregates import is_dataclass_instance
+from tile.records.structs import Struct
 from tile.runtime.binding.constant_keys import Identity, constant_key
-from tile.structs import Struct
 
 LARGEST_COPY = 1 << 16  # in bytes; of more, only a digest is kept
 

@@ -24,10 +24,10 @@ from typing import Any
 import numpy as np
 
 from tile.interop.arrays import OwnArray
-from tile.record_types import RecordType, classes_of, find_record_dtype
+from tile.records.dtypes import RecordType, classes_of, find_record_dtype
+from tile.records.structs import Struct
 from tile.runtime.binding.paths import LENGTH, Paths, Steps, from_first_attribute, paths_of
 from tile.runtime.binding.states import State
-from tile.structs import Struct
 
 ROOT = "\0"  # stands for a read's root in its source, and is in no `repr`
 

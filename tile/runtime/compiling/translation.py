@@ -12,13 +12,13 @@ from tile import dtypes
 from tile.errors import TileCompilerTimeoutError
 from tile.ir.core import Function
 from tile.ir.printer import format_function
+from tile.ir.recursion import room_to_compile
 from tile.lowering import program as contract
 from tile.lowering.program import Demands, Program, Specialisation
 from tile.lowering.target import Target
 from tile.ops.memory import Atomic
 from tile.passes.origins import written_parameters
 from tile.passes.simplify import optimise
-from tile.recursion import room_to_compile
 from tile.runtime.binding.bounding import Specialisations
 from tile.runtime.binding.hints import Hint, demands_on
 from tile.runtime.memo import Memo

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tile.aggregates import split
 from tile.dtypes import Kind
 from tile.errors import TileUnsupportedFeatureError
 from tile.frontend import Placeholder
 from tile.ir.types import ArrayType, ListType
-from tile.record_types import RecordType
+from tile.library.aggregates import split
+from tile.records.dtypes import RecordType
+from tile.records.structs import Struct
 from tile.runtime.binding.arguments import Argument, Binding
 from tile.runtime.export.names import Names, comment
 from tile.runtime.export.structs import Structs
 from tile.runtime.launch.native import OPERAND_WORD
-from tile.structs import Struct
 
 MAX_ARRAYS = 64  # the code that looks for overlaps grows with the square of this
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tile import dtypes
-from tile.record_types import find_record_dtype
+from tile.records.dtypes import find_record_dtype
 
 _OPEN_EXTENT = 16  # of an example; it leaves every row aligned
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tile.dtypes import DType, Kind, bool_, float32, float64, tfloat32
 from tile.errors import TileUnsupportedFeatureError
-from tile.record_types import RecordType, overlapping_fields
+from tile.records.dtypes import RecordType, overlapping_fields
 from tile.runtime.export.names import Names
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from tile.interop.arrays import OwnArray
 from tile.interop.libraries import CuPy, Torch, library_of
 from tile.interop.view import ArrayView
-from tile.record_types import is_record_layout, record_dtype
+from tile.records.dtypes import is_record_layout, record_dtype
 from tile.runtime.host.python import BODY, PythonWriter, Step
 from tile.runtime.host.writer import WORD
 from tile.runtime.terms import ArrayTerms, Term

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tile.aggregates import is_dataclass_instance
 from tile.annotations import ArrayAnnotation
 from tile.dtypes import DType
 from tile.interop.autograd import is_tensor
 from tile.interop.libraries import Library
-from tile.record_types import elements_of
+from tile.library.aggregates import is_dataclass_instance
+from tile.records.dtypes import elements_of
 from tile.runtime.binding.arguments import INT32, PARTS, Argument, geometry, is_object, stride_unit
 from tile.runtime.binding.byte_order import NativeCopy
 from tile.runtime.binding.constant_keys import constant_key, is_record

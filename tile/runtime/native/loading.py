@@ -16,9 +16,9 @@ from weakref import WeakKeyDictionary
 from tile.dtypes import Kind
 from tile.ir.core import Function, Value
 from tile.ir.printer import format_function
+from tile.ir.recursion import room_to_compile
 from tile.lowering.program import ArrayFacts, ScalarFacts, Specialisation
 from tile.ops.debug import Breakpoint
-from tile.recursion import room_to_compile
 from tile.runtime.binding.arguments import Argument
 from tile.runtime.binding.facts import specialise
 from tile.runtime.compiling.translation import Translation, compile_in_time

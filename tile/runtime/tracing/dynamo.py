@@ -23,9 +23,9 @@ from torch._dynamo.variables.builder import VariableBuilder, wrap_fx_proxy
 from torch._dynamo.variables.streams import StreamVariable
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tile.aggregates import check_attributes, make_instance
 from tile.interop.streams import stream_handle
 from tile.interop.tracing import is_traced, untraced
+from tile.library.aggregates import check_attributes, make_instance
 from tile.runtime.binding.constant_keys import Identity, constant_key, is_record
 from tile.runtime.binding.surroundings import Surroundings
 from tile.runtime.binding.watching import watch

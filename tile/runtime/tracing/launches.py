@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from tile.aggregates import split
 from tile.frontend import Placeholder
 from tile.frontend.objects import PassedObject
 from tile.interop.streams import stream_handle
@@ -18,6 +17,7 @@ from tile.interop.tracing import (
     traced_as,
     untraced,
 )
+from tile.library.aggregates import split
 from tile.runtime.binding.grid import checked_grid
 from tile.runtime.tracing.configurations import (
     Keywords,

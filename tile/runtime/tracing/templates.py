@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
-from tile.aggregates import Parts, is_dataclass_instance, split
+from tile.library.aggregates import Parts, is_dataclass_instance, split
 from tile.runtime.binding.constant_keys import Identity, constant_key, is_record
 
 _PLAIN = {type(None), bool, int, float, str}

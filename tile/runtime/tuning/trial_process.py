@@ -16,7 +16,7 @@ from tile.errors import TileDeadlockError
 from tile.interop.arrays import OwnArray
 from tile.interop.view import ArrayView, view_of_numpy
 from tile.ops.pointwise import FUNCTIONS, ScalarFunction
-from tile.record_types import RecordType, record_dtype
+from tile.records.dtypes import RecordType, record_dtype
 from tile.runtime.arrays.device_array import to_device
 from tile.runtime.binding.facts import specialise
 from tile.runtime.compiling.translation import Translation

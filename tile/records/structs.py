@@ -14,7 +14,7 @@ import numpy as np
 from tile.dtypes import DType
 from tile.errors import TileTypeError
 from tile.ir.types import Shape
-from tile.record_types import declare
+from tile.records.dtypes import declare
 
 T = TypeVar("T")
 

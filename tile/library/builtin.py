@@ -14,9 +14,9 @@ from contextvars import ContextVar
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from tile.errors import StaticException, TileTypeError
-from tile.hints import for_call
 from tile.ir.builder import is_building
 from tile.ir.core import Op, Value
+from tile.library.hints import for_call
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -1,6 +1,6 @@
 """cuTile's ahead-of-time interface, which is not supported. Ours is `kernel.export`."""
 
-from tile.unsupported import Unsupported
+from tile.cutile.unsupported import Unsupported
 
 _NAMES = """
     ArrayConstraint CallingConvention ConstantConstraint ConstantValue DataclassConstraint

@@ -1,0 +1,1 @@
+"""Record types: their dtypes, and the classes that declare them."""
