@@ -34,7 +34,7 @@ from tile.lowering.program import Demands, Parameter, Program, Specialisation
 from tile.lowering.schedule.reporting import report_rings, shared_memory_refusal
 from tile.lowering.schedule.scheduler import schedule
 from tile.lowering.schedule.teams import suits_teams
-from tile.lowering.target import Target
+from tile.lowering.target import Feature, Target
 from tile.lowering.workarounds import hide_negations
 from tile.passes.origins import written_parameters
 from tile.passes.simplify import simplify
@@ -66,7 +66,7 @@ def lower(
         shared_bytes=shared_bytes,
         persistent=module.plan.is_persistent,
         blocks_may_wait=module.plan.blocks_may_wait,
-        starts_early=target.is_hopper,
+        starts_early=target.has(Feature.EARLY_LAUNCH),
         notes=module.notes.all(),
     )
 
@@ -94,7 +94,7 @@ def prepare(
     split_oversized(function, specialisation, target, notes)
     split_deep_products(function, target, notes)
     guard_masks(function, notes)  # after the split, which cannot see into a guard
-    if target.is_hopper:
+    if target.has(Feature.TMA):
         separate_inner_stores(function, Facts(function, specialisation))
 
 

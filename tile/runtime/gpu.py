@@ -40,7 +40,7 @@ class Gpu:
         if not asked:
             return own
         target = find_target(asked)
-        if int(target.name[3:]) > int(self.card.arch[3:]) or target.is_hopper > own.is_hopper:
+        if not target.runs_on(self.card.arch):
             raise DriverError(
                 f"TILE_ARCH is {asked}, which the {self.card.name} ({self.card.arch}) cannot run"
             )

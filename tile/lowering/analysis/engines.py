@@ -5,7 +5,7 @@ from __future__ import annotations
 from tile.dtypes import Kind, float32, float64, int32
 from tile.ir.core import Function
 from tile.lowering.layouts import products
-from tile.lowering.target import Target
+from tile.lowering.target import Feature, Target
 from tile.ops.matmul import Mma
 
 DEEPEST_UNROLLED = 2048  # tensor cores unroll all of K; multiply-adds run in a loop
@@ -24,7 +24,7 @@ def suits_warpgroups(op: Mma, target: Target, rows: int = 0) -> bool:
     is_whole = (rows or m) % 64 == n % n_multiple == k % products.depth(dtype.itemsize) == 0
     is_mixed = op.b.dtype is not dtype  # which `wgmma` takes only in a later PTX version
     return (
-        target.is_hopper
+        target.has(Feature.WGMMA)
         and is_whole
         and not is_mixed
         and suits_tensor_cores(op)

@@ -14,7 +14,7 @@ from tile.lowering.emit.ordering import ordered, semantics
 from tile.lowering.emit.widening import widen
 from tile.lowering.emit.writer import Typed, operand_list
 from tile.lowering.program import VECTOR_BYTES
-from tile.lowering.target import Target
+from tile.lowering.target import Feature, Target
 from tile.ops.memory import Atomic
 
 _FLOATS: dict[DType, str] = {float16: "f16", bfloat16: "bf16", float32: "f32", float64: "f64"}
@@ -81,7 +81,11 @@ def _loop_for(op: Atomic) -> str:
 
 
 def _check_supported(op: Atomic, context: Context) -> None:
-    if op.array.dtype is bfloat16 and op.kind == "add" and not context.target.is_hopper:
+    if (
+        op.array.dtype is bfloat16
+        and op.kind == "add"
+        and not context.target.has(Feature.WIDE_ATOMICS)
+    ):
         message = (
             f"atomic addition of bfloat16 needs sm_90, and the target is {context.target.name}"
         )
@@ -92,7 +96,7 @@ def _vector_bytes(op: Atomic, target: Target) -> int:
     """How much one instruction can update, if it returns nothing."""
     if op.kind != "add" or op.array.dtype not in (float16, bfloat16, float32):
         return 0
-    return VECTOR_BYTES if target.is_hopper else 4
+    return VECTOR_BYTES if target.has(Feature.WIDE_ATOMICS) else 4
 
 
 def _reduce(op: Atomic, context: Context) -> None:

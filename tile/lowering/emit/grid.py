@@ -6,6 +6,7 @@ from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.words import special_register
 from tile.lowering.ops.grid import LaunchRegister
 from tile.lowering.program import GridSlot
+from tile.lowering.target import Feature
 from tile.ops.control import BlockCount, BlockId, LaunchDependents
 
 
@@ -30,5 +31,5 @@ def _launch_register(op: LaunchRegister, context: Context) -> None:
 
 @emit_op.register
 def _launch_dependents(op: LaunchDependents, context: Context) -> None:
-    if context.target.is_hopper:
+    if context.target.has(Feature.EARLY_LAUNCH):
         context.writer.ptx("griddepcontrol.launch_dependents;")

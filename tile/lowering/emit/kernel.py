@@ -31,7 +31,7 @@ from tile.lowering.emit.wgmma import start_turns
 from tile.lowering.emit.words import Word, special_register, uniform
 from tile.lowering.emit.writer import Typed
 from tile.lowering.schedule.roles import Role
-from tile.lowering.target import WARP, Target
+from tile.lowering.target import WARP, Feature, Target
 
 
 def emit_kernel(module: Module, target: Target) -> tuple[int, int]:
@@ -52,7 +52,7 @@ def emit_kernel(module: Module, target: Target) -> tuple[int, int]:
     prefetches, known = writer.placeholder(), writer.known.copy()
     if rings:
         initialise_barriers(block, module.plan)
-        if target.is_hopper:
+        if target.has(Feature.TMA):
             writer.ptx("fence.mbarrier_init.release.cluster;")
         block.barrier()
 
@@ -106,7 +106,7 @@ def _emit_role(module: Module, role: Role, threads: Threads, warp: Word) -> None
         bind_parameters(context)
         start_turns(context)
         start_teams(context)
-        if threads.target.is_hopper:
+        if threads.target.has(Feature.EARLY_LAUNCH):
             writer.ptx("griddepcontrol.wait;")
         borrow_counter(context)
         context.run(role.function.body)

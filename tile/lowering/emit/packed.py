@@ -20,7 +20,7 @@ from tile.lowering.emit.fields import Element, Field, Origins, function_name, op
 from tile.lowering.emit.scalar import FLOAT8_PAIRS, emit_pointwise, literal_text, llvm_type
 from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Typed, Writer
-from tile.lowering.target import Target
+from tile.lowering.target import Feature, Target
 from tile.ops.creation import Literal
 from tile.ops.pointwise import Cast, Pointwise
 
@@ -36,7 +36,7 @@ def works_in_pairs(op: Pointwise, target: Target) -> bool:
     if op.rounding not in (None, RoundingMode.RN):
         return False
     if source in FLOAT8_PAIRS or dtype in FLOAT8_PAIRS:
-        return target.has_float8 and bool({source, dtype} & {*_HALVES, float32})
+        return target.has(Feature.FLOAT8) and bool({source, dtype} & {*_HALVES, float32})
     return dtype in _HALVES
 
 

@@ -20,6 +20,7 @@ from tile.lowering.layouts.products import COLUMNS, ROWS
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.ops.products import Engine, Product
 from tile.lowering.ops.shared import shape_of
+from tile.lowering.target import Feature
 
 _UNROLLED_UPDATES = 1024
 
@@ -103,7 +104,7 @@ def _multiply_16x8(
             f"satfinite.s32.{operands}.s32" if dtype.kind in Kind.INTEGER else f"f32.{operands}.f32"
         )
         return _mma(writer, shape, types, a, b, acc)
-    if context.target.is_hopper:
+    if context.target.has(Feature.WIDE_FLOAT64_MMA):
         return _mma(writer, shape, "f64.f64.f64.f64", a, b, acc)
     for half, k in ((0, 0), (1, 0), (0, 1), (1, 1)):  # Ampere has only 8x8x4 for doubles
         rows = slice(2 * half, 2 * half + 2)

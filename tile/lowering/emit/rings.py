@@ -32,7 +32,7 @@ from tile.lowering.ops.rings import (
 )
 from tile.lowering.program import MAX_SLOTS, VECTOR_BYTES
 from tile.lowering.schedule.plan import Plan
-from tile.lowering.target import WARP
+from tile.lowering.target import WARP, Feature
 
 _BY_ONE_THREAD = {Copier.TMA, Copier.POST}
 _PROXY_FENCE = "fence.proxy.async.shared::cta;"
@@ -81,13 +81,13 @@ class _Wait(NamedTuple):
 
 
 def _wait(context: Context, waits: list[_Wait], is_writer: bool) -> None:
-    is_hopper = context.target.is_hopper
-    test = f"mbarrier.{'try_wait' if is_hopper else 'test_wait'}.parity.shared.b64"
+    sleeps = context.target.has(Feature.SLEEPING_WAIT)
+    test = f"mbarrier.{'try_wait' if sleeps else 'test_wait'}.parity.shared.b64"
     text = f"{test} p, [$0], $1; "
     for i in range(1, len(waits)):
         text += f"{test} q, [${2 * i}], ${2 * i + 1}; and.pred p, p, q; "
-    # Before Hopper a wait is a spin, and the producer's would take issue slots from the consumers.
-    pause = "@!p nanosleep.u32 32; " if is_writer and not is_hopper else ""
+    # Otherwise a wait is a spin, and the producer's would take issue slots from the consumers.
+    pause = "@!p nanosleep.u32 32; " if is_writer and not sleeps else ""
     operands = (x for wait in waits for x in (wait.barrier, wait.parity))
     context.writer.ptx(f"{{ .reg .pred p, q; WAIT: {text}{pause}@!p bra WAIT; }}", *operands)
     if not is_writer and any(Copier.ASYNC in x.ring.copiers and x.ring.feeds_wgmma for x in waits):
@@ -164,7 +164,7 @@ def _write_slot(op: WriteSlot, context: Context) -> None:
 @emit_op.register
 def _settle(op: Settle, context: Context) -> None:
     context.threads.touch(op.groups, writes=False)
-    if context.target.is_hopper:
+    if context.target.has(Feature.TMA):
         context.writer.ptx("fence.proxy.async.global;")
 
 

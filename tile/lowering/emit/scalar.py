@@ -25,7 +25,7 @@ from tile.errors import TileInternalError, TileUnsupportedFeatureError
 from tile.lowering.emit.assembly import emit_inline_ptx
 from tile.lowering.emit.tables import emit_lookup
 from tile.lowering.emit.writer import Typed, Writer
-from tile.lowering.target import Target
+from tile.lowering.target import Feature, Target
 from tile.ops.assembly import InlinePtx
 from tile.ops.creation import Literal
 from tile.ops.pointwise import Bitcast, Cast, Code, Elementwise, Llvm, Pointwise, Ptx
@@ -243,7 +243,7 @@ class _Emitter:
         return self.expand(choice, float32, neighbours)
 
     def float8_pair(self, dtype: DType) -> str:
-        if not self.target.has_float8:
+        if not self.target.has(Feature.FLOAT8):
             raise TileUnsupportedFeatureError(
                 f"{dtype} needs sm_89 or later, but the target is {self.target.name}", self.op.loc
             )
@@ -270,7 +270,11 @@ class _Emitter:
         if target is float16 and mode is RoundingMode.RA:
             # The source is a narrow float, so this nudge moves only the ties across a boundary.
             x = self.writer.pure(f"fmul float {x}, 0x3FF0000020000000")
-        elif target is tfloat32 and mode is RoundingMode.RN and self.target.is_hopper:
+        elif (
+            target is tfloat32
+            and mode is RoundingMode.RN
+            and self.target.has(Feature.TFLOAT32_TO_EVEN)
+        ):
             bits = self.asm("cvt.rn.tf32.f32 $0, $1;", "i32", "float", x)
             return self.writer.pure(f"bitcast i32 {bits} to float")
         elif target is tfloat32 or (target is bfloat16 and mode is not RoundingMode.RN):

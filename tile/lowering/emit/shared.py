@@ -15,6 +15,7 @@ from tile.lowering.layouts.digits import Digits, copies, leading, sums, without
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.layouts.shared import SWIZZLE_PERIOD, SharedLayout
 from tile.lowering.program import VECTOR_BYTES
+from tile.lowering.target import Feature
 
 
 @dataclass(frozen=True)
@@ -155,7 +156,9 @@ def write(
 ) -> None:
     """Write a tile from the threads for which `when` holds, which must include each owner."""
     threads.touch(tile.buffer, writes=True)
-    has_stmatrix = threads.target.is_hopper and not any(digit.is_copy for digit in layout.lane)
+    has_stmatrix = threads.target.has(Feature.STMATRIX) and not any(
+        digit.is_copy for digit in layout.lane
+    )
     matrices = _matrix_transfer(layout, tile.layout) if has_stmatrix else None
     transfer = matrices or vector_transfer(layout, tile.layout)
     addresses = Addresses(threads, tile, transfer.addressing)

@@ -15,7 +15,7 @@ from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Lines, Writer
 from tile.lowering.layouts.digits import Digit, Weight
 from tile.lowering.layouts.registers import Layout
-from tile.lowering.target import WARP, Target
+from tile.lowering.target import WARP, Feature, Target
 
 _WARP_SYNC = "bar.warp.sync -1;"
 FIRST_TURN_BARRIER = 5  # after the block's own, and one for each team of each role
@@ -66,7 +66,7 @@ class Threads:
         After `elect.sync`, ptxas needs no loop over the lanes around a TMA instruction. But it
         then drops the predicate, so if the warp has diverged, each part runs the instruction.
         """
-        if not (self.stays_converged and self.target.is_hopper):
+        if not (self.stays_converged and self.target.has(Feature.TMA)):
             return self.lane.equals(0)
         elect = "elect.sync _|$0, -1;"
         return self.writer.once(elect, lambda: self.writer.ptx(elect, outputs=["i1"])[0])

@@ -17,6 +17,7 @@ from tile.lowering.layouts.shared import dense
 from tile.lowering.layouts.views import operand_digits
 from tile.lowering.ops.hints import InRange
 from tile.lowering.ops.shared import FromShared, SharedView, ToShared
+from tile.lowering.target import Feature
 from tile.ops.creation import Literal
 from tile.ops.debug import AssumeDivisible
 from tile.ops.views import Take, View
@@ -94,7 +95,7 @@ def _to_shared(op: ToShared, context: Context) -> None:
         threads, op.x.dtype, op.layout, for_hardware=True
     )
     shared.write(threads, tile, source, context.tile(op.x, source), threads.is_owner(source))
-    if context.target.is_hopper:
+    if context.target.has(Feature.TMA):
         context.writer.ptx("fence.proxy.async.shared::cta;")
 
 

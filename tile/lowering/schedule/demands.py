@@ -10,7 +10,7 @@ from tile.lowering.analysis.registers import BESIDE_TILES
 from tile.lowering.ops.products import Engine, Product, is_asynchronous
 from tile.lowering.program import Demands
 from tile.lowering.schedule.plan import Plan
-from tile.lowering.target import WARP, WARPGROUP, Target, thread_registers
+from tile.lowering.target import WARP, WARPGROUP, Feature, Target, thread_registers
 
 # The registers without which ptxas refuses an instruction.
 _BESIDE_WGMMA, _FOR_FLOAT64 = 32, 64
@@ -80,5 +80,9 @@ def _least_registers(op: Op, target: Target, tile_registers: float) -> int:
         return 0
     if is_asynchronous(op):
         return max(int(tile_registers) + BESIDE_TILES, op.layout.registers + _BESIDE_WGMMA)
-    is_wide = target.is_hopper and op.engine is Engine.WARP and op.acc.dtype is float64
+    is_wide = (
+        target.has(Feature.WIDE_FLOAT64_MMA)
+        and op.engine is Engine.WARP
+        and op.acc.dtype is float64
+    )
     return _FOR_FLOAT64 if is_wide else 0

@@ -20,7 +20,7 @@ from tile.lowering.ops.pieces import Join
 from tile.lowering.ops.rings import Copier, CopyBoxes, CopyGathered, CopyTile, Ring, SlotTile
 from tile.lowering.ops.shared import SharedType
 from tile.lowering.schedule import tensor_maps
-from tile.lowering.target import Target
+from tile.lowering.target import Feature, Target
 from tile.ops.memory import Gather, Load
 from tile.ops.pointwise import Cast
 from tile.ops.views import Permute, Reshape, View
@@ -168,7 +168,7 @@ def _choose_copier(
         obstacle = Obstacle("its padding is not zero", "Pad with zero.")
     elif isinstance(read, Gather):
         cure = "If it reads runs of rows, load those as boxes and `cat` them."
-        is_helpful = target.is_hopper and not suffers_misalignment(read, facts)
+        is_helpful = target.has(Feature.TMA) and not suffers_misalignment(read, facts)
         obstacle = Obstacle("it is a gather", cure if is_helpful else "")
     else:
         obstacle = tensor_maps.obstacle(read, layout, facts, target)

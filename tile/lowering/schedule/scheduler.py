@@ -36,7 +36,7 @@ from tile.lowering.schedule.teams import TEAMS, suits_teams
 from tile.lowering.schedule.verifier import verify_schedule
 from tile.lowering.schedule.waits import place_waits
 from tile.lowering.schedule.warps import choose_engines, choose_warps
-from tile.lowering.target import WARP, WARPGROUP, Target, thread_registers
+from tile.lowering.target import WARP, WARPGROUP, Feature, Target, thread_registers
 from tile.ops.reductions import Fold
 from tile.passes.dead_code import remove_dead_code
 
@@ -84,7 +84,7 @@ class _Scheduler:
         rings = self.pipelines.rings
         rings += place_operands(function, self.facts(), warps, budget, notes)
         remove_dead_code(function)  # so that a slot is not held for a read that nothing uses
-        if target.is_hopper:
+        if target.has(Feature.TMA):
             has_producer = any(ring.writer == PRODUCER for ring in rings)
             has_spare_warp = has_producer and self.pipelines.copying_warps(warps) == 1
             rings += plan_stores(
@@ -99,7 +99,7 @@ class _Scheduler:
             )
         place_releases(function.body)
         self.distribution = choose_distribution(function, target.costs, notes)
-        if rings and not target.is_hopper and self.pipelines.is_asynchronous:
+        if rings and not target.has(Feature.TMA) and self.pipelines.is_asynchronous:
             fill_ahead(function, self.facts(), rings, budget)
         return True
 
@@ -150,7 +150,12 @@ class _Scheduler:
         else:
             registers = peak_words(function, (Fold,), only_matrices=False) / (self.warps * WARP)
         are_warpgroups = warps >= 2 * WARPGROUP and warps % WARPGROUP == 0 and self.multiplies
-        if len(roles) > 1 and target.is_hopper and are_warpgroups and sharing == 1:
+        if (
+            len(roles) > 1
+            and target.has(Feature.MOVABLE_REGISTERS)
+            and are_warpgroups
+            and sharing == 1
+        ):
             roles = move_registers(roles, registers)
         is_ordered = self.multiplies and bool(rings)  # for the cache's sake
         is_persistent = len(roles) > 1 or is_ordered or self.specialisation.large_grid

@@ -17,7 +17,7 @@ from tile.lowering.layouts.shared import MAX_BOX_EXTENT, SharedLayout
 from tile.lowering.notes import ALIGN_ROWS, Obstacle
 from tile.lowering.passes.building import all_of
 from tile.lowering.program import SLIDE_STRIDES, VECTOR_BYTES, TensorMapSlot
-from tile.lowering.target import Target
+from tile.lowering.target import Feature, Target
 from tile.ops.arrays import Extent, ListItem, SliceArray
 from tile.ops.creation import literal
 from tile.ops.memory import Load, Store
@@ -88,7 +88,7 @@ def obstacle(
     box, itemsize = box_shape(box_digits(layout), len(layout.shape)), layout.itemsize
     strides = [divisor for axis, divisor in enumerate(array.stride_divisors) if axis != minor]
     clipped, is_store = source.clipped_axes(op), isinstance(op, Store)
-    if not target.is_hopper:
+    if not target.has(Feature.TMA):
         return Obstacle(f"{target.name} has none")
     if facts.parameter(source.argument) is None:
         cure = "Choose an index into one array or into a list, not between arrays."

@@ -31,7 +31,7 @@ from tile.lowering.layouts.registers import Layout
 from tile.lowering.notes import SMALLER_TILES, Notes, Obstacle
 from tile.lowering.ops.products import Engine, Product
 from tile.lowering.schedule.reporting import report_repeats
-from tile.lowering.target import WARP, WARPGROUP, Target
+from tile.lowering.target import WARP, WARPGROUP, Feature, Target
 from tile.ops.control import Loop
 from tile.ops.matmul import Mma
 from tile.ops.memory import Load
@@ -121,7 +121,7 @@ def _why_slower(op: Mma, engine: Engine, warps: int, target: Target) -> Obstacle
             return Obstacle(f"its inner size is {k}", cure)
         cure = "Tensor cores take float16, bfloat16, or float32 after `astype(tile.tfloat32)`."
         return Obstacle(f"its operands are {dtype}", cure if dtype is float32 else "Use int8.")
-    if engine is Engine.WARPGROUP or not target.is_hopper or dtype is float64:
+    if engine is Engine.WARPGROUP or not target.has(Feature.WGMMA) or dtype is float64:
         return None
     if m % 64:
         cure = "If the problem has so many, make the rows a multiple of 64."

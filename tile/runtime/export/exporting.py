@@ -32,7 +32,7 @@ def export(
     targets = {find_target(each) for each in ([archs] if isinstance(archs, str) else archs)}
     if not targets:
         raise ValueError("give at least one architecture, such as 'sm_90'")
-    newest_first = sorted(targets, key=lambda target: -int(target.name[3:]))
+    newest_first = sorted(targets, key=lambda target: -target.number)
 
     binding = Examples(rules, values, are_large=False)
     ordinary, large = translate(binding), None

@@ -107,8 +107,8 @@ def _variant_entry(variant: Variant, number: int, ptx: str) -> str:
     fields = {
         "ptx": ptx,
         "entry": string_literal(program.entry),
-        "arch": int(target.name[3:]),
-        "is_for_one_arch": int(target.is_hopper),
+        "arch": target.number,
+        "is_for_one_arch": int(target.is_for_one_arch),
         "threads": program.threads,
         "shared_bytes": program.shared_bytes,
         "starts_early": int(program.starts_early),
