@@ -12,7 +12,7 @@ from benchmarks.harness import Result
 from benchmarks.report import case_name, describe_peer, geometric_means, publish, save
 from tile.runtime.driver import DriverError, current_driver
 
-ROWS = pytest.StashKey[dict]()
+ROWS = pytest.StashKey[list]()
 PROGRESS = "benchmark-progress.json"  # the results so far, in case the process dies
 
 
@@ -42,7 +42,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.stash[ROWS] = {}
+    config.stash[ROWS] = []
 
 
 def pytest_collection_modifyitems(items):
@@ -69,6 +69,7 @@ def report(benchmark, request):
         samples = iter(ours.samples)
         benchmark.pedantic(CLOCK.advance, (samples,), rounds=len(ours.samples))
         benchmark.extra_info.update(
+            name=case_name(request.node.name),
             gpu=_gpu_name(),
             topic=topic or request.node.path.stem.removeprefix("test_"),
             unit=unit,
@@ -82,7 +83,7 @@ def report(benchmark, request):
             ],
         )
         rows = request.config.stash[ROWS]
-        rows[case_name(request.node.name)] = benchmark.extra_info
+        rows.append(benchmark.extra_info)
         save(rows, PROGRESS)
 
     return record
@@ -107,9 +108,9 @@ def pytest_terminal_summary(terminalreporter, config):
     if not rows:
         return
     terminalreporter.section(f"{_gpu_name()}: a ratio above 1 means that ours is faster")
-    width = max(map(len, rows))
-    for name, row in rows.items():
-        cells = [f"{name:{width}} {row['ours']['value']:8.1f} {row['unit']:7}"]
+    width = max(len(row["name"]) for row in rows)
+    for row in rows:
+        cells = [f"{row['name']:{width}} {row['ours']['value']:8.1f} {row['unit']:7}"]
         cells += map(describe_peer, row["peers"])
         cells += [f"{key} {value}" for key, value in row["notes"].items()]
         terminalreporter.line(" | ".join(cells))

@@ -1,8 +1,10 @@
-"""Benchmark results as the manual's tables and plot.
+"""Benchmark results as the manual's tables and plot. It needs matplotlib, and no GPU.
 
-`pytest benchmarks --publish` does this for one run. For saved runs, of which a later one wins:
+    python -m benchmarks.report [benchmark-results.json ...]
 
-    python -m benchmarks.report benchmark-results.json [MORE.json ...]
+The figures on the page are kept in benchmarks/published.jsonl, a case on each line. A saved run
+replaces the cases that it has, and leaves the others. To drop a case, delete its line and run this
+with no file. `pytest benchmarks --publish` publishes its own run.
 """
 
 import json
@@ -12,23 +14,14 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-DOCS = Path(__file__).parent.parent / "docs"
+from benchmarks.names import TOPICS, case_title, topic_title
+
+PUBLISHED = Path(__file__).with_name("published.jsonl")
+PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 START, END = "<!-- results: written by benchmarks/report.py -->", "<!-- end of results -->"
 CPU_START, CPU_END = "<!-- CPU results: written by benchmarks/report.py -->", "<!-- end of CPU -->"
-CPU_TOPIC = "cpu"  # whose rows have a section of their own, and no place in the plot
-TITLES = {
-    "gemm": "The plain GEMM and its spellings",
-    "matmul": "Shapes, dtypes and epilogues",
-    "attention": "Attention",
-    "workloads": "Kernels that people write",
-    "spellings": "Other spellings of those kernels",
-    "memory": "Kernels bound by memory",
-    "ready_kernels": "Ready kernels bound by memory",
-    "structs": "Structs",
-    "host": "Costs on the host",
-    CPU_TOPIC: "Native CPU code",
-    "export": "Exported kernels",
-}
+CPU_TOPIC = "cpu"  # whose rows have a section of their own
+LEAST_PLOTTED, MOST_PLOTTED = 0.25, 4
 
 
 def case_name(test_name):
@@ -36,29 +29,29 @@ def case_name(test_name):
 
 
 def describe_peer(peer):
+    """For the terminal, which also says what falls short of its goal."""
     verdict = f" (misses {peer['goal']:.2f})" if peer["ratio"] < (peer["goal"] or 0) else ""
     return f"{peer['name']} {peer['value']:.1f}: {peer['ratio']:.3f}{verdict}"
 
 
 def grouped(rows, field):
-    groups = defaultdict(dict)
-    for name, row in rows.items():
-        if row[field]:
-            groups[row[field]][name] = row
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row[field]].append(row)
     return groups
 
 
 def memberships(row):
     """Each series that the row is in, and the peer that it is compared with there."""
     if isinstance(row["series"], str):
-        return [(row["series"], row["peers"][0])]
+        return [(row["series"], peer) for peer in row["peers"][:1]]
     peers = {peer["name"]: peer for peer in row["peers"]}
     return [(series, peers[name]) for series, name in (row["series"] or {}).items()]
 
 
 def geometric_means(rows):
     members = defaultdict(list)
-    for row in rows.values():
+    for row in rows:
         for series, peer in memberships(row):
             members[series].append(peer)
     for series, peers in members.items():
@@ -70,88 +63,108 @@ def geometric_means(rows):
 
 def topics(rows):
     groups = grouped(rows, "topic")
-    return {TITLES.get(topic, topic): groups[topic] for topic in TITLES | groups if topic in groups}
+    return {topic_title(topic): groups[topic] for topic in TOPICS | groups if topic in groups}
+
+
+def table(rows):
+    machines = grouped(rows, "gpu")
+    usual = max(machines, key=lambda name: len(machines[name]))
+    lines = [["Case", "tile", "Peers", "Notes"], ["---", "--:", "---", "---"]]
+    for row in rows:
+        peers = (f"{p['name']} {p['value']:.1f} (**{p['ratio']:.3f}**)" for p in row["peers"])
+        notes = [f"{key.replace('_', ' ')} {value}" for key, value in row["notes"].items()]
+        if row["gpu"] != usual:
+            notes.append(f"on {row['gpu']}")
+        ours = f"{row['ours']['value']:.1f} {row['unit']}"
+        lines.append([case_title(row["name"]), ours, "; ".join(peers), ", ".join(notes)])
+    columns = 4 if any(line[3] for line in lines[2:]) else 3
+    return f"On {usual}.\n\n" + "\n".join(f"| {' | '.join(line[:columns])} |" for line in lines)
 
 
 def markdown(rows):
-    lines = ["Each peer has its own figure, then our speed over its speed, from the same run."]
+    parts = ["After each peer's own figure comes **our speed over its speed**, from the same run."]
     for title, members in topics(rows).items():
-        lines += ["", f"### {title}", "", f"On {' and '.join(grouped(members, 'gpu'))}.", ""]
-        lines += ["| Case | tile | Peers | Notes |", "|---|--:|---|---|"]
-        for name, row in members.items():
-            peers = "; ".join(map(describe_peer, row["peers"]))
-            notes = ", ".join(f"{key} {value}" for key, value in row["notes"].items())
-            lines.append(
-                f"| `{name}` | {row['ours']['value']:.1f} {row['unit']} | {peers} | {notes} |"
-            )
-        if means := [f"- {line}" for line in geometric_means(members)]:
-            lines += ["", *means]
-    return "\n".join(lines)
+        means = "\n".join(f"- {line}" for line in geometric_means(members))
+        parts += [f"### {title}", table(members), means]
+    return "\n\n".join(filter(None, parts))
 
 
 def plot(rows, path):
-    """A bar for each case, from parity with its first peer to our ratio."""
+    """A line of dots for each topic, with one for each case that has a peer."""
     from matplotlib.figure import Figure
 
-    columns = [{}, {}]
-    for title, members in topics(rows).items():
-        min(columns, key=len).update({title: None} | members)
-    length = max(map(len, columns))
-    figure = Figure((13, 0.9 + 0.19 * length), layout="constrained")
-    for axes, column in zip(figure.subplots(1, 2), columns, strict=True):
-        axes.set_visible(bool(column))
-        axes.set_xscale("log")
-        for place, row in enumerate(column.values()):
-            if row and row["peers"]:
-                peer = row["peers"][0]
-                ratio = min(max(peer["ratio"], 0.25), 4)
-                axes.barh(place, ratio - 1, left=1, color="#2b7bba" if ratio >= 1 else "#d9822b")
-                label = f" {peer['ratio']:.2f} x {peer['name']}"
-                axes.text(max(ratio, 1), place, label, va="center", size=7.5)
-        axes.set_yticks(range(len(column)), list(column), size=7.5)
-        for label, row in zip(axes.get_yticklabels(), column.values(), strict=True):
-            label.set_weight("normal" if row else "bold")
-        axes.set(xlim=(0.25, 8), ylim=(length - 0.3, -0.7), xlabel="our speed over the peer's")
-        axes.set_xticks([0.25, 0.5, 1, 2, 4], ["0.25", "0.5", "1", "2", "4"])
-        axes.minorticks_off()
-        axes.tick_params(left=False)
-        axes.axvline(1, color="black", linewidth=0.8)
-        axes.spines[["top", "right", "left"]].set_visible(False)
-    figure.suptitle(" and ".join(grouped(rows, "gpu")), size=10)
+    groups = topics(row for row in rows if row["peers"])
+    figure = Figure((9, 0.9 + 0.4 * len(groups)), layout="constrained")
+    axes = figure.subplots(subplot_kw={"xscale": "log"})
+    for place, members in enumerate(groups.values()):
+        ratios = [row["peers"][0]["ratio"] for row in members]
+        axes.scatter(
+            [min(max(ratio, LEAST_PLOTTED), MOST_PLOTTED) for ratio in ratios],
+            [place + (number % 5 - 2) / 10 for number in range(len(ratios))],
+            s=14,
+            c=["#2b7bba" if ratio >= 1 else "#d9822b" for ratio in ratios],
+        )
+    axes.set_yticks(range(len(groups)), list(groups))
+    axes.invert_yaxis()
+    ticks = [LEAST_PLOTTED, 0.5, 0.8, 1, 1.25, 2, MOST_PLOTTED]
+    axes.set_xticks(ticks, [f"≤ {ticks[0]}", *map(str, ticks[1:-1]), f"≥ {ticks[-1]}"])
+    axes.set_xlabel("Each case's speed over that of its first peer")
+    axes.minorticks_off()
+    axes.tick_params(left=False)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.spines[["top", "right", "left"]].set_visible(False)
     figure.savefig(path, dpi=110)
 
 
-def publish(rows, docs=DOCS):
-    """The results of a GPU and those of a CPU each replace their own section, if there are any."""
-    of_cpu = {name: row for name, row in rows.items() if row["topic"] == CPU_TOPIC}
-    if of_gpu := {name: row for name, row in rows.items() if name not in of_cpu}:
-        plot(of_gpu, docs / "performance.png")
-        picture = "![Our speed over each peer's](performance.png)"
-        write_section(docs / "performance.md", START, END, f"{picture}\n\n{markdown(of_gpu)}")
-    if of_cpu:
-        write_section(docs / "performance.md", CPU_START, CPU_END, markdown(of_cpu))
+def with_results(text, rows):
+    """The page's `text`, with the tables of `rows` between its markers."""
+    of_gpu = markdown(row for row in rows if row["topic"] != CPU_TOPIC)
+    sections = {
+        (START, END): f"![Our speed over each peer's](performance.png)\n\n{of_gpu}",
+        (CPU_START, CPU_END): markdown(row for row in rows if row["topic"] == CPU_TOPIC),
+    }
+    for (start, end), section in sections.items():
+        text = f"{text[: text.index(start)]}{start}\n\n{section}\n\n{text[text.index(end) :]}"
+    return text
 
 
-def write_section(page, start, end, section):
-    """Replace what lies between two markers, or add them at the page's end."""
-    text = page.read_text() if page.exists() else "# Performance\n"
-    if start not in text:
-        text += f"\n{start}\n{end}\n"
-    page.write_text(re.sub(f"(?s){start}.*{end}", lambda _: f"{start}\n\n{section}\n\n{end}", text))
+def shown_part(row):
+    def figures(result, *keys):
+        return {key: round(result[key], 5) for key in keys}
+
+    return {key: row[key] for key in ("topic", "name", "gpu", "unit", "series", "notes")} | {
+        "ours": figures(row["ours"], "value"),
+        "peers": [{"name": p["name"]} | figures(p, "value", "ratio") for p in row["peers"]],
+    }
+
+
+def published():
+    return [json.loads(line) for line in PUBLISHED.read_text().splitlines()]
+
+
+def publish(new_rows):
+    """Put these cases on the page, in place of those of the same topic and name."""
+    latest = {(row["topic"], row["name"]): shown_part(row) for row in [*published(), *new_rows]}
+    rows = [row for members in topics(latest.values()).values() for row in members]
+    text = with_results(PAGE.read_text(), rows)
+    plot(rows, PAGE.with_suffix(".png"))
+    PAGE.write_text(text)
+    PUBLISHED.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
 def save(rows, path):
     """As much of pytest-benchmark's format as `read` needs."""
-    cases = [{"name": name, "extra_info": row} for name, row in rows.items()]
+    cases = [{"name": row["name"], "extra_info": row} for row in rows]
     Path(path).write_text(json.dumps({"benchmarks": cases}))
 
 
 def read(paths):
     saved = (each for path in paths for each in json.loads(Path(path).read_text())["benchmarks"])
-    return {case_name(each["name"]): each["extra_info"] for each in saved}
+    measured = (each for each in saved if "ours" in each["extra_info"])
+    return [{"name": case_name(each["name"])} | each["extra_info"] for each in measured]
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2:
+    if any(argument.startswith("-") for argument in sys.argv[1:]):
         sys.exit(__doc__)
     publish(read(sys.argv[1:]))

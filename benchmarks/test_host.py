@@ -106,7 +106,7 @@ def test_check_of_globals(report):
     x, out = (ones("tile", 128, np.float32) for _ in range(2))
     is_current = amplify._launch(1, None, (x, out)).is_current
     (ours,) = host_times({"tile": is_current}, {}, calls=2000)
-    report(ours, Result("budget", [0.3e-6], goal=1), unit="us")
+    report(ours, unit="us")
     assert is_current() and (out.to_numpy() == 2).all()
 
 
@@ -254,10 +254,10 @@ def test_start_with_warm_cache(report, tmp_path):
     runs = [cold_start("first_launch", TILE_CACHE_DIR=str(tmp_path)) for _ in range(3)][1:]
     assert not any(run["loaded LLVM"] for run in runs)
     ours = Result("tile", [run["seconds"] for run in runs])
-    report(ours, Result("budget", [0.05], goal=1), unit="ms")
+    report(ours, unit="ms")
 
 
 def test_import(report):
     """On top of NumPy's."""
     ours = Result("tile", [cold_start("import")["seconds"] for _ in range(5)])
-    report(ours, Result("budget", [0.1], goal=1), unit="ms")
+    report(ours, unit="ms")

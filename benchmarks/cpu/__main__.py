@@ -130,11 +130,12 @@ def main():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("words", nargs="*")
     parser.add_argument("--publish", action="store_true")
-    options, rows = parser.parse_args(), {}
+    options, rows = parser.parse_args(), []
     names = [name for name in CASES if any(word in name for word in options.words or [""])]
     print(f"{machine()}: a ratio above 1 means that ours is faster")
     for name, result in measure(names):
-        rows[name], ours = result, f"{result['ours']['value']:8.1f} {result['unit']}"
+        rows.append({"name": name} | result)
+        ours = f"{result['ours']['value']:8.1f} {result['unit']}"
         print(f"{name:28} {ours} | {describe_peer(result['peers'][0])}", flush=True)
     print(*geometric_means(rows), sep="\n")
     save(rows, "benchmark-cpu.json")

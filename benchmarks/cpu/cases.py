@@ -8,6 +8,7 @@ import numba
 import numpy as np
 import torch
 
+from benchmarks import gemm_kernels
 from benchmarks.cpu import kernels, peers
 
 
@@ -83,7 +84,7 @@ def monte_carlo(blocks=4096):
 
 def gemm(size):
     a, b = random(size, size), random(size, size).T.copy()
-    ours = partial(kernels.matmul[size // 128, size // 256], a, b)
+    ours = partial(gemm_kernels.matmul[size // 128, size // 256], a, b)
     return Case(np.empty_like(a), ours, partial(np.matmul, a, b), "NumPy's BLAS", 0.75)
 
 

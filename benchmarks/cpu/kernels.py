@@ -24,15 +24,6 @@ def softmax(x, out, WIDTH: Int):
 
 
 @tile.kernel
-def matmul(a, b, c, TM: Int = 128, TN: Int = 256, TK: Int = 64):
-    i, j = tile.bid(0), tile.bid(1)
-    acc = tile.zeros((TM, TN), tile.float32)
-    for k in range(tile.cdiv(a.shape[1], TK)):
-        acc = tile.mma(tile.load(a, (i, k), (TM, TK)), tile.load(b, (k, j), (TK, TN)), acc)
-    tile.store(c, (i, j), acc.astype(c.dtype))
-
-
-@tile.kernel
 def stencil(a, out, TM: Int = 4, TN: Int = 256):
     i, j = tile.bid(0), tile.bid(1)
     x = tile.load(a, offset=(i * TM - 1, j * TN - 1), shape=(TM + 2, TN + 2))
