@@ -64,7 +64,7 @@ class DType(type):
     def integers(cls) -> range:
         """The values of a bool or integer dtype."""
         if cls.kind is Kind.SIGNED:
-            return range(-(1 << cls.bitwidth - 1), 1 << cls.bitwidth - 1)
+            return range(-(1 << (cls.bitwidth - 1)), 1 << (cls.bitwidth - 1))
         return range(2 if cls.kind is Kind.BOOL else 1 << cls.bitwidth)
 
     def __call__(cls, value: Tile | float | str = 0) -> Tile:

@@ -133,5 +133,5 @@ def unpack_from_bytes(x: Tile, /, dtype: object) -> Tile:
         raise TileTypeError(f"{x.size} bytes are not a whole number of {target} values")
     words = x[::size].astype(word)
     for byte in range(1, size):
-        words |= x[byte::size].astype(word) << 8 * byte
+        words |= x[byte::size].astype(word) << (8 * byte)
     return bitcast(words, target)

@@ -44,7 +44,7 @@ def _integer_product(x: Tile, y: Tile) -> Value:
     total = Tile(fit(0, int64))
     for (i, a), (j, b) in itertools.product(enumerate(_digits(x)), enumerate(_digits(y))):
         if i + j < 4:
-            total += mma(a, b, 0.0).astype(int64) << 16 * (i + j)
+            total += mma(a, b, 0.0).astype(int64) << (16 * (i + j))
     return total.value
 
 

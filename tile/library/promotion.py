@@ -194,7 +194,7 @@ def _as_float64(number: Number, target: DType) -> rounding.NumpyArray:
     if isinstance(number, int) and target is not float64:
         spare = max(number.bit_length() - 52, 0)
         sticky = number & ((1 << spare) - 1) != 0
-        number = (number >> spare | sticky) << spare
+        number = ((number >> spare) | sticky) << spare
     return np.array(float(number))
 
 

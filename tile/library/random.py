@@ -60,9 +60,9 @@ def random_uniform(
         raise TileTypeError(f"random numbers must be floats, not {target}")
     bits, low, _, _ = philox(seed, counter, stream)
     if target is float64:
-        bits = bits.astype(uint64) << 32 | low.astype(uint64)
+        bits = (bits.astype(uint64) << 32) | low.astype(uint64)
     digits = target.fraction_bits + 1
-    return (bits >> bits.dtype.bitwidth - digits).astype(target) * 2.0**-digits
+    return (bits >> (bits.dtype.bitwidth - digits)).astype(target) * 2.0**-digits
 
 
 def _polynomial(x: Tile, coefficients: Sequence[float]) -> Tile:

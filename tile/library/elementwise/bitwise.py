@@ -160,7 +160,7 @@ def _count_ones(x: NumpyArray) -> NumpyArray:
 
 def _count_leading_zeros(x: NumpyArray) -> NumpyArray:
     for step in (1, 2, 4, 8, 16, 32):
-        x = x | x >> step
+        x = x | (x >> step)
     return _count_ones(np.asarray(~x))
 
 

@@ -132,7 +132,7 @@ def nextafter(x: Operand, y: Operand, /) -> Tile:
 
 
 def _bias(dtype: DType) -> int:
-    return (1 << dtype.bitwidth - dtype.fraction_bits - 2) - 1
+    return (1 << (dtype.bitwidth - dtype.fraction_bits - 2)) - 1
 
 
 @builtin
@@ -148,7 +148,7 @@ def frexp(x: Operand, /) -> tuple[Tile, Tile]:
     normal = wide * where(is_subnormal, Tile(convert(2.0**digits, wide.dtype)), 1.0)
     bits = _as_bits(abs(normal), integer_dtype(wide.dtype.bitwidth))
     exponent = (bits >> digits).astype(int32) - (bias - 1) - where(is_subnormal, digits, 0)
-    fraction = _as_bits(bits & (1 << digits) - 1 | (bias - 1) << digits, wide.dtype)
+    fraction = _as_bits(bits & ((1 << digits) - 1) | ((bias - 1) << digits), wide.dtype)
     is_ordinary = isfinite(whole) & (whole != 0)
     mantissa = where(is_ordinary, copysign(fraction, wide).astype(whole.dtype), whole)
     return _like_operands(mantissa, x), _like_operands(where(is_ordinary, exponent, 0), x)

@@ -59,7 +59,7 @@ class Integers:
 
 def limits(dtype: DType) -> tuple[int, int]:
     if dtype.kind is Kind.SIGNED:
-        return -(1 << dtype.bitwidth - 1), (1 << dtype.bitwidth - 1) - 1
+        return -(1 << (dtype.bitwidth - 1)), (1 << (dtype.bitwidth - 1)) - 1
     return 0, 1 if dtype.kind is Kind.BOOL else (1 << dtype.bitwidth) - 1
 
 
@@ -82,7 +82,7 @@ def convert(x: Integers, source: DType, target: DType) -> Integers:
     """A cast between integer dtypes. A run that may wrap part-way is cut to where it cannot."""
     if (x.low, x.high) != limits(source) and x.within(target) == x:
         return x
-    longest = 1 << min(source.bitwidth, target.bitwidth) - 1
+    longest = 1 << (min(source.bitwidth, target.bitwidth) - 1)
     lengths = [min(run.rising, run.start, longest) for run in x.runs]
     runs = tuple(
         Runs(n, run.equal, run.start_of(n)) for n, run in zip(lengths, x.runs, strict=True)

@@ -162,7 +162,7 @@ class Buffer:
 
 def lanes_within(extent: int, most: int) -> int:
     """The longest vector, of at most `most` lanes, that an axis holds."""
-    return min(most, 1 << extent.bit_length() - 1)
+    return min(most, 1 << (extent.bit_length() - 1))
 
 
 def vector_start(index: Vector, lanes: int, extent: int) -> Vector:

@@ -125,7 +125,7 @@ def _clamped(x: Vector, low: float, high: float) -> Vector:
 def _shortened(x: Vector, target: DType) -> Vector:
     """Round a float32 to the nearest of fewer fraction bits, by adding to its bit pattern."""
     dropped, bits = float32.fraction_bits - target.fraction_bits, x.view()
-    rounded = (bits + ((bits >> dropped) & 1) + ((1 << dropped - 1) - 1)) & -(1 << dropped)
+    rounded = (bits + ((bits >> dropped) & 1) + ((1 << (dropped - 1)) - 1)) & -(1 << dropped)
     return x.is_nan().select(x.like(math.nan), rounded.view("float"))
 
 
@@ -133,7 +133,7 @@ def _encoded(x: Vector, target: DType) -> Vector:
     """The bits of a float32 that has the precision of `target`."""
     if target.bitwidth == 32:
         return x
-    sign = x.view() >> 32 - target.bitwidth
+    sign = x.view() >> (32 - target.bitwidth)
     if target is bfloat16:
         return sign.resized("i16")
     bias, largest, first_special = _FORMATS[target]

@@ -103,7 +103,7 @@ class _Queue:
         self.literal = uniform_literal(op.inputs[0])
         self.next_slot, size = self.code.stack(WORD_BYTES), _DELAY * self.lanes * WORD_BYTES
         self.next_slot.store(self.code.constant(0))
-        banks = self.code.ramp(self.code.constant(0, "i32"), 1, self.lanes) & _BANKS - 1
+        banks = self.code.ramp(self.code.constant(0, "i32"), 1, self.lanes) & (_BANKS - 1)
         self.first_offsets = banks * copy.bank_bytes.resized("i32") + ALIGNMENT  # 0 is spare
         self.offsets, self.terms = _for_good(size, context), _for_good(size, context)
         _clear(self.offsets, self.code.constant(size))
@@ -118,7 +118,7 @@ class _Queue:
 
     def _pass(self, place: Place) -> None:
         slot = self.next_slot.load("i64")
-        self.next_slot.store((slot + 1) & _DELAY - 1)
+        self.next_slot.store((slot + 1) & (_DELAY - 1))
         self.add_slot(slot)
         indices, mask = locate(self.op, place, self.context)
         offset = self.first_offsets

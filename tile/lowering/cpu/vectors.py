@@ -268,7 +268,7 @@ class Code(Writer):
             (number,) = struct.unpack("f", struct.pack("f", number))
         if element in ("float", "double"):
             return Vector(self, element, 1, f"0x{struct.pack('>d', number).hex()}")
-        sign = 1 << int(element[1:]) - 1
+        sign = 1 << (int(element[1:]) - 1)
         return Vector(self, element, 1, str((int(number) + sign) % (2 * sign) - sign))
 
     def index(self, number: Operand) -> Vector:

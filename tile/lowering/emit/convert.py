@@ -74,7 +74,7 @@ def _bases(lanes: Table) -> list[int]:
 
 def _is_affine(lanes: Table) -> bool:
     """Whether each bit of a lane's own number flips fixed bits of the lane that it reads."""
-    flips = [(np.arange(WARP) >> bit & 1) * basis for bit, basis in enumerate(_bases(lanes))]
+    flips = [((np.arange(WARP) >> bit) & 1) * basis for bit, basis in enumerate(_bases(lanes))]
     return bool((np.bitwise_xor.reduce(flips) ^ lanes[0] == lanes).all())
 
 
@@ -83,7 +83,7 @@ def _lane(threads: Threads, lanes: Table) -> Word:
     source = threads.lane & sum(basis for bit, basis in bases if basis == 1 << bit)
     for bit, basis in bases:
         if basis not in (0, 1 << bit):
-            source ^= (threads.lane >> bit & 1) * basis
+            source ^= ((threads.lane >> bit) & 1) * basis
     return source ^ int(lanes[0])
 
 

@@ -25,7 +25,7 @@ def _owner(context: Context) -> Word:
 
 def _address(context: Context, entry: Word) -> Word:
     table = context.module.zeroed("counters", ENTRIES * _ENTRY_BYTES)
-    return context.threads.word(table, "i64") + ((entry & ENTRIES - 1) * _ENTRY_BYTES).to("i64")
+    return context.threads.word(table, "i64") + ((entry & (ENTRIES - 1)) * _ENTRY_BYTES).to("i64")
 
 
 def _has_blocks_left(context: Context) -> str:
@@ -75,7 +75,7 @@ def _find_entry(context: Context) -> Word:
 
     def attempt(carried: list[str]) -> tuple[str, list[str]]:
         step, reach, _ = map(threads.word, carried)
-        entry = owner.to("i32") + step & ENTRIES - 1
+        entry = owner.to("i32") + step & (ENTRIES - 1)
         (found,) = writer.ptx(
             "ld.acquire.gpu.global.u64 $0, [$1];",
             _address(context, entry),

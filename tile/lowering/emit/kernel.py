@@ -41,9 +41,11 @@ def emit_kernel(module: Module, target: Target) -> tuple[int, int]:
     shared = SharedMemory(writer, module.plan, target)
     bits = (module.plan.threads - 1).bit_length()
     with writer.at(writer.entry, writer.known):
-        thread = special_register(writer, "tid.x") & (1 << bits) - 1  # so that LLVM knows its range
+        thread = special_register(writer, "tid.x") & (
+            (1 << bits) - 1
+        )  # so that LLVM knows its range
         team = thread // (roles[0].warps * WARP) if roles[0].teams > 1 else thread.like(0)
-    lane, warp = thread & WARP - 1, thread >> 5
+    lane, warp = thread & (WARP - 1), thread >> 5
     if rings:
         warp = uniform(warp) & 31
     block = Threads(

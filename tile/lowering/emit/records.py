@@ -45,11 +45,11 @@ def _splice(writer: Writer, owners: dict[int, _Bytes], start: int, size: int) ->
     pieces = dict.fromkeys(owners[at] for at in range(start, start + size) if at in owners)
     result = Word(writer, f"i{8 * size}", "0")
     for piece in pieces:
-        part = Word(writer, f"i{8 * piece.size}", piece.name) >> 8 * max(0, start - piece.start)
+        part = Word(writer, f"i{8 * piece.size}", piece.name) >> (8 * max(0, start - piece.start))
         if piece.size != size:
             change = "zext" if piece.size < size else "trunc"
             part = result.like(writer.pure(f"{change} {part} to {result.type}"))
-        result = part * (1 << 8 * max(0, piece.start - start)) | result
+        result = part * (1 << (8 * max(0, piece.start - start))) | result
     return result.name
 
 

@@ -105,4 +105,4 @@ def _hash(indices: Sequence[Word], seed: Word, slots: int) -> Word:
         for part in [index] if index.type == "i32" else [index >> 32, index]:
             mixed = (mixed ^ part.to("i32")) * _GOLDEN_RATIO
             mixed ^= mixed >> 15
-    return mixed * _GOLDEN_RATIO >> 33 - slots.bit_length()
+    return (mixed * _GOLDEN_RATIO) >> (33 - slots.bit_length())

@@ -60,14 +60,14 @@ def literal_text(op: Literal) -> str:
             return f"0x{op.bits:016X}"
         case "float":
             return f"0x{_float_as_double_bits(op.bits):016X}"
-    sign = 1 << op.dtype.bitwidth - 1
+    sign = 1 << (op.dtype.bitwidth - 1)
     return str((op.bits ^ sign) - sign)
 
 
 def _float_as_double_bits(bits: int) -> int:
     """LLVM spells a float as the double of equal value. A NaN must keep its payload."""
     if bits & 0x7F800000 == 0x7F800000:
-        return bits >> 31 << 63 | 0x7FF << 52 | (bits & 0x7FFFFF) << 29
+        return (bits >> 31 << 63) | (0x7FF << 52) | ((bits & 0x7FFFFF) << 29)
     return int.from_bytes(struct.pack(">d", *struct.unpack(">f", bits.to_bytes(4))))
 
 

@@ -104,7 +104,7 @@ class Addresses:
         self._own = offset = threads.sum(layout, tile.layout.weight) + shift
         distances: dict[int, int] = {}
         for source, target in tile.layout.swizzle:
-            distances[source - target] = distances.get(source - target, 0) | 1 << target
+            distances[source - target] = distances.get(source - target, 0) | (1 << target)
         for distance, mask in distances.items():
             self._own ^= (offset >> distance) & mask
 

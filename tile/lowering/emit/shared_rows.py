@@ -56,7 +56,7 @@ def row_vectors(
         address, is_in_row = indexed_place(op, own, group[0], others, row)
         conditions = (
             own.first(op.mask, group[0], False),
-            ((threads.word(inside) >> first_lane) & 1 << lane).test("ne", 0),
+            ((threads.word(inside) >> first_lane) & (1 << lane)).test("ne", 0),
             is_in_row,
         )
         return Vector(group, address, 0, writer.all_of(*conditions))

@@ -218,10 +218,12 @@ def digit_sum(number: Word, digits: Sequence[Digit], weight: Weight) -> Word:
     while position < len(digits):
         # Digits whose weights double are one bit field.
         first, end = weight(digits[position]), position + 1
-        while end < len(digits) and weight(digits[end]) == first << end - position:
+        while end < len(digits) and weight(digits[end]) == first << (end - position):
             end += 1
         if first:
             field = number >> position
-            total += (field if end == len(digits) else field & (1 << end - position) - 1) * first
+            total += (
+                field if end == len(digits) else field & ((1 << (end - position)) - 1)
+            ) * first
         position = end
     return total

@@ -94,7 +94,7 @@ class _Descriptors:
         chunk += digit_sum(context.threads.warp, op.layout.warp, weight)
         panel_bytes = row_bytes * layout.shape[self._k_axis] if self.is_transposed else 16
         low = chunk + (panel_bytes >> 4 << 16)
-        high = _SWIZZLE_MODES[row_bytes] << 30 | SWIZZLE_ROWS * row_bytes >> 4
+        high = (_SWIZZLE_MODES[row_bytes] << 30) | ((SWIZZLE_ROWS * row_bytes) >> 4)
         # Hidden from LLVM, which would part the halves again and carry between them.
         joined = context.writer.pure_ptx(f"mov.b64 $0, {{$1, {high}}};", "i64", low.typed)
         self._first = context.threads.word(joined, "i64")

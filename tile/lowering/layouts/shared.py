@@ -57,7 +57,7 @@ class SharedLayout:
 
     def swizzled(self, offset: int) -> int:
         for source, target in self.swizzle:
-            offset ^= (offset >> source & 1) << target
+            offset ^= ((offset >> source) & 1) << target
         return offset
 
     def renamed(self, shape: Shape, renaming: Renaming) -> SharedLayout:

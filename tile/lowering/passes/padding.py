@@ -43,7 +43,7 @@ class Padding:
         if odd <= self.largest_odd and (odd <= 7 or binary_part(extent) >= 8):
             return extent
         # A long extent is rounded to an eighth of the next power of two, and wastes less.
-        unit = 1 << extent.bit_length() - (3 if extent > 256 and self.largest_odd >= 7 else 0)
+        unit = 1 << (extent.bit_length() - (3 if extent > 256 and self.largest_odd >= 7 else 0))
         return -(-extent // unit) * unit
 
     def shape(self, shape: Shape) -> Shape:

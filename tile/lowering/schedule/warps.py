@@ -52,7 +52,7 @@ def choose_warps(function: Function, facts: Facts, target: Target) -> int:
         innermost = (ops for ops in bodies if not any(isinstance(op, Loop) for op in ops))
         if any(isinstance(op, Fold) for ops in innermost for op in ops):
             wanted = max(wanted, min(per_lane // 32, 16))  # so that a second block hides the waits
-        return 1 << wanted.bit_length() - 1
+        return 1 << (wanted.bit_length() - 1)
 
     words = peak_words(function)
     if not any(suits_warpgroups(op, target) for op in mmas):

@@ -123,4 +123,6 @@ class History:
     def _is_ordered(self, links: Indices) -> Indices:
         epochs = links["epoch"]
         mask = np.frombuffer(self.acquired.to_bytes(self.epoch // 8 + 1, "little"), np.uint8)
-        return np.asarray((epochs >= self.first_epoch) | (mask[epochs // 8] >> epochs % 8 & 1 == 1))
+        return np.asarray(
+            (epochs >= self.first_epoch) | ((mask[epochs // 8] >> (epochs % 8)) & 1 == 1)
+        )
