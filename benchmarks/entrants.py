@@ -12,7 +12,7 @@ import torch
 from benchmarks.harness import ROTATED_BYTES, Contender
 from benchmarks.peers import peers_of
 from benchmarks.workloads import WORKLOADS
-from benchmarks.workloads.workload import Widened, choices
+from benchmarks.workloads.workload import Widened
 
 
 def poison(tensor):
@@ -84,15 +84,16 @@ def candidates(workload, who):
 
 def chosen(workload, who):
     """The candidate that was quickest when last tuned, or else the first."""
-    config, offered = choices().get(workload.name, {}).get(who), candidates(workload, who)
+    config, offered = workload.stored_choices().get(who), candidates(workload, who)
     return next((each for each in offered if each.config == config), offered[0])
 
 
 def is_tuned(workload, who):
-    return choices().get(workload.name, {}).get(who) == chosen(workload, who).config
+    return workload.stored_choices().get(who) == chosen(workload, who).config
 
 
-def remember(entrant, path):
+def remember(entrant):
+    path = WORKLOADS[entrant.workload].choices_file
     stored = json.loads(path.read_text())
     stored.setdefault(entrant.workload, {})[entrant.who] = entrant.config
     lines = [f"  {json.dumps(name)}: {json.dumps(stored[name])}" for name in sorted(stored)]

@@ -24,7 +24,6 @@ from benchmarks.peers.common import allocate_descriptors_with_torch
 from benchmarks.trials import summary, try_all
 from benchmarks.workloads import WORKLOADS, epilogues
 from benchmarks.workloads.attention_backward import Backward
-from benchmarks.workloads.workload import CHOICES
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -117,7 +116,7 @@ class Meeting:
 
     def tune(self, workload, who):
         if rates := self.survey(candidates(workload, who)):
-            remember(max(rates, key=rates.get), CHOICES)
+            remember(max(rates, key=rates.get))
 
     def vary(self, ours):
         """For each neighbour, its share of the best speed, or why it has none."""

@@ -1,12 +1,14 @@
-"""The kernels of benchmarks/workloads are right, at small sizes."""
+"""The kernels of benchmarks/workloads and benchmarks/science are right, at small sizes."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from benchmarks.workloads import WORKLOADS
-from benchmarks.workloads.workload import RandomArrays, Widened, choices
+from benchmarks import science, workloads
+from benchmarks.workloads.workload import RandomArrays, Widened
+
+WORKLOADS = workloads.WORKLOADS | science.WORKLOADS
 
 
 def distinct_small_workloads():
@@ -31,5 +33,5 @@ def test_small(device, workload):
 
 
 def test_choices_are_among_the_tiles_on_offer():
-    for name, chosen in choices().items():
-        assert chosen["tile"] in WORKLOADS[name].tiles, name
+    for name, workload in WORKLOADS.items():
+        assert workload.stored_choices().get("tile") in (None, *workload.tiles), name

@@ -13,13 +13,11 @@ import tile
 Int = tile.Constant[int]
 Bool = tile.Constant[bool]
 
-CHOICES = Path(__file__).with_name("choices.json")
 PROCESSORS = 132  # of an H100
 
 
-def choices():
-    """The configurations that `--tune` last found quickest, by workload and then by contender."""
-    return json.loads(CHOICES.read_text())
+def numpy_dtype(name):
+    return np.dtype(name) if "complex" in name else getattr(tile, name).numpy
 
 
 def table(names, *rows):
@@ -52,9 +50,12 @@ class BlankArrays:
 
     def output(self, *shape, dtype="bfloat16"):
         """An array that the workload overwrites, be it a result or a workspace."""
-        return np.empty(shape, getattr(tile, dtype).numpy)
+        return np.empty(shape, numpy_dtype(dtype))
 
     def normal(self, *shape, dtype="bfloat16", scale=1.0):
+        return self.output(*shape, dtype=dtype)
+
+    def uniform(self, *shape, dtype="float32", low=0.0, high=1.0):
         return self.output(*shape, dtype=dtype)
 
     def integers(self, limit, *shape, dtype="int32"):
@@ -71,25 +72,31 @@ class RandomArrays(BlankArrays):
         self.random = np.random.default_rng(0)
 
     def output(self, *shape, dtype="bfloat16"):
-        return np.full(shape, np.nan if "float" in dtype else -1, getattr(tile, dtype).numpy)
+        return np.full(shape, -1 if "int" in dtype else np.nan, numpy_dtype(dtype))
 
     def normal(self, *shape, dtype="bfloat16", scale=1.0):
-        return (scale * self.random.standard_normal(shape)).astype(getattr(tile, dtype).numpy)
+        drawn = self.random.standard_normal(shape)
+        if "complex" in dtype:
+            drawn = drawn + 1j * self.random.standard_normal(shape)
+        return (scale * drawn).astype(numpy_dtype(dtype))
+
+    def uniform(self, *shape, dtype="float32", low=0.0, high=1.0):
+        return self.random.uniform(low, high, shape).astype(dtype)
 
     def integers(self, limit, *shape, dtype="int32"):
         return self.random.integers(limit, size=shape).astype(dtype)
 
 
 class Widened:
-    """Operands, with their floats read as float32."""
+    """Operands, with their narrow floats read as float32."""
 
     def __init__(self, xp, operands):
         self._xp, self._operands = xp, operands
 
     def __getattr__(self, name):
         value = getattr(self._operands, name)
-        is_float = "float" in str(getattr(value, "dtype", ""))
-        return self._xp.asarray(value, dtype=self._xp.float32) if is_float else value
+        is_narrow = "float" in str(getattr(value, "dtype", "")) and value.dtype.itemsize < 4
+        return self._xp.asarray(value, dtype=self._xp.float32) if is_narrow else value
 
 
 @dataclass(frozen=True)
@@ -104,6 +111,7 @@ class Workload:
 
     unit = "TFLOP/s"
     tolerance = 4e-3  # of the error's norm, over the result's
+    choices_file = Path(__file__).with_name("choices.json")
 
     def arrays(self, make):
         """A dict of operands, from the methods of `make`, which are those of `BlankArrays`."""
@@ -134,8 +142,12 @@ class Workload:
     def spelled(self, name, kernel=None, **changes):
         return replace(self, name=name, kernel=kernel or self.kernel, plain=self, **changes)
 
+    def stored_choices(self):
+        """The configuration of each contender that `--tune` last found quickest."""
+        return json.loads(self.choices_file.read_text()).get(self.name, {})
+
     def chosen_tiles(self):
-        chosen = choices().get(self.name, {}).get("tile")
+        chosen = self.stored_choices().get("tile")
         return chosen if chosen in self.tiles else self.tiles[0]
 
     def operands(self, make):
@@ -148,7 +160,9 @@ class Workload:
         """The greatest relative error of any output. A NaN makes it infinite."""
         results = self.results(xp, Widened(xp, x))
         errors = [
-            float(xp.linalg.norm(getattr(results, name) - exact) / xp.linalg.norm(exact))
+            float(
+                xp.linalg.norm(getattr(results, name) - 1.0 * exact) / xp.linalg.norm(1.0 * exact)
+            )
             for name, exact in expected.items()
         ]
         return math.inf if any(map(math.isnan, errors)) else max(errors)
