@@ -8,7 +8,7 @@ from tests.lowering.support import assert_agrees, whole, zeros
 from tile.lowering.emit.hazards import (
     Barrier,
     Buffer,
-    Linger,
+    InFlight,
     Nest,
     Touch,
     Turn,
@@ -63,7 +63,7 @@ def test_trips_race_with_each_other_but_blocks_only_in_shared_memory():
 
 def test_accesses_that_outlast_a_barrier():
     assert marks(write(GLOBAL, is_bulk=True), Barrier(), read(GLOBAL), read(GLOBAL)) == ".!."
-    assert marks(write(GLOBAL), Barrier(), Linger(Use(GLOBAL, True)), read(GLOBAL)) == ".|"
+    assert marks(write(GLOBAL), Barrier(), InFlight(Use(GLOBAL, True)), read(GLOBAL)) == ".|"
 
 
 def test_barriers_within_turns_are_found():

@@ -69,7 +69,11 @@ def folding(function: Meaning, on_tiles: Meaning | None, *, is_numpy: bool = Fal
             return _run(function, constants, keywords)
         if on_tiles is None:
             message = f"{name}() needs constants here, not {describe(culprit)}"
-            hint = "The reference page lists what works on tiles." * isinstance(culprit, Proxy)
+            hint = (
+                "The reference page lists what works on tiles."
+                if isinstance(culprit, Proxy)
+                else ""
+            )
             raise needs_constant(message, hint, culprit)
         try:
             return on_tiles(*args, **kwargs)

@@ -7,9 +7,10 @@ condition is a scalar, so all the threads of a block take the same path.
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Protocol, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Protocol, TypeVar, dataclass_transform, get_args
 
 from tile.dtypes import DType
 from tile.errors import Location, TileInternalError
@@ -105,7 +106,7 @@ class Op:
 
     # An op with an effect stays even if nothing uses its results.
     has_effect: ClassVar[bool] = False
-    _declared: ClassVar[tuple[tuple[str, str], ...]]  # the name and the annotation of each field
+    _field_types: ClassVar[dict[str, Any]] = {}
     _operand_names: ClassVar[tuple[tuple[str, bool], ...]]  # and whether each is a single value
     _region_names: ClassVar[tuple[str, ...]]
 
@@ -146,8 +147,7 @@ class Op:
 
     @property
     def attributes(self) -> dict[str, Any]:
-        structural = ("Value", "Values", "Region")
-        return {n: getattr(self, n) for n, kind in self._declared if kind not in structural}
+        return {n: getattr(self, n) for n, x in self._field_types.items() if x not in _STRUCTURAL}
 
     def map_operands(self, change: Callable[[Value], Value]) -> None:
         for name, is_one in self._operand_names:
@@ -165,19 +165,29 @@ class Op:
 
 
 OpT = TypeVar("OpT", bound=Op)
+_STRUCTURAL = Value, Values, Region
 
 
 @dataclass_transform(eq_default=False)
 def op(cls: type[OpT]) -> type[OpT]:
-    """Declare an op. Its module must import `annotations` from `__future__`."""
+    """Declare an op."""
     cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` spends long on making one up
     declared: Any = dataclass(eq=False, repr=False)(cls)
-    cls._declared = tuple((each.name, str(each.type)) for each in fields(declared))
-    cls._operand_names = tuple(
-        (name, kind == "Value") for name, kind in cls._declared if kind in ("Value", "Values")
-    )
-    cls._region_names = tuple(name for name, kind in cls._declared if kind == "Region")
+    known = inspect.get_annotations(cls, eval_str=True)
+    for base in cls.__mro__:
+        known = getattr(base, "_field_types", {}) | known
+    cls._field_types = types = {each.name: known[each.name] for each in fields(declared)}
+    for name, kind in types.items():
+        if kind not in _STRUCTURAL and _mentions_structure(kind):
+            raise TypeError(f"{cls.__name__}.{name} must be a Value, Values or a Region: {kind}")
+    cls._operand_names = tuple((n, x is Value) for n, x in types.items() if x in (Value, Values))
+    cls._region_names = tuple(name for name, kind in types.items() if kind is Region)
     return cls
+
+
+def _mentions_structure(kind: Any) -> bool:
+    """As `Value | None` does. Passes would overlook such an operand."""
+    return kind in _STRUCTURAL or any(map(_mentions_structure, get_args(kind)))
 
 
 @dataclass(eq=False)

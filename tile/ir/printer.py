@@ -37,7 +37,7 @@ class _Printer:
 
     def definitions(self, values: Iterable[Value]) -> str:
         for value in values:
-            self.names[value] = f"%{value.name}{'.' * bool(value.name)}{len(self.names)}"
+            self.names[value] = f"%{value.name}{'.' if value.name else ''}{len(self.names)}"
         return ", ".join(f"{self.names[value]}: {value.type}" for value in values)
 
     def region(self, title: str, region: Region, indent: str) -> Iterator[str]:

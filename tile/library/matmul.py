@@ -108,4 +108,5 @@ def matmul(x: Tile, y: Tile, /) -> Tile:
     else:
         zero = broadcast(fit(0, accumulator_dtypes(dtype, dtype)[0]), shape)
         product = _narrowed(mma(a, b, Tile(zero)).value, dtype)
-    return product.reshape((*batch, *[m] * (x.ndim > 1), *[n] * (y.ndim > 1)))
+    kept = (extent for extent, operand in ((m, x), (n, y)) if operand.ndim > 1)
+    return product.reshape((*batch, *kept))

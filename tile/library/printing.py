@@ -57,7 +57,8 @@ def parse_spec(spec: str) -> tuple[str, str]:
             f"the format {spec!r} is not supported in a kernel",
             hint="It can have an alignment, a sign, `#`, `0`, a width, a precision and a letter.",
         )
-    return "-" * (match["align"] == "<") + match["sign"].strip("-") + match["rest"], match["letter"]
+    left = "-" if match["align"] == "<" else ""
+    return left + match["sign"].strip("-") + match["rest"], match["letter"]
 
 
 def format_number(x: Operand, spec: str) -> String:
@@ -82,7 +83,8 @@ def with_conversion(x: Operand, modifiers: str, letter: str, length: str = "") -
         bits = {"hh": 8, "h": 16}.get(length, max(dtype.bitwidth, 32))
         narrow = Tile(convert(x, integer_dtype(bits, sign)))
         tile = Tile(convert(narrow, integer_dtype(max(bits, 32), sign)))
-        letter, length = "d" if is_signed else letter.strip("di") or "u", "ll" * (bits == 64)
+        letter = "d" if is_signed else letter.strip("di") or "u"
+        length = "ll" if bits == 64 else ""
     conversion = f"%{modifiers}{length}{letter}"
     constant = constant_of(tile)
     return (

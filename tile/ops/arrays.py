@@ -39,14 +39,14 @@ class Stride(Op):
         return [np.array(run[self.array].strides[self.axis], np.int64)]
 
 
-class ArrayView(Op):
+class DerivedArray(Op):
     """An op whose result is memory of its operand `array`."""
 
     array: Value
 
 
 @op
-class SliceArray(ArrayView):
+class SliceArray(DerivedArray):
     """Elements `start` to `stop` of an axis. The int64 bounds are clamped like this:
 
     start = min(max(start, 0), extent);  stop = min(max(stop, start), extent)
@@ -66,7 +66,7 @@ class SliceArray(ArrayView):
 
 
 @op
-class RawArray(ArrayView):
+class RawArray(DerivedArray):
     """The memory from an array's base on, as a contiguous vector. Only for unchecked accesses."""
 
     array: Value
@@ -82,7 +82,7 @@ class RawArray(ArrayView):
 
 
 @op
-class FieldArray(ArrayView):
+class FieldArray(DerivedArray):
     """A leaf field of an array of records, `offset` bytes into each.
 
     The field's own axes, with constant extents and byte strides, follow those of the array.
@@ -136,7 +136,7 @@ class ListLength(Op):
 
 
 @op
-class ListItem(ArrayView):
+class ListItem(DerivedArray):
     """An item of a list of arrays, by an int64 index. One outside the list has extents of 0."""
 
     array: Value

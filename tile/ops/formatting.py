@@ -24,7 +24,8 @@ def render(conversion: str, elements: Any) -> str:
     flags, width, precision, _, letter = match.groups()
     if letter in FLOAT_LETTERS:
         is_negative = math.copysign(1, elements) < 0
-        prefix, digits = _float_digits(abs(elements), "#" * ("#" in flags) + precision, letter)
+        spec = f"#{precision}" if "#" in flags else precision
+        prefix, digits = _float_digits(abs(elements), spec, letter)
         pads_with_zeros = math.isfinite(elements)
     else:
         is_negative = elements < 0

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from tile.ir.core import Function, Value
 from tile.ir.types import TileType
-from tile.ops.arrays import ArrayView
+from tile.ops.arrays import DerivedArray
 from tile.ops.control import Control
 from tile.ops.memory import Access
 
@@ -15,7 +15,7 @@ def array_origins(function: Function) -> dict[Value, set[int]]:
     """For each array or list in `function`, the positions of the parameters it may come from."""
     flows: dict[Value, list[Value]] = defaultdict(list)
     for op in function.body.walk():
-        if isinstance(op, ArrayView):
+        if isinstance(op, DerivedArray):
             flows[op.array].append(op.result)
         elif isinstance(op, Control):
             for holders, sources in op.merges():

@@ -309,7 +309,7 @@ def _extremum(side: str, *, keeps_nan: bool) -> dict[str, Any]:
             Kind.INTEGER: Llvm(f"call $T @llvm.${{s}}{side}.$suffix($T $x, $T $y)"),
             Kind.FLOAT: Llvm(f"call $T @llvm.{intrinsic}.$suffix($T $x, $T $y)"),
         },
-        "modal": Ptx(f"{side}$ftz{'.NaN' * keeps_nan}$type $r, $x, $y"),
+        "modal": Ptx(f"{side}$ftz{'.NaN' if keeps_nan else ''}$type $r, $x, $y"),
         "python": python,
         "commutes": True,
     }

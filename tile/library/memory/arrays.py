@@ -205,7 +205,8 @@ def extent(array: Array, axis: int) -> Value:
 
 def check_array(array: object) -> Array:
     if not isinstance(array, Array):
-        hint = "To take a part of a tile, index it or use `tile.extract`." * isinstance(array, Tile)
+        is_tile = isinstance(array, Tile)
+        hint = "To take a part of a tile, index it or use `tile.extract`." if is_tile else ""
         raise TileTypeError(
             f"the first argument must be an array, not {describe(array)}", hint=hint
         )

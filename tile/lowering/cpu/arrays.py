@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tile.ir.types import ArrayType
 from tile.lowering.cpu.buffers import Buffer
-from tile.lowering.cpu.context import Array, Context, emit_op
+from tile.lowering.cpu.context import Context, StridedArray, emit_op
 from tile.lowering.cpu.program import WORD_BYTES
 from tile.lowering.cpu.vectors import Vector, element_of
 from tile.ops.arrays import (
@@ -63,7 +63,7 @@ def _slice(op: SliceArray, context: Context) -> None:
     stop = context.scalar(op.stop).call("smax", start).call("smin", extents[op.axis])
     moved = replace(elements, address=elements.address + start * elements.strides[op.axis])
     shortened = (*extents[: op.axis], stop - start, *extents[op.axis + 1 :])
-    context.registers[op.result] = Array(moved, shortened).words
+    context.registers[op.result] = StridedArray(moved, shortened).words
 
 
 @emit_op.register
@@ -82,7 +82,9 @@ def _field(op: FieldArray, context: Context) -> None:
     constant, (records, extents) = context.code.constant, context.array(op.array)
     strides = (*records.strides, *map(constant, op.strides))
     elements = Buffer(records.address + op.offset, strides, op.dtype)
-    context.registers[op.result] = Array(elements, (*extents, *map(constant, op.extents))).words
+    context.registers[op.result] = StridedArray(
+        elements, (*extents, *map(constant, op.extents))
+    ).words
 
 
 @emit_op.register

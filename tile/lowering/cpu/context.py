@@ -32,7 +32,7 @@ from tile.ops.reductions import Fold, Reduce
 T = TypeVar("T")
 
 
-class Array(NamedTuple):
+class StridedArray(NamedTuple):
     elements: Buffer
     extents: tuple[Vector, ...]
 
@@ -98,12 +98,12 @@ class Context:
     def scalar(self, value: Value) -> Vector:
         return self.registers[value][0]
 
-    def array(self, value: Value) -> Array:
+    def array(self, value: Value) -> StridedArray:
         address, *words = self.registers[value]
         extents, strides = words[: len(words) // 2], words[len(words) // 2 :]
         if (axis := self.facts.array(value).contiguous_axis) is not None:
             strides[axis] = self.code.constant(value.dtype.itemsize)
-        return Array(Buffer(address, tuple(strides), value.dtype), tuple(extents))
+        return StridedArray(Buffer(address, tuple(strides), value.dtype), tuple(extents))
 
     def is_aligned(self, op: Access) -> bool:
         """Whether each element is at a multiple of its size, as a processor's atomics need."""

@@ -6,7 +6,7 @@ from tile.dtypes import bool_, int64
 from tile.ir.core import Value
 from tile.ir.types import ArrayType, ListType
 from tile.lowering.emit import packing
-from tile.lowering.emit.context import Array, Context, emit_op
+from tile.lowering.emit.context import ArrayInRegisters, Context, emit_op
 from tile.lowering.emit.scalar import llvm_type
 from tile.lowering.emit.words import Word
 from tile.lowering.program import AddressSlot, ExtentSlot, ScalarSlot, Slot, StrideSlot
@@ -30,9 +30,9 @@ def bind_parameters(context: Context) -> None:
         if isinstance(value.type, ArrayType):
             extents = tuple(word(ExtentSlot(i, axis, int64)) for axis in range(value.type.rank))
             strides = tuple(word(StrideSlot(i, axis)) for axis in range(value.type.rank))
-            _define(context, value, Array(word(AddressSlot(i)), extents, strides))
+            _define(context, value, ArrayInRegisters(word(AddressSlot(i)), extents, strides))
         elif isinstance(value.type, ListType):
-            context.arrays[value] = Array(
+            context.arrays[value] = ArrayInRegisters(
                 word(AddressSlot(i)), (word(ExtentSlot(i, 0, int64)),), ()
             )
         elif context.facts[value].is_exactly(1):
@@ -50,7 +50,7 @@ def bind_parameters(context: Context) -> None:
             context.define(value, [name])
 
 
-def _define(context: Context, value: Value, array: Array) -> None:
+def _define(context: Context, value: Value, array: ArrayInRegisters) -> None:
     """Define an array, with its contiguous axis's stride as a constant."""
     contiguous = context.facts.array(value).contiguous_axis
     strides = (
@@ -79,7 +79,7 @@ def _slice(op: SliceArray, context: Context) -> None:
     start = context.word(op.start).clamp(0, extents[op.axis])
     length = context.word(op.stop).clamp(start, extents[op.axis]) - start
     extents = tuple(length if axis == op.axis else n for axis, n in enumerate(extents))
-    _define(context, op.result, Array(base + start * strides[op.axis], extents, strides))
+    _define(context, op.result, ArrayInRegisters(base + start * strides[op.axis], extents, strides))
 
 
 @emit_op.register
@@ -89,20 +89,22 @@ def _field(op: FieldArray, context: Context) -> None:
     _define(
         context,
         op.result,
-        Array(base + op.offset, extents, strides + tuple(map(base.like, op.strides))),
+        ArrayInRegisters(base + op.offset, extents, strides + tuple(map(base.like, op.strides))),
     )
 
 
 @emit_op.register
 def _raw(op: RawArray, context: Context) -> None:
     base = context.arrays[op.array].base
-    _define(context, op.result, Array(base, (base.like(2**62),), (base.like(0),)))
+    _define(context, op.result, ArrayInRegisters(base, (base.like(2**62),), (base.like(0),)))
 
 
 @emit_op.register
 def _empty(op: EmptyArray, context: Context) -> None:
     zero = context.threads.word(0, "i64")
-    context.arrays[op.result] = Array(zero, (zero,) * op.type.rank, (zero,) * op.type.rank)
+    context.arrays[op.result] = ArrayInRegisters(
+        zero, (zero,) * op.type.rank, (zero,) * op.type.rank
+    )
 
 
 @emit_op.register
@@ -117,4 +119,4 @@ def _list_item(op: ListItem, context: Context) -> None:
         table.like(packing.load("global", row, i * int64.itemsize, int64, 1)[0]) for i in columns
     )
     extents = tuple(extent.where(exists, 0) for extent in rest[:rank])
-    _define(context, op.result, Array(base, extents, tuple(rest[rank:])))
+    _define(context, op.result, ArrayInRegisters(base, extents, tuple(rest[rank:])))

@@ -30,7 +30,7 @@ from tile.ops.views import View
 _LONGEST_CHAIN = 32
 
 
-class Array(NamedTuple):
+class ArrayInRegisters(NamedTuple):
     """An array, or a list of them: then `base` is its table, and its one extent its length."""
 
     base: Word
@@ -60,7 +60,7 @@ class Context:
         self.dependences, self.routes = analysis.dependences, analysis.routes
         self.multiplies = any(isinstance(op, Product) for op in self.dependences.region)
         self.uses = use_counts(role.function.body)
-        self.arrays: dict[Value, Array] = {}
+        self.arrays: dict[Value, ArrayInRegisters] = {}
         self.shared: dict[Value, SharedTile] = {}
         self.at_exit: dict[str, None] = {}  # instructions to run before the role ends
         self._tiles: dict[Value, _Held] = {}

@@ -8,7 +8,7 @@ from itertools import islice
 from tile.ir.core import Region, Values
 from tile.ir.types import ArrayType, ListType
 from tile.lowering.emit import packing
-from tile.lowering.emit.context import Array, Context, emit_op
+from tile.lowering.emit.context import ArrayInRegisters, Context, emit_op
 from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Typed
 from tile.lowering.ops.grid import BlockLoop
@@ -39,11 +39,11 @@ def _bind(context: Context, holders: Values, names: Sequence[str]) -> None:
 
     for holder in holders:
         if isinstance(holder.type, ArrayType):
-            context.arrays[holder] = Array(
+            context.arrays[holder] = ArrayInRegisters(
                 words(1)[0], words(holder.type.rank), words(holder.type.rank)
             )
         elif isinstance(holder.type, ListType):
-            context.arrays[holder] = Array(words(1)[0], words(1), ())
+            context.arrays[holder] = ArrayInRegisters(words(1)[0], words(1), ())
         else:
             count = context.layouts[holder].registers
             context.define(

@@ -77,7 +77,7 @@ class _Line:
 
         def add_items(start: Word, items: range) -> None:
             for i in items:
-                self.add_text(", " * bool(i))
+                self.add_text(", " if i else "")
                 self.add_tile(conversion, tile, shape[1:], start + i * stride)
 
         # What takes several calls is a loop, so that the code does not grow with the tile.

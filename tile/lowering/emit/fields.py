@@ -1,6 +1,6 @@
 """Follows whole numbers back to the bits that they were cut from.
 
-`((word >> 4) & 15) - 8` is a `Field` of `word`, however it is spelled and whichever dtypes it
+`((word >> 4) & 15) - 8` is a `BitField` of `word`, however it is spelled and whichever dtypes it
 passes through. `packed.py` makes floats straight from fields, and the steps between become dead.
 """
 
@@ -27,7 +27,7 @@ _DEEPEST = 24
 
 
 @dataclass(frozen=True)
-class Field:
+class BitField:
     """The number `(bits of word from shift on) ^ flip + bias - minus`.
 
     A signed field has its top bit flipped, and a bias of minus that bit.
@@ -39,7 +39,7 @@ class Field:
     bits: int
     flip: int = 0
     bias: int = 0
-    minus: Field | None = None
+    minus: BitField | None = None
     # An i32 less a constant, which adds whole bytes to `shift` and differs between threads.
     varying: tuple[str, int] | None = None
     # These two describe a step on the way to a number.
@@ -71,14 +71,14 @@ class Field:
         """Whether it is just its bits, as a signed or an unsigned number."""
         return self.minus is None and (self.bias == 0 or self.is_signed)
 
-    def cut(self, start: int, bits: int, is_signed: bool) -> Field | None:
+    def cut(self, start: int, bits: int, is_signed: bool) -> BitField | None:
         """Some of the bits of the number's two's complement."""
         start -= self.zeros
         if not self.is_pattern or start < 0 or not 0 < bits <= self.bits - start:
             return None
         flip = ((self.flip ^ -self.bias) >> start) & ((1 << bits) - 1)
         top = 1 << (bits - 1) if is_signed else 0
-        return Field(
+        return BitField(
             self.word, self.width, self.shift + start, bits, flip ^ top, -top, None, self.varying
         )
 
@@ -98,7 +98,7 @@ class Origins:
     def __init__(self, writer: Writer, layouts: Layouts, facts: Facts) -> None:
         self._writer, self._layouts, self._facts = writer, layouts, facts
         self._made: dict[tuple[str, DType], tuple[Pointwise, Sequence[str], int]] = {}
-        self._fields: dict[tuple[str, DType], Field | None] = {}
+        self._fields: dict[tuple[str, DType], BitField | None] = {}
         self._tables: dict[tuple[Value, Op], Any] = {}
 
     def record(self, name: str, op: Pointwise, inputs: Sequence[str], register: int) -> None:
@@ -140,12 +140,12 @@ class Origins:
             self._tables[x.tile, x.op] = None if known is None else known.ravel()[layout.elements]
         return self._tables[x.tile, x.op]
 
-    def number(self, x: Element, depth: int = 0) -> Field | None:
+    def number(self, x: Element, depth: int = 0) -> BitField | None:
         """An integer or a float as a field, if it is one."""
         field = self._field(x, depth)
         return field if field is None or field.is_number else self._own_bits(x)
 
-    def _field(self, x: Element, depth: int) -> Field | None:
+    def _field(self, x: Element, depth: int) -> BitField | None:
         x = self.chosen(x)
         key = x.name, x.tile.dtype
         if key not in self._fields:
@@ -154,7 +154,7 @@ class Origins:
             self._fields[key] = field or self._own_bits(x, origin[0].result if origin else x.tile)
         return self._fields[key]
 
-    def _own_bits(self, x: Element, tile: Value | None = None) -> Field | None:
+    def _own_bits(self, x: Element, tile: Value | None = None) -> BitField | None:
         """An integer as the bits of its own register, or of the word that it was unpacked from."""
         dtype = x.tile.dtype
         if dtype.kind not in Kind.INTEGER or dtype.bitwidth > 32:
@@ -164,9 +164,9 @@ class Origins:
         top = 1 << (bits - 1) if known.low < 0 else 0
         own = Typed(llvm_type(dtype), x.name), 0, dtype.bitwidth if top else bits
         word, shift, width = packing.place_of(self._writer, x.name) or own
-        return Field(word, width, shift, bits, top, -top)
+        return BitField(word, width, shift, bits, top, -top)
 
-    def derive(self, op: Pointwise, inputs: Sequence[Element], depth: int = 0) -> Field | None:
+    def derive(self, op: Pointwise, inputs: Sequence[Element], depth: int = 0) -> BitField | None:
         """What an op makes of its operands."""
         dtype, name = op.result.dtype, function_name(op)
         is_integer = dtype.kind in Kind.INTEGER and op.operands[0].dtype.kind in Kind.INTEGER
@@ -184,7 +184,7 @@ class Origins:
             return None
         return field if field and field.fits(dtype) else None
 
-    def _sum(self, name: str, inputs: Sequence[Element], depth: int) -> Field | None:
+    def _sum(self, name: str, inputs: Sequence[Element], depth: int) -> BitField | None:
         first, second = inputs
         if (field := self.number(first, depth)) is None:
             return None
@@ -195,7 +195,7 @@ class Origins:
         other = self.number(second, depth) if name == "sub" and not field.minus else None
         return replace(field, minus=other) if other and not other.minus else None
 
-    def _bit_operation(self, name: str, field: Field, operand: Element) -> Field | None:
+    def _bit_operation(self, name: str, field: BitField, operand: Element) -> BitField | None:
         dtype, constant = operand.tile.dtype, self.constant(operand)
         if constant is None:
             return self._shifted_by_thread(field, operand) if name == "bitwise_rshift" else None
@@ -222,7 +222,7 @@ class Origins:
                 return None if n >> field.bits else replace(field, flip=field.flip ^ n)
         return None
 
-    def _shifted_by_thread(self, field: Field, count: Element) -> Field | None:
+    def _shifted_by_thread(self, field: BitField, count: Element) -> BitField | None:
         """A shift by a constant tile, where neighbouring lanes take the bytes of one word."""
         table = self._table(count)
         if table is None or count.tile.dtype.bitwidth != 32 or field.varying or field.zeros:
@@ -246,7 +246,7 @@ def function_name(op: Pointwise) -> str:
     return op.function.name if op.rounding in (None, RoundingMode.RN) else ""
 
 
-def _wrapped(field: Field, dtype: DType) -> Field | None:
+def _wrapped(field: BitField, dtype: DType) -> BitField | None:
     """A field converted to an integer dtype, which keeps its low bits."""
     if field.is_number and field.fits(dtype):
         return field

@@ -52,7 +52,7 @@ class Touch:
 
 
 @dataclass(frozen=True)
-class Linger:
+class InFlight:
     """An earlier touch is still going on here, whatever barriers have come since."""
 
     use: Use
@@ -80,7 +80,7 @@ class Nest:
     carried: frozenset[Use] = frozenset()  # from one trip into the next, as far as is known
 
 
-Event = Touch | Linger | Turn | Barrier | Nest
+Event = Touch | InFlight | Turn | Barrier | Nest
 
 
 def flattened(events: list[Event]) -> Iterator[Event]:
@@ -118,7 +118,7 @@ def mark_hazards(events: list[Event], pending: frozenset[Use] = frozenset()) -> 
         if is_barrier(event):
             drained = isinstance(event, Touch) and event.needs_drain
             pending = frozenset(use for use in pending if use.is_bulk and not drained)
-        if isinstance(event, Touch | Linger):
+        if isinstance(event, Touch | InFlight):
             pending |= {event.use}
     return pending
 

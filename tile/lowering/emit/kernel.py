@@ -39,12 +39,10 @@ def emit_kernel(module: Module, target: Target) -> tuple[int, int]:
     writer, roles, rings = module.writer, module.plan.roles, module.plan.rings
     module.locate(next((op.loc for op in roles[0].function.body.walk() if op.loc), None))
     shared = SharedMemory(writer, module.plan, target)
-    bits = (module.plan.threads - 1).bit_length()
+    mask = (1 << (module.plan.threads - 1).bit_length()) - 1
     with writer.at(writer.entry, writer.known):
-        thread = special_register(writer, "tid.x") & (
-            (1 << bits) - 1
-        )  # so that LLVM knows its range
-        team = thread // (roles[0].warps * WARP) if roles[0].teams > 1 else thread.like(0)
+        thread = special_register(writer, "tid.x") & mask  # so that LLVM knows its range
+        team, _ = _team_and_warp(roles[0], thread >> 5)  # for addresses that every role uses
     lane, warp = thread & (WARP - 1), thread >> 5
     if rings:
         warp = uniform(warp) & 31
@@ -95,13 +93,17 @@ def emit_kernel(module: Module, target: Target) -> tuple[int, int]:
     return size, shared.scratch_bytes
 
 
+def _team_and_warp(role: Role, warp: Word) -> tuple[Word, Word]:
+    """The team that one of the block's warps is in, and its number there."""
+    own = warp - role.first_warp if role.warps > 1 else warp.like(0)
+    return (own // role.warps, own % role.warps) if role.teams > 1 else (warp.like(0), own)
+
+
 def _emit_role(module: Module, role: Role, threads: Threads, warp: Word) -> None:
     writer = module.writer
     if role.registers and not role.first_warp:
         writer.ptx(f"setmaxnreg.inc.sync.aligned.u32 {role.registers};")
-    threads.warp = warp - role.first_warp if role.warps > 1 else warp.like(0)
-    if role.teams > 1:
-        threads.team, threads.warp = threads.warp // role.warps, threads.warp % role.warps
+    threads.team, threads.warp = _team_and_warp(role, warp)
 
     def run() -> None:
         context = Context(role, threads, module)

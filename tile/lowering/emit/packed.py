@@ -16,7 +16,7 @@ from tile.enums import RoundingMode
 from tile.ir.core import Value
 from tile.ir.types import TileType
 from tile.lowering.emit import packing
-from tile.lowering.emit.fields import Element, Field, Origins, function_name, operands
+from tile.lowering.emit.fields import BitField, Element, Origins, function_name, operands
 from tile.lowering.emit.scalar import FLOAT8_PAIRS, emit_pointwise, literal_text, llvm_type
 from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Typed, Writer
@@ -107,7 +107,7 @@ class Packer:
             result = writer.pure(f"{_INSTRUCTIONS[name]} {type} {', '.join(vectors)}")
         return writer.pure(f"bitcast {type} {result} to i32")
 
-    def _halves(self, dtype: DType, low: Field | None, high: Field | None) -> str | None:
+    def _halves(self, dtype: DType, low: BitField | None, high: BitField | None) -> str | None:
         """Two fields as a word of 16-bit floats."""
         if not (low and high and low.fits(dtype) and high.fits(dtype)):
             return None
@@ -134,7 +134,7 @@ class Packer:
         is_byte = dtype is bfloat16 and low.bits == high.bits == 8
         return self._bytes_as_bfloat16(low, high) if is_byte else None
 
-    def _bytes_as_bfloat16(self, low: Field, high: Field) -> str | None:
+    def _bytes_as_bfloat16(self, low: BitField, high: BitField) -> str | None:
         """Seven bits go over 128. The eighth lands in the exponent, and picks 128 or 256."""
         word, _ = self._side_by_side(low, high, 8)
         base, flips = _joined([_bits(128, bfloat16)] * 2), _joined([low.flip, high.flip])
@@ -144,7 +144,7 @@ class Packer:
         added = _constants(bfloat16, biases)
         return added and self._apply("add", bfloat16, signed, added) if any(biases) else signed
 
-    def _side_by_side(self, low: Field, high: Field, room: int) -> tuple[Word, list[int]]:
+    def _side_by_side(self, low: BitField, high: BitField, room: int) -> tuple[Word, list[int]]:
         """A word with a field in the lowest `room` bits of each half, and where each starts."""
         distance, bits = high.shift - low.shift, max(low.bits, high.bits)
         if low.word == high.word and not (low.varying or high.varying):
@@ -168,7 +168,7 @@ class Packer:
         )
         return selector.like(permuted), places
 
-    def _float32(self, field: Field) -> str | None:
+    def _float32(self, field: BitField) -> str | None:
         fraction = float32.fraction_bits
         if field.bits > fraction:
             return None
@@ -191,12 +191,12 @@ class Packer:
         number = self._writer.pure(f"bitcast i32 {laid} to float")
         return self._writer.pure(f"fsub float {number}, {taken}")
 
-    def _word(self, field: Field) -> Word:
+    def _word(self, field: BitField) -> Word:
         type, name = field.word
         wide = name if type == "i32" else self._writer.pure(f"zext {field.word} to i32")
         return Word(self._writer, "i32", wide)
 
-    def _varying(self, field: Field) -> Word:
+    def _varying(self, field: BitField) -> Word:
         assert field.varying is not None
         name, least = field.varying
         return Word(self._writer, "i32", name) - least
@@ -226,7 +226,7 @@ class Packer:
         return emit_pointwise(self._writer, self._target, op, [name])
 
 
-def _subtrahend(field: Field, base: int) -> Field:
+def _subtrahend(field: BitField, base: int) -> BitField:
     """What to take from `base` plus a field's bits, to leave its number."""
     assert field.minus is not None
     return replace(field.minus, bias=field.minus.bias + base - field.bias)

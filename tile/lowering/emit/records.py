@@ -22,7 +22,7 @@ from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Writer
 from tile.lowering.layouts.digits import row_major, span
 from tile.lowering.layouts.registers import Layout
-from tile.lowering.ops.records import Field, LoadRecords, RecordAccess, Records, StoreRecords
+from tile.lowering.ops.records import FieldLayout, LoadRecords, RecordAccess, Records, StoreRecords
 from tile.lowering.program import VECTOR_BYTES
 from tile.lowering.target import SECTOR_BYTES, WARP
 
@@ -53,7 +53,7 @@ def _splice(writer: Writer, owners: dict[int, _Bytes], start: int, size: int) ->
     return result.name
 
 
-def _positions(records: Records, field: Field, layout: Layout) -> Iterator[int | None]:
+def _positions(records: Records, field: FieldLayout, layout: Layout) -> Iterator[int | None]:
     """Where each register of a field lies, from the thread's first record. Padding lies nowhere."""
     rank = len(records.shape)
     for at in layout.coordinates:

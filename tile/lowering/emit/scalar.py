@@ -97,7 +97,7 @@ def _modifier(mode: RoundingMode | None) -> str:
 
 def _ptx_type(dtype: DType) -> str:
     letter = {Kind.SIGNED: "s", Kind.UNSIGNED: "u"}.get(dtype.kind, "f")
-    return f".{'b' * (dtype is bfloat16)}{letter}{dtype.bitwidth}"
+    return f".{'b' if dtype is bfloat16 else ''}{letter}{dtype.bitwidth}"
 
 
 @cache
@@ -124,7 +124,11 @@ def _llvm_steps(code: Llvm, dtype: DType) -> list[tuple[str, Template]]:
 @cache
 def _assembly(code: Ptx, dtype: DType, mode: RoundingMode | None, flush: bool) -> str:
     """PTX code as inline assembly, in a scope that declares its temporaries."""
-    modifiers = {"type": _ptx_type(dtype), "rounding": _modifier(mode), "ftz": ".ftz" * flush}
+    modifiers = {
+        "type": _ptx_type(dtype),
+        "rounding": _modifier(mode),
+        "ftz": ".ftz" if flush else "",
+    }
     text = Template(code.text).safe_substitute(modifiers)
     text = re.sub(
         r"(?<=, )-?\d+(\.\d+(e-\d+)?|e-\d+)",

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tile.ir.core import Op
 from tile.lowering.emit import hazards
 from tile.lowering.emit.allocation import SharedMemory
-from tile.lowering.emit.hazards import Barrier, Buffer, Event, Linger, Nest, Touch, Turn, Use
+from tile.lowering.emit.hazards import Barrier, Buffer, Event, InFlight, Nest, Touch, Turn, Use
 from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Lines, Writer
 from tile.lowering.layouts.digits import Digit, Weight
@@ -171,7 +171,7 @@ class Threads:
         self.touch(memory, writes)
         yield
         if memory is not None:
-            self.record(Linger(self._use(memory, writes)))
+            self.record(InFlight(self._use(memory, writes)))
 
     @contextmanager
     def turn(self, is_taken: bool) -> Iterator[None]:

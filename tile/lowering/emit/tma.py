@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from tile.ir.core import Value
 from tile.lowering.emit.addresses import narrow_offset
-from tile.lowering.emit.context import Array, Context, emit_op
+from tile.lowering.emit.context import ArrayInRegisters, Context, emit_op
 from tile.lowering.emit.shared import SharedTile
 from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Typed, operand_list
@@ -51,7 +51,7 @@ def _acquire_map(op: AcquireMap, context: Context) -> None:
 
 
 def coordinates(
-    array: Array, slot: TensorMapSlot, corner: Sequence[Word], end: Word | None
+    array: ArrayInRegisters, slot: TensorMapSlot, corner: Sequence[Word], end: Word | None
 ) -> list[Word]:
     """Of a box, in the map's order. `end` is where the clipped axis ends, if the map has one."""
     result, clipped = [corner[axis] for axis in slot.axes], slot.clipped_axis

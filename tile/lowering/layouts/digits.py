@@ -50,7 +50,7 @@ def binary_part(n: int) -> int:
 
 def radices(n: int) -> list[int]:
     odd = n // binary_part(n)
-    return [2] * (binary_part(n).bit_length() - 1) + [odd] * (odd > 1)
+    return [2] * (binary_part(n).bit_length() - 1) + ([odd] if odd > 1 else [])
 
 
 @cache

@@ -20,7 +20,7 @@ from tile.lowering.program import VECTOR_BYTES
 from tile.ops.memory import Access
 
 
-class Field(NamedTuple):
+class FieldLayout(NamedTuple):
     dtype: DType
     offset: int
     extents: Shape
@@ -34,7 +34,7 @@ class Records:
     shape: Shape
     size: int
     alignment: int
-    fields: tuple[Field, ...]
+    fields: tuple[FieldLayout, ...]
 
     @property
     def bytes(self) -> int:

@@ -25,7 +25,7 @@ from tile.lowering.analysis.accesses import access_shape
 from tile.lowering.analysis.dependence import all_regions, operand_sources
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.free import is_zero
-from tile.lowering.ops.records import Field, LoadRecords, Records, StoreRecords
+from tile.lowering.ops.records import FieldLayout, LoadRecords, Records, StoreRecords
 from tile.lowering.passes.building import all_of, lies_within
 from tile.lowering.passes.padding import choose_padding
 from tile.lowering.program import VECTOR_BYTES
@@ -50,7 +50,7 @@ class _Place(NamedTuple):
     writes: bool
 
 
-Group = dict[Load | Store, Field]
+Group = dict[Load | Store, FieldLayout]
 
 
 def merge_records(function: Function, facts: Facts) -> None:
@@ -106,19 +106,19 @@ def _groups(region: Region, facts: Facts, excluded: set[Op]) -> Iterator[tuple[_
     yield from [current] if current else []
 
 
-def _overlaps(field: Field, group: tuple[_Place, Group]) -> bool:
+def _overlaps(field: FieldLayout, group: tuple[_Place, Group]) -> bool:
     old, new = (
         Records((), group[0].size, 1, x).coverage() for x in (tuple(group[1].values()), (field,))
     )
     return group[0].writes and bool((old & new).any())
 
 
-def _as_field(access: Load | Store, facts: Facts) -> tuple[_Place, Field] | None:
+def _as_field(access: Load | Store, facts: Facts) -> tuple[_Place, FieldLayout] | None:
     view, shape, dtype = access.array.op, access_shape(access), access.array.dtype
     if isinstance(view, FieldArray):
         array, field, size = (
             view.array,
-            Field(dtype, view.offset, view.extents, view.strides),
+            FieldLayout(dtype, view.offset, view.extents, view.strides),
             view.array.dtype.itemsize,
         )
     elif (
@@ -126,7 +126,7 @@ def _as_field(access: Load | Store, facts: Facts) -> tuple[_Place, Field] | None
         and (size := shape[-1] * dtype.itemsize) % VECTOR_BYTES
         and dtype.itemsize < size <= _LONGEST_PLAIN_ROW
     ):
-        array, field = access.array, Field(dtype, 0, shape[-1:], (dtype.itemsize,))
+        array, field = access.array, FieldLayout(dtype, 0, shape[-1:], (dtype.itemsize,))
     else:
         return None
     rank = len(shape) - len(field.extents)

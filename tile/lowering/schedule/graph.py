@@ -79,7 +79,8 @@ class Graph:
                     self._await(op, earlier)
             elif is_asynchronous(op):
                 self.after[op].update(x for x in started if x in self.fences)
-            started += [op] * (op in self.fences or is_asynchronous(op))
+            if op in self.fences or is_asynchronous(op):
+                started.append(op)
         for op in self.fences:
             self.awaits[op] -= self.fences
 

@@ -59,6 +59,15 @@ class Needs:
         return [*self.handed, *self.blockers]
 
 
+def only_consumers_run(op: Op, facts: Facts) -> bool:
+    """It needs their registers, or is an access that another role could not repeat."""
+    if isinstance(op, Access):
+        return op.must_stay() or bool(facts.groups(op.array) & facts.written)
+    if isinstance(op, Fold | Take):
+        return tile_bytes(op.operands[0]) > SMALL_BYTES
+    return isinstance(op, Product)
+
+
 class NeedFinder:
     def __init__(self, dependences: Dependences, facts: Facts) -> None:
         self._dependences, self._facts = dependences, facts
@@ -70,7 +79,7 @@ class NeedFinder:
             return Obstacle("it has a memory order", "Order it by a separate atomic.")
         dependences, roots = self._dependences, list(self._dependences.enclosing(read))
         everything = dependences.needed_for(read.operands, roots)
-        foreign = [x for op in everything if self._only_consumers_run(op) for x in op.results]
+        foreign = [x for op in everything if self._is_handed_over(op) for x in op.results]
         ops, values = dependences.slice(read.operands, roots, given=foreign)
         handed = sorted(values.intersection(foreign), key=self._place)
         if sum(map(tile_bytes, handed)) > SMALL_BYTES:
@@ -89,18 +98,14 @@ class NeedFinder:
         aliases = op.writes and self._facts.groups(op.array) & self._facts.groups(read.array)
         return bool(aliases or op.order in ACQUIRES) and self._dependences.may_precede(op, read)
 
-    def _only_consumers_run(self, op: Op) -> bool:
-        """It has an effect, needs their registers, or boils down something that does."""
+    def _is_handed_over(self, op: Op) -> bool:
+        """Only the consumers run it, or it reduces something that only they have."""
         if op not in self._is_foreign:
-            is_foreign = isinstance(op, Product)
-            if isinstance(op, Access):
-                is_foreign = op.must_stay() or bool(
-                    self._facts.groups(op.array) & self._facts.written
-                )
-            elif isinstance(op, Fold | Take):
+            is_foreign = only_consumers_run(op, self._facts)
+            if not is_foreign and isinstance(op, Fold | Take):
                 sources = self._dependences.needed_for(op.operands, ignores_control=True)
-                is_foreign = tile_bytes(op.operands[0]) > SMALL_BYTES or any(
-                    isinstance(x, Product | Access) and self._only_consumers_run(x) for x in sources
+                is_foreign = any(
+                    isinstance(x, Product | Access) and self._is_handed_over(x) for x in sources
                 )
             self._is_foreign[op] = is_foreign
         return self._is_foreign[op]

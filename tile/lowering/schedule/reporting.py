@@ -51,9 +51,8 @@ def report_idle_warps(function: Function, warps: int, notes: Notes) -> None:
 
 def report_rings(plan: Plan, notes: Notes) -> None:
     for ring in plan.rings:
-        notes.add(
-            None, f"{ring}: {ring.slots} stage{'s' * (ring.slots > 1)} of {ring.slot_bytes} bytes"
-        )
+        stages = "stages" if ring.slots > 1 else "stage"
+        notes.add(None, f"{ring}: {ring.slots} {stages} of {ring.slot_bytes} bytes")
     for op in _ops(plan):
         if isinstance(op, Copy) and op.ring.in_loop and op.ring.slots == 1:
             text = "it has a single stage, so the next tile is loaded only once this one is used"
@@ -81,7 +80,7 @@ def shared_memory_refusal(
     ]
     return TileUnsupportedFeatureError(
         f"kernel `{plan.roles[0].function.name}` needs {need} bytes of shared memory"
-        f"{' with ' * bool(demands)}{' and '.join(demands)}, and {target.name} "
-        f"has {target.shared_bytes_of(blocks)}{' for each block' * (blocks > 1)}{listed}",
+        f"{' with ' if demands else ''}{' and '.join(demands)}, and {target.name} "
+        f"has {target.shared_bytes_of(blocks)}{' for each block' if blocks > 1 else ''}{listed}",
         hint=_smaller_tiles(plan.demands),
     )

@@ -35,7 +35,7 @@ class Role:
     def __str__(self) -> str:
         teams = f"{self.teams} teams of " if self.teams > 1 else ""
         registers = f" with {self.registers} registers a thread" if self.registers else ""
-        return f"{self.name}: {teams}{self.warps} warp{'s' * (self.warps > 1)}{registers}"
+        return f"{self.name}: {teams}{self.warps} warp{'s' if self.warps > 1 else ''}{registers}"
 
 
 def split_roles(function: Function, pipelines: Pipelines, warps: int, teams: int) -> list[Role]:

@@ -20,7 +20,7 @@ from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.layouts.shared import SWIZZLE_PERIOD, SharedLayout, panels
 from tile.lowering.notes import SMALLER_TILES, Notes, Obstacle
-from tile.lowering.ops.products import Product, is_asynchronous
+from tile.lowering.ops.products import is_asynchronous
 from tile.lowering.ops.rings import (
     CONSUMER,
     STORER,
@@ -36,11 +36,10 @@ from tile.lowering.ops.rings import (
 from tile.lowering.ops.shared import SharedType
 from tile.lowering.schedule import tensor_maps
 from tile.lowering.schedule.budget import Budget
+from tile.lowering.schedule.handoffs import only_consumers_run
 from tile.lowering.schedule.members import SMALL_BYTES, tile_bytes
 from tile.lowering.target import Target
 from tile.ops.memory import Access, Atomic, Store
-from tile.ops.reductions import Fold
-from tile.ops.views import Take
 
 _NO_ROOM = Obstacle("shared memory has no room for the whole tile", SMALLER_TILES)
 _OVERLAP = Obstacle(
@@ -115,16 +114,10 @@ class Storer:
             return Obstacle("an atomic must keep its order with it", cure)
         store, dependences = self._stores[op], self._dependences
         needed = dependences.needed_for([store.array, *store.offsets], dependences.enclosing(op))
-        if any(map(self._only_consumers_run, needed)):
+        if any(x.must_stay() or only_consumers_run(x, self._facts) for x in needed):
             cure = "Compute those from the block's number, loop counters and unwritten scalars."
             return Obstacle("only they know its place, or its loop's trips", cure)
         return None
-
-    def _only_consumers_run(self, op: Op) -> bool:
-        if isinstance(op, Access) and self._facts.groups(op.array) & self._facts.written:
-            return True
-        is_large = isinstance(op, Fold | Take) and tile_bytes(op.operands[0]) > SMALL_BYTES
-        return is_large or op.must_stay() or isinstance(op, Product)
 
     def _crossed(self, taken: set[Op]) -> list[Op]:
         """Those whose memory another role may touch."""

@@ -168,7 +168,7 @@ def emit_place(op: Load) -> tuple[Value, Values, Values]:
 
     # An item that a list does not have is empty, which its first axis shows.
     is_item = source.argument is not source.whole
-    for axis in sorted({*source.sliced_axes, *[0] * is_item}):
+    for axis in sorted({*source.sliced_axes, *([0] if is_item else [])}):
         start, at, length = zero, offsets[axis], extent(op.array, axis)
         for each in (x for x in source.slices if x.axis == axis):
             skipped = apply("minimum", apply("maximum", each.start, zero), extent(each.array, axis))

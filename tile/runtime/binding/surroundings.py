@@ -154,7 +154,8 @@ class Surroundings:
         elif isinstance(value, FunctionType):
             self._visit_function(value)
         elif isinstance(value, ModuleType):
-            self._owners += [value] * (not _is_library(value.__name__))
+            if not _is_library(value.__name__):
+                self._owners.append(value)
         elif isinstance(value, type):
             self._visit_class(value)
         elif isinstance(value, property):

@@ -143,8 +143,8 @@ class _CheckedBlock(Block):
                 hint="Raw memory has no bounds checks: switch such lanes off with `mask=`.",
             )
         return TileBoundsError(
-            f"{access} element {index} of {'a view of ' * bool(op.array.op)}{name}, whose shape "
-            f"is {shape}",
+            f"{access} element {index} of {'a view of ' if op.array.op else ''}{name}, "
+            f"whose shape is {shape}",
             hint="`check_bounds=False` promises that every element is inside the array.",
         )
 
@@ -171,7 +171,8 @@ def _index_at(view: ArrayView, address: int) -> list[int] | None:
 
 def _race_error(element: str, race: Race, later: Event) -> TileRaceError:
     def verb(event: Event) -> str:
-        return "atomically " * event.use.is_atomic + ("writes" if event.use.writes else "reads")
+        verb = "writes" if event.use.writes else "reads"
+        return f"atomically {verb}" if event.use.is_atomic else verb
 
     earlier = race.earlier
     place = f" at {earlier.loc}{earlier.loc.excerpt()}" if earlier.loc else ""

@@ -121,7 +121,8 @@ class Block:
         is_watched, last_reads, trips = False, None, 0
         while True:
             before = carried
-            self._reads += [[]] * is_watched
+            if is_watched:
+                self._reads.append([])
             again, *carried = yield from self.turns(loop.body, *before)
             reads = self._reads.pop() if is_watched else None
             if not again:
@@ -186,7 +187,8 @@ def deadlock(waits: Sequence[tuple[Triple, Op]]) -> TileDeadlockError:
     """The error for blocks, each with the loop that it is stuck in."""
     block, loop = min(waits, key=lambda wait: wait[0][::-1])
     others = len(waits) - 1
-    rest = f"{others} more wait{'s' * (others == 1)} too, and the rest" if others else "all others"
+    verb = "waits" if others == 1 else "wait"
+    rest = f"{others} more {verb} too, and the rest" if others else "all others"
     return TileDeadlockError(
         f"block {block} can never leave this loop: nothing that it depends on changes any "
         f"more, since {rest} have finished",

@@ -47,7 +47,7 @@ class Reading:
     def __init__(self, code: PythonWriter, forms: Sequence[Form], values: Sequence[Term]) -> None:
         self.code, self.other_form = code, code.label()
         self.operands: list[ArrayTerms | Term] = []
-        self.arrays: list[tuple[Array, Term, ArrayTerms]] = []
+        self.arrays: list[tuple[ArrayForm, Term, ArrayTerms]] = []
         self.objects: list[Term] = []  # of the key
         self._numbers: list[tuple[Number, int]] = []  # of the key, with their sizes
         self.read_all(forms, values)
@@ -135,7 +135,7 @@ class Scalar(NamedTuple):
         reading.operands.append(word)
 
 
-class Array(NamedTuple):
+class ArrayForm(NamedTuple):
     kind: type
     access: Access
     rank: int
@@ -180,7 +180,7 @@ class Parts(NamedTuple):
         reading.read_all(self.parts, [code.item(value, i) for i in range(len(self.parts))])
 
 
-Form = Constant | Scalar | Array | Parts
+Form = Constant | Scalar | ArrayForm | Parts
 
 
 class _Unreadable(Exception):
@@ -203,8 +203,8 @@ def forms_of(
     return forms if is_small and _HAS_GLOBAL_LOCK else None
 
 
-def arrays_in(forms: Sequence[Form]) -> list[Array]:
-    return [each for each in _leaves(forms) if isinstance(each, Array)]
+def arrays_in(forms: Sequence[Form]) -> list[ArrayForm]:
+    return [each for each in _leaves(forms) if isinstance(each, ArrayForm)]
 
 
 def _leaves(forms: Sequence[Form]) -> Iterator[Form]:
@@ -240,13 +240,13 @@ def _form(name: str, value: Any, arguments: Mapping[str, Argument], is_noted: bo
     return Constant(kind)
 
 
-def _array(array: Any, argument: Argument, is_noted: bool) -> Array:
+def _array(array: Any, argument: Argument, is_noted: bool) -> ArrayForm:
     view = argument.views[0]
     is_copied = isinstance(view.owner, NativeCopy)
     if argument.is_list or is_copied or not (access := access_to(array, view)):
         raise _Unreadable
     to_owner: Path = () if view.owner is array else ("_view", "owner")
-    return Array(
+    return ArrayForm(
         type(array),
         access,
         len(view.shape),

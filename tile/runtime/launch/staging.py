@@ -121,7 +121,8 @@ class Staging:
                 low, high = view_of_numpy(before).byte_range()
                 is_written = False
             address = self.duplicate(low, high, run.views[0].on_host, like=run.low)
-            on_gpu += [(run, address)] * is_written
+            if is_written:
+                on_gpu.append((run, address))
             for view in run.views:
                 self.copies[view].address = view.address + address - run.low
         for run, address in on_gpu:  # last, since these can do without the GPU's memory
