@@ -17,11 +17,7 @@ from tile.cutile import compilation
 from tile.cutile.modules import add_modules as _add_cutile_modules
 from tile.cutile.unsupported import (
     MulticastArray,
-    float4_e2m1fn,
-    float8_e5m3fnu,
-    float8_e8m0fnu,
     foreign_pointer_dtype,
-    mma_scaled,
     multicast_array_from_torch_symmetric_memory,
     multicast_atomic_store_add,
     multicast_atomic_store_and,
@@ -36,8 +32,11 @@ from tile.dtypes import (
     bfloat16,
     bool_,
     find_dtype,
+    float4_e2m1fn,
     float8_e4m3fn,
     float8_e5m2,
+    float8_e5m3fnu,
+    float8_e8m0fnu,
     float16,
     float32,
     float64,
@@ -108,7 +107,7 @@ from tile.library.grid import (
 )
 from tile.library.hints import instead_of as _instead_of
 from tile.library.indexing import cat, extract, flip, insert, roll, take_along_axis
-from tile.library.matmul import matmul, mma
+from tile.library.matmul import matmul, mma, mma_scaled
 from tile.library.matrices import diagonal, outer, searchsorted, stack
 from tile.library.memory.arrays import Array
 from tile.library.memory.atomics import (

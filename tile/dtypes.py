@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
-from tile.errors import TileTypeError
+from tile.errors import TileTypeError, TileUnsupportedFeatureError
 
 if TYPE_CHECKING:
     from tile.library.values import Tile
@@ -51,7 +51,8 @@ class DType(type):
 
     @property
     def itemsize(cls) -> int:
-        return cls.bitwidth // 8
+        """In bytes. A 4-bit float has a byte to itself, until `pack_to_bytes` pairs it."""
+        return (cls.bitwidth + 7) // 8
 
     @property
     def numpy(cls) -> np.dtype[Any]:
@@ -90,6 +91,10 @@ class DType(type):
 def _numpy_dtype(name: str) -> np.dtype[Any]:
     if not hasattr(np, name):
         import_module("ml_dtypes")  # it adds its names to NumPy's, but is slow to load
+    if name not in np.sctypeDict and name == float8_e5m3fnu.name:
+        raise TileUnsupportedFeatureError(
+            f"{name} needs ml_dtypes 0.7 or later", hint="Run `pip install -U ml_dtypes`."
+        )
     return np.dtype(name)
 
 
@@ -155,6 +160,18 @@ class float8_e4m3fn(_Scalar, metaclass=DType):
 
 class float8_e5m2(_Scalar, metaclass=DType):
     kind, bitwidth, fraction_bits = Kind.RESTRICTED, 8, 2
+
+
+class float8_e5m3fnu(_Scalar, metaclass=DType):
+    kind, bitwidth, fraction_bits = Kind.RESTRICTED, 8, 3
+
+
+class float8_e8m0fnu(_Scalar, metaclass=DType):
+    kind, bitwidth, fraction_bits = Kind.RESTRICTED, 8, 0
+
+
+class float4_e2m1fn(_Scalar, metaclass=DType):
+    kind, bitwidth, fraction_bits = Kind.RESTRICTED, 4, 1
 
 
 DTYPES: tuple[DType, ...] = tuple(each for each in globals().values() if isinstance(each, DType))

@@ -13,8 +13,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from tile.dtypes import float4_e2m1fn
 from tile.interop.arrays import OwnArray, is_array
-from tile.interop.view import ArrayView, row_major_strides
+from tile.interop.view import PACKED_FLOATS, ArrayView, row_major_strides
 from tile.runtime.arrays.device_array import ShapeLike, checked_shape, numpy_dtype
 from tile.runtime.tracing.configurations import grids_of
 from tile.runtime.tracing.templates import substituted
@@ -88,6 +89,8 @@ class _Buffers:
                 raise TypeError(f"cutile_call takes JAX's arrays, not a {type(value).__name__}")
             return value
         shape, dtype = tuple(map(operator.index, value.shape)), np.dtype(value.dtype)
+        if dtype.name == float4_e2m1fn.name:
+            raise TypeError(f"cutile_call cannot take an array of {dtype}: {PACKED_FLOATS}")
         if is_result:
             self.results.append(jax.ShapeDtypeStruct(shape, dtype))
         place = Place(is_result, len(self.results if is_result else self.operands) - 1)

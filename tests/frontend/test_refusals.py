@@ -295,10 +295,6 @@ REFUSALS = {
     tile.TileUnsupportedFeatureError: r"""
         [i for i in range(1001)]
         np.zeros(2**20)
-        tile.mma_scaled(n, n, n, n, n)
-        x4().astype(tile.float4_e2m1fn)
-        tile.zeros(4, tile.float8_e5m3fnu)
-        tile.float8_e8m0fnu(1.0)
         tile.multicast_store(a, 0, 1.0)
         a.foreign_pointer
         tile.Array.from_foreign(n, (1,), (1,))
@@ -372,10 +368,6 @@ def test_names_of_other_hardware_can_be_imported_but_not_used():
     for use in (export_kernel, tile.foreign_pointer_dtype, lambda: tile.MulticastArray.shape):
         with pytest.raises(tile.TileUnsupportedFeatureError, match="is not supported"):
             use()
-
-
-def test_a_kernel_can_ask_whether_it_has_a_dtype_of_other_hardware():
-    assert not ir_of("if a.dtype in (tile.float4_e2m1fn, tile.int8):\n    print(n)").body.ops
 
 
 def test_exceptions_have_cutile_names_and_pickle():

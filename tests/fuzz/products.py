@@ -8,7 +8,7 @@ from tests.fuzz.operands import Matrix, Side, shrunk
 from tests.fuzz.statements import statement, statements
 from tests.fuzz.trips import condition, maybe_interrupt, queue, trips
 from tests.fuzz.writer import MOST_ELEMENTS, Term
-from tests.ops.harness import FLOAT8S
+from tests.ops.harness import FLOAT8S, SCALES
 
 _ZEROS = "tile.zeros({shape}, tile.{dtype})"
 _BLOCK = "tile.bid(0)"
@@ -45,7 +45,31 @@ def product(w):
         if w.one_in(3)
         else f"tile.zeros({m, n}, tile.{total})"
     )
-    _bind_product(w, Term(f"tile.mma({x.small(dtype)}, {y.small(dtype)}, {start})", total, (m, n)))
+    other = w.pick(FLOAT8S) if dtype in FLOAT8S else dtype
+    _bind_product(w, Term(f"tile.mma({x.small(dtype)}, {y.small(other)}, {start})", total, (m, n)))
+
+
+@statement()
+def scaled_product(w):
+    """Its scales are 1 or 2, so its sums are exact."""
+    dtype = w.pick([tile.float4_e2m1fn] * 2 + FLOAT8S * w.has_float8)
+    scale = w.pick(SCALES) if dtype is tile.float4_e2m1fn else SCALES[0]
+    run = w.pick([32, 16]) if dtype is tile.float4_e2m1fn else 32
+    m, n, runs = w.pick([16, 64, 5]), w.pick([8, 16, 32, 1]), w.pick([1, 2, 3])
+
+    def operand(rows):
+        if dtype is tile.float4_e2m1fn and w.one_in(2):
+            packed = w.exactly((rows, runs * run // 2)).to(tile.uint8)
+            return f"tile.unpack_from_bytes({packed}.reshape(-1), tile.{dtype}).reshape({rows}, -1)"
+        return w.exactly((rows, runs * run)).small(tile.float32).to(dtype)
+
+    def scales(rows):
+        bits = f"({w.exactly((rows, runs)).to(tile.int32)} & 1)"
+        mode = "RZ" if scale is SCALES[0] else "RN"
+        return f"({bits} + 1.0).astype(tile.{scale}, rounding_mode='{mode}')"
+
+    text = f"tile.mma_scaled({operand(m)}, {scales(m)}, {operand(n)}.T, {scales(n)}.T, 0.0)"
+    _bind_product(w, Term(f"({text} + 1)", tile.float32, (m, n)))  # no zero is negative
 
 
 def _carry(w, text, dtype, shape):

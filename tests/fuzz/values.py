@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 import tile
 from tests.fuzz.statements import statement
 from tests.fuzz.writer import MOST_ELEMENTS, Term, tuple_text
+from tests.ops.harness import SCALES
 from tests.ops.test_transcendentals import BOUNDS
 from tile.dtypes import Kind, integer_dtype
 
@@ -50,6 +51,15 @@ def convert(w):
         bits = f"tile.bitcast({without_nans}, tile.{integer_dtype(x.dtype.bitwidth)})"
         is_packed = form == "bytes" and x.size * x.dtype.itemsize <= MOST_ELEMENTS
         w.compute(f"tile.pack_to_bytes({bits})" if is_packed else bits, x)
+
+
+@statement()
+def through_small_float(w):
+    x, dtype = w.term(kinds=Kind.FLOAT), w.pick([tile.float4_e2m1fn, *SCALES])
+    mode = w.pick(["RZ", "RP"]) if dtype is tile.float8_e8m0fnu else "RN"
+    small = f"{{0}}.astype(tile.{dtype}, rounding_mode='{mode}')"
+    forms = [f"{small}{view}.astype(tile.{w.dtype()})" for view in ("", ".reshape(-1)[::-1]")]
+    w.compute(w.pick(forms + [f"tile.pack_to_bytes({small})"] * (x.size % 2 == 0)), x)
 
 
 @statement(weight=2)

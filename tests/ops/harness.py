@@ -14,6 +14,7 @@ from tile.library.promotion import as_tile
 INTEGERS = [getattr(tile, f"{u}int{bits}") for u in ("", "u") for bits in (8, 16, 32, 64)]
 FLOATS = [tile.float16, tile.bfloat16, tile.float32, tile.float64]
 FLOAT8S = [tile.float8_e4m3fn, tile.float8_e5m2]
+SCALES = [tile.float8_e8m0fnu, *[tile.float8_e5m3fnu] * hasattr(ml_dtypes, "float8_e5m3fnu")]
 
 
 def _kernel(function, inputs, finish):
@@ -125,7 +126,7 @@ def random_bits(dtype, shape, seed=0):
     if dtype is tile.bool_:
         return rng.random(shape) < 0.5
     word = np.dtype(f"u{dtype.itemsize}")
-    return rng.integers(0, np.iinfo(word).max, shape, word, endpoint=True).view(dtype.numpy)
+    return rng.integers(0, 2**dtype.bitwidth - 1, shape, word, endpoint=True).view(dtype.numpy)
 
 
 def operand_pairs(dtype, size):

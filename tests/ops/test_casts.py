@@ -13,6 +13,8 @@ from tests.ops.harness import FLOAT8S, FLOATS, INTEGERS, check, edges, evaluate,
 from tile.dtypes import DTYPES, Kind
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+# `test_small_floats.py` has the rest.
+OWN = [each for each in DTYPES if not each.name.endswith(("fnu", "e2m1fn"))]
 
 
 def samples(dtype):
@@ -67,13 +69,13 @@ def cast_cases(source):
         x = rounded_array(x.tolist(), source)
     return x, {
         (target, mode): (partial(cast, source, target, mode), converted(x, source, target, mode))
-        for target in DTYPES
+        for target in OWN
         for mode in (None, "RZ", "RM", "RP", "RA")
         if is_allowed(source, target, mode)
     }
 
 
-@pytest.mark.parametrize("source", [each for each in DTYPES if each not in FLOAT8S], ids=str)
+@pytest.mark.parametrize("source", [each for each in OWN if each not in FLOAT8S], ids=str)
 def test_every_cast(device, source):
     x, cases = cast_cases(source)
     skipped = FLOAT8S if device.arch == "sm_80" else []

@@ -242,7 +242,7 @@ def test_cdiv_on_the_host_never_overflows():
     assert tile.cdiv(np.uint8([255, 6]), np.uint8([2, 3])).tolist() == [128, 2]
 
 
-def test_unsupported_dtypes_can_stand_in_a_table():
+def test_dtypes_have_names_and_widths():
     assert [(str(each), each.bitwidth) for each in (tile.int8, tile.float4_e2m1fn)] == [
         ("int8", 8),
         ("float4_e2m1fn", 4),

@@ -1,10 +1,9 @@
-"""cuTile's names for Blackwell's features and NVIDIA's binary formats. Using one is an error."""
+"""cuTile's names for multicast, foreign pointers and NVIDIA's binary formats. None can be used."""
 
 from __future__ import annotations
 
 from typing import Any, NoReturn
 
-from tile.dtypes import DType
 from tile.errors import TileUnsupportedFeatureError
 
 
@@ -29,25 +28,8 @@ class Unsupported:
         return f"<unsupported tile.{self._name}>"
 
 
-class UnsupportedDType(DType):
-    """It has a name and a width and can be compared, but nothing can be made of it."""
-
-    def _refuse(cls) -> NoReturn:
-        Unsupported(cls.name).refuse()
-
-    kind = numpy = __numpy_dtype__ = property(_refuse)
-
-
-def _dtype(name: str, bitwidth: int) -> DType:
-    return UnsupportedDType(name, (), {"bitwidth": bitwidth})
-
-
 MulticastArray = Unsupported("MulticastArray")
-float4_e2m1fn = _dtype("float4_e2m1fn", 4)
-float8_e5m3fnu = _dtype("float8_e5m3fnu", 8)
-float8_e8m0fnu = _dtype("float8_e8m0fnu", 8)
 foreign_pointer_dtype = Unsupported("foreign_pointer_dtype")
-mma_scaled = Unsupported("mma_scaled")
 multicast_array_from_torch_symmetric_memory = Unsupported(
     "multicast_array_from_torch_symmetric_memory"
 )

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from tile.dtypes import float4_e2m1fn
 from tile.interop.array_interface import import_interface, is_opaque
 from tile.interop.dlpack import gpu_of, import_dlpack
 from tile.interop.libraries import ambient_stream, library_of
-from tile.interop.view import ArrayView, view_of_numpy
+from tile.interop.view import PACKED_FLOATS, ArrayView, view_of_numpy
 
 
 class OwnArray:
@@ -72,6 +73,8 @@ def view_of(array: Any, stream: int | None = None) -> ArrayView:
         raise TypeError(f"a {type(array).__name__} is not an array")
     if not _exports_itself(array):
         return _through_numpy(array, stream)
+    if str(getattr(array, "dtype", "")) == float4_e2m1fn.name:  # only NumPy gives each a byte
+        raise TypeError(PACKED_FLOATS)
     if is_jax(array):
         view = _through_dlpack(array, stream)
         view.read_only, view.hides_stream = True, False  # JAX never changes it either

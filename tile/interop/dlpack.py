@@ -27,6 +27,7 @@ _TYPES = {  # by type code and bits
     (6, 8): "bool",
     (10, 8): "float8_e4m3fn",
     (12, 8): "float8_e5m2",
+    (14, 8): "float8_e8m0fnu",
 }
 _CODES = {name: code for code, name in _TYPES.items()}
 

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 
 _NOWHERE = 256  # for empty arrays: NumPy takes no null pointer
 
+PACKED_FLOATS = (
+    "its 4-bit floats share bytes; pass those bytes as uint8, and call `tile.unpack_from_bytes`"
+)
+
 
 @dataclass(slots=True, eq=False)
 class ArrayView:
@@ -168,4 +172,4 @@ def element_named(name: str) -> np.dtype[Any] | DType:
     for dtype in DTYPES:
         if dtype.name == name:
             return dtype
-    raise TypeError(f"arrays of {name} are not supported")
+    raise TypeError(PACKED_FLOATS if "float4" in name else f"arrays of {name} are not supported")

@@ -7,8 +7,12 @@ import itertools
 from tile.dtypes import (
     DType,
     Kind,
+    bfloat16,
+    float4_e2m1fn,
     float8_e4m3fn,
     float8_e5m2,
+    float8_e5m3fnu,
+    float8_e8m0fnu,
     float32,
     float64,
     int64,
@@ -26,6 +30,12 @@ from tile.ops.provisional import ProvisionalCast, settled
 from tile.ops.views import broadcast, with_rank
 
 _MOST_EXACT_TERMS = 2**21
+# For `mma_scaled`: by the operands' dtype and then the scales', how many values may share a scale.
+_SCALED_RUNS: dict[DType, dict[DType, tuple[int, ...]]] = {
+    float8_e4m3fn: {float8_e8m0fnu: (32,)},
+    float8_e5m2: {float8_e8m0fnu: (32,)},
+    float4_e2m1fn: {float8_e8m0fnu: (16, 32), float8_e5m3fnu: (16, 32), float8_e4m3fn: (16,)},
+}
 
 
 def _narrowed(total: Value, dtype: DType) -> Tile:
@@ -61,7 +71,7 @@ def mma(x: Tile, y: Tile, /, acc: Operand, *, use_fast_acc: bool = False) -> Til
 
     float32 operands are multiplied exactly; convert them to tfloat32 to use tensor cores.
     `use_fast_acc` lets float8 products be summed with less precision. `acc` may be a number.
-    Integers of 16 bits or more wrap.
+    Integers of 16 bits or more wrap. int8 may meet uint8, and float8_e4m3fn float8_e5m2.
     """
     a, b, total = (as_tile(each).value for each in (x, y, acc))
     shape = product_shape(a, b)
@@ -88,6 +98,58 @@ def mma(x: Tile, y: Tile, /, acc: Operand, *, use_fast_acc: bool = False) -> Til
         total = settled(total)  # these products have no float64 form
     a, b = with_rank(a, len(shape)), with_rank(b, len(shape))
     return _narrowed(emit(Mma(a, b, cast(total, accumulators[0]), is_fast)), total.dtype)
+
+
+@builtin
+def mma_scaled(x: Tile, x_scale: Tile, y: Tile, y_scale: Tile, /, acc: Operand) -> Tile:
+    """`mma` with a float32 `acc`, where each run of B values along K is multiplied by a scale.
+
+    `x_scale` has the shape `(M, K // B)`, and `y_scale` has `(K // B, N)`. An operand and its
+    scales may have one batch axis. float8_e4m3fn and float8_e5m2 take float8_e8m0fnu scales, with
+    B = 32. float4_e2m1fn takes float8_e8m0fnu or float8_e5m3fnu scales with B = 16 or 32, and
+    float8_e4m3fn scales with B = 16.
+    """
+    x, x_scale, y, y_scale = map(as_tile, (x, x_scale, y, y_scale))
+    product_shape(x.value, y.value)
+    runs = _run_length(x, x_scale, x.ndim - 1), _run_length(y, y_scale, y.ndim - 2)
+    if x.dtype.bitwidth != y.dtype.bitwidth:
+        raise TileTypeError(f"`mma_scaled` cannot multiply {x.dtype} by {y.dtype}")
+    if x_scale.dtype is not y_scale.dtype or runs[0] != runs[1]:
+        raise TileTypeError(
+            f"the scales {x_scale.value.type} and {y_scale.value.type} must have one dtype, "
+            "and one extent along K"
+        )
+    if isinstance(acc, Tile) and acc.dtype is not float32:
+        raise TileTypeError(f"the accumulator of `mma_scaled` must be float32, not {acc.dtype}")
+    return mma(_scaled(x, x_scale, x.ndim - 1), _scaled(y, y_scale, y.ndim - 2), acc)
+
+
+def _run_length(x: Tile, scale: Tile, k_axis: int) -> int:
+    if x.ndim > 3 or x.dtype not in _SCALED_RUNS:
+        raise TileTypeError(
+            f"`mma_scaled` cannot take {x.value.type}",
+            hint=f"Its operands have two or three axes, of {' or '.join(map(str, _SCALED_RUNS))}.",
+        )
+    if not (lengths := _SCALED_RUNS[x.dtype].get(scale.dtype)):
+        dtypes = " or ".join(map(str, _SCALED_RUNS[x.dtype]))
+        raise TileTypeError(f"the scales of {x.dtype} must be {dtypes}, not {scale.dtype}")
+    before, depth, after = x.shape[:k_axis], x.shape[k_axis], x.shape[k_axis + 1 :]
+    shapes = {(*before, depth // n, *after): n for n in lengths if depth % n == 0}
+    if not shapes:
+        raise TileTypeError(f"the inner size {depth} is not a multiple of {lengths[0]}")
+    if scale.shape not in shapes:
+        raise TileTypeError(
+            f"the {scale.dtype} scales of {x.value.type} must have shape "
+            f"{' or '.join(map(str, shapes))}, not {scale.shape}"
+        )
+    return shapes[scale.shape]
+
+
+def _scaled(x: Tile, scale: Tile, k_axis: int) -> Tile:
+    """bfloat16 has the digits for any value times any scale, and float32's range."""
+    runs = (*scale.shape[: k_axis + 1], -1, *scale.shape[k_axis + 1 :])
+    product = x.astype(bfloat16).reshape(runs) * scale.astype(bfloat16).reshape(runs)
+    return product.reshape(x.shape)
 
 
 @builtin

@@ -19,7 +19,9 @@ from tile.dtypes import (
     Kind,
     bool_,
     find_dtype,
+    float4_e2m1fn,
     float8_e5m2,
+    float8_e8m0fnu,
     float32,
     float64,
     int32,
@@ -183,9 +185,18 @@ def _literal(number: Number, dtype: DType) -> Value:
     return emit(_float_literal(number, dtype))
 
 
+def check_constant(number: Number, dtype: DType) -> None:
+    """A run-time value would quietly lose its sign, or stop being a NaN."""
+    if dtype.kind is Kind.RESTRICTED and number < 0 and not rounding.FORMATS[dtype].has_sign:
+        raise TileValueError(f"the constant {number} is negative, but {dtype} has no sign")
+    if dtype is float4_e2m1fn and math.isnan(number):
+        raise TileValueError(f"{dtype} has no NaN")
+
+
 def _float_literal(number: Number, dtype: DType) -> Literal:
+    check_constant(number, dtype)
     with np.errstate(all="ignore"):
-        inside = rounding.saturate_float8(_as_float64(number, dtype), dtype)
+        inside = rounding.into_range(_as_float64(number, dtype), dtype)
         return Literal.of(float(rounding.narrow(inside, dtype)), dtype)
 
 
@@ -205,6 +216,13 @@ def convert(x: object, dtype: DType) -> Value:
         return _literal(x, dtype)
     if isinstance(x.value.op, ProvisionalLiteral) and dtype is float64:
         return literal(x.value.op.exact, dtype)
+    if dtype.kind is Kind.RESTRICTED and (number := constant_of(x)) is not None:
+        check_constant(number, dtype)
+    if dtype is float8_e8m0fnu and x.dtype is not dtype:
+        raise TileTypeError(
+            f"a conversion from {x.dtype} to {dtype} must say which way it rounds",
+            hint=f'Call `.astype(tile.{dtype}, rounding_mode="RP")` on a float, or give "RZ".',
+        )
     return cast(x.value, dtype)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tile.dtypes import DType, Kind, bfloat16, float32, int32
+from tile.dtypes import DType, Kind, bfloat16, float8_e8m0fnu, float32, int32
 from tile.ir.builder import emit
 from tile.ir.core import Execution, Op, Value, op
 from tile.ir.types import TileType, Type
@@ -26,7 +26,7 @@ class Literal(Op):
         """The literal for a number that `dtype` can hold."""
         if isinstance(number, float) and dtype is bfloat16:
             return cls(cls.of(number, float32).bits >> 16, dtype)
-        if isinstance(number, float) and number.hex() == (0.0).hex():
+        if isinstance(number, int | float) and float(number).hex() == (0.0).hex():
             return cls(0, dtype)
         return cls(int(np.array(number, dtype.numpy).view(f"u{dtype.itemsize}")), dtype)
 
@@ -36,7 +36,7 @@ class Literal(Op):
             return bool(self.bits) if self.dtype.kind is Kind.BOOL else int(self.array)
         if self.dtype is bfloat16:
             return Literal(self.bits << 16, float32).number
-        return float(self.array) if self.bits else 0.0
+        return float(self.array) if self.bits or self.dtype is float8_e8m0fnu else 0.0
 
     @property
     def array(self) -> Any:

@@ -36,7 +36,7 @@ _ACCUMULATORS: dict[DType, tuple[DType, ...]] = {
 
 
 def accumulator_dtypes(a: DType, b: DType) -> tuple[DType, ...]:
-    if a is not b and {a, b} != {int8, uint8}:
+    if a is not b and {a, b} not in ({int8, uint8}, {float8_e4m3fn, float8_e5m2}):
         raise TileTypeError(
             f"cannot multiply {a} by {b} matrices: they must have the same dtype",
             hint="Convert one of them with `astype`.",
@@ -44,7 +44,9 @@ def accumulator_dtypes(a: DType, b: DType) -> tuple[DType, ...]:
     if a not in _ACCUMULATORS:
         raise TileTypeError(
             f"cannot multiply {a} matrices",
-            hint=f"The dtypes that work are {', '.join(map(str, _ACCUMULATORS))}.",
+            hint="Use `mma_scaled`, or convert them with `astype(tile.bfloat16)`."
+            if a.kind is Kind.RESTRICTED
+            else f"The dtypes that work are {', '.join(map(str, _ACCUMULATORS))}.",
         )
     return _ACCUMULATORS[a]
 

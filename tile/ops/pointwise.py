@@ -174,7 +174,7 @@ class Elementwise(Pointwise):
 
 @op
 class Cast(Pointwise):
-    """Convert values. Floats saturate on their way to integers (NaN gives 0) and to float8."""
+    """Convert values. Floats saturate on their way to integers (NaN gives 0) and small floats."""
 
     x: Value
     dtype: DType
@@ -197,6 +197,8 @@ class ImpliedCast(Cast):
 
 @op
 class Bitcast(Pointwise):
+    """The same bits. A 4-bit float is the low half of a byte."""
+
     x: Value
     dtype: DType
 
@@ -204,15 +206,21 @@ class Bitcast(Pointwise):
         source, target = self.x.dtype, self.dtype
         if bool_ in (source, target):
             raise TileTypeError(f"cannot bitcast {source} to {target}: a bool has no bit pattern")
-        if source.bitwidth != target.bitwidth:
-            raise TileTypeError(
-                f"cannot bitcast {source} to {target}: "
-                f"they have {source.bitwidth} and {target.bitwidth} bits"
-            )
+        if source.itemsize != target.itemsize:
+            raise unequal_widths(source, target)
         return [TileType(target, self.x.shape)]
 
     def evaluate(self, *inputs: NumpyArray) -> NumpyArray:
         return inputs[0].view(self.dtype.numpy)
+
+
+def unequal_widths(source: DType, target: DType) -> TileTypeError:
+    is_packed = min(source.bitwidth, target.bitwidth) < 8
+    return TileTypeError(
+        f"cannot bitcast {source} to {target}: "
+        f"they have {source.bitwidth} and {target.bitwidth} bits",
+        hint="Use `pack_to_bytes` or `unpack_from_bytes`." if is_packed else "",
+    )
 
 
 def may_skip_rounding(value: Value) -> bool:

@@ -5,12 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tile.dtypes import DType, Kind, float8_e4m3fn, float8_e5m2, float16, float32, float64
+from tile.dtypes import (
+    DType,
+    Kind,
+    bfloat16,
+    float4_e2m1fn,
+    float8_e4m3fn,
+    float8_e5m2,
+    float8_e5m3fnu,
+    float8_e8m0fnu,
+    float16,
+    float32,
+    float64,
+    tfloat32,
+)
 from tile.enums import RoundingMode
 
 NumpyArray = NDArray[Any]
@@ -18,8 +31,27 @@ NumpyArray = NDArray[Any]
 DIRECTED = (RoundingMode.RZ, RoundingMode.RM, RoundingMode.RP)
 LEAST_NORMAL = 2.0**-126  # of float32
 
-_EXPONENT_BITS: dict[DType, int] = {float16: 5, float8_e4m3fn: 4, float8_e5m2: 5}  # else 8
-_SATURATION: dict[DType, float] = {float8_e4m3fn: 448.0, float8_e5m2: 57344.0}
+
+class Format(NamedTuple):
+    bias: int
+    largest: float
+    first_special: int  # the least bit pattern that is not finite, if a magnitude can have it
+    has_sign: bool = True
+
+
+FORMATS: dict[DType, Format] = {
+    float32: Format(127, math.ldexp(2 - 2.0**-23, 127), 0x7F800000),
+    tfloat32: Format(127, math.ldexp(2 - 2.0**-10, 127), 0x7F800000),
+    bfloat16: Format(127, math.ldexp(2 - 2.0**-7, 127), 0x7F80),
+    float16: Format(15, 65504.0, 0x7C00),
+    float8_e4m3fn: Format(7, 448.0, 0x7F),
+    float8_e5m2: Format(15, 57344.0, 0x7C),
+    float8_e5m3fnu: Format(15, 114688.0, 0xFF, has_sign=False),
+    float8_e8m0fnu: Format(127, 2.0**127, 0xFF, has_sign=False),
+    float4_e2m1fn: Format(1, 6.0, 0x8),
+}
+LEAST_SCALE = 2.0**-127  # of float8_e8m0fnu, which has no zero
+
 _TO_INTEGER: dict[RoundingMode, Callable[[NumpyArray], NumpyArray]] = {
     RoundingMode.RN: np.rint,
     RoundingMode.RZ: np.trunc,
@@ -37,7 +69,7 @@ def is_narrow(dtype: DType) -> bool:
 def cast(
     x: NumpyArray, source: DType, target: DType, mode: RoundingMode | None = None
 ) -> NumpyArray:
-    """Convert values. Floats saturate on their way to integers and to 8-bit floats."""
+    """Convert values. Floats saturate on their way to integers and to floats of up to 8 bits."""
     if is_narrow(source):
         x, source = x.astype(np.float32), float32
     if target.kind is Kind.BOOL:
@@ -47,26 +79,32 @@ def cast(
     numpy_rounds_once = target is float32 or (source is float32 and target.kind is Kind.FLOAT)
     if target is float64 or (mode is None and numpy_rounds_once):
         return x.astype(target.numpy)
-    inside = saturate_float8(_to_float64(x), target)
+    inside = into_range(_to_float64(x), target)
     return narrow(inside, target, mode or RoundingMode.RN).astype(target.numpy)
 
 
-def saturate_float8(x: NumpyArray, target: DType) -> NumpyArray:
-    """Bring float64 values into the range of `target`, if that is an 8-bit float."""
-    largest = _SATURATION.get(target)
-    return x if largest is None else np.asarray(np.clip(x, -largest, largest))
+def into_range(x: NumpyArray, target: DType) -> NumpyArray:
+    """Bring float64 values into the range of a float of up to 8 bits, as NVIDIA's conversions do.
+
+    A format with no sign takes the magnitude, and one with no NaN has its largest value for that.
+    """
+    if target.bitwidth > 8:
+        return x
+    _, largest, _, has_sign = FORMATS[target]
+    least = LEAST_SCALE if target is float8_e8m0fnu else -largest
+    x = np.clip(x if has_sign else np.abs(x), least, largest)
+    return np.where(np.isnan(x), largest, x) if target is float4_e2m1fn else np.asarray(x)
 
 
 def narrow(x: NumpyArray, target: DType, mode: RoundingMode = RoundingMode.RN) -> NumpyArray:
     """Round float64 values, once, to the precision of a float dtype. They stay float64."""
     if target is float64:
         return x
-    top = 2 ** (_EXPONENT_BITS.get(target, 8) - 1)
-    exponent = np.maximum(np.frexp(x)[1] - 1, 2 - top)
+    bias, largest, *_ = FORMATS[target]
+    exponent = np.maximum(np.frexp(x)[1] - 1, 1 - bias if target.fraction_bits else -bias)
     spacing = np.ldexp(1.0, exponent - target.fraction_bits)
     rounded = _TO_INTEGER[mode](x / spacing) * spacing
     if mode in DIRECTED:
-        largest = math.ldexp(2 - 2.0**-target.fraction_bits, top - 1)
         low = -np.inf if mode is RoundingMode.RM else -largest
         high = np.inf if mode is RoundingMode.RP else largest
         rounded = np.where(np.isinf(x), x, np.clip(rounded, low, high))

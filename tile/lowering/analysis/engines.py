@@ -22,7 +22,8 @@ def suits_warpgroups(op: Mma, target: Target, rows: int = 0) -> bool:
     (m, k), n, dtype = op.a.shape[-2:], op.b.shape[-1], op.a.dtype
     n_multiple = 16 if dtype.kind in Kind.INTEGER else 8
     is_whole = (rows or m) % 64 == n % n_multiple == k % products.depth(dtype.itemsize) == 0
-    is_mixed = op.b.dtype is not dtype  # which `wgmma` takes only in a later PTX version
+    # `wgmma` takes int8 with uint8 only in a later PTX version.
+    is_mixed = op.b.dtype.kind is not dtype.kind
     return (
         target.has(Feature.WGMMA)
         and is_whole

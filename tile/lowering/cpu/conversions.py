@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 from tile.dtypes import (
     DType,
     Kind,
     bfloat16,
     bool_,
-    float8_e4m3fn,
-    float8_e5m2,
+    float4_e2m1fn,
+    float8_e8m0fnu,
     float16,
     float32,
     float64,
@@ -19,24 +18,8 @@ from tile.dtypes import (
 )
 from tile.enums import RoundingMode
 from tile.lowering.cpu.vectors import Vector, element_of
-from tile.ops.rounding import DIRECTED, LEAST_NORMAL, is_narrow
+from tile.ops.rounding import DIRECTED, FORMATS, LEAST_NORMAL, LEAST_SCALE, is_narrow
 
-
-class _Format(NamedTuple):
-    bias: int
-    largest: float
-    first_special: int = 0  # the least bit pattern that is not finite
-
-
-_FORMATS: dict[DType, _Format] = {
-    float16: _Format(15, 65504.0, 0x7C00),
-    float8_e4m3fn: _Format(7, 448.0, 0x7F),
-    float8_e5m2: _Format(15, 57344.0, 0x7C),
-    **{
-        dtype: _Format(127, math.ldexp(2 - 2.0**-dtype.fraction_bits, 127))
-        for dtype in (bfloat16, tfloat32, float32)
-    },
-}
 _TO_WHOLE = {
     RoundingMode.RN: "roundeven",
     RoundingMode.RZ: "trunc",
@@ -104,10 +87,14 @@ def _saturated(x: Vector, target: DType) -> Vector:
 
 def _rounded(x: Vector, target: DType, mode: RoundingMode) -> Vector:
     """Round float64 values, once, to the precision and range of `target`."""
-    bias, largest, _ = _FORMATS[target]
-    if target.bitwidth == 8:
-        x = _clamped(x, -largest, largest)
-    exponent = (abs(x).view() >> 52).call("smax", 1023 + 1 - bias) - target.fraction_bits
+    bias, largest, _, has_sign = FORMATS[target]
+    if target is float4_e2m1fn:
+        x = x.is_nan().select(x.like(largest), x)
+    if target.bitwidth <= 8:
+        least = LEAST_SCALE if target is float8_e8m0fnu else -largest
+        x = _clamped(x if has_sign else abs(x), least, largest)
+    lowest = 1 - bias if target.fraction_bits else -bias
+    exponent = (abs(x).view() >> 52).call("smax", 1023 + lowest) - target.fraction_bits
     spacing, per_spacing = ((each << 52).view("double") for each in (exponent, -exponent + 2046))
     rounded = (x * per_spacing).call(_TO_WHOLE[mode]) * spacing
     if mode in DIRECTED:
@@ -136,8 +123,8 @@ def _encoded(x: Vector, target: DType) -> Vector:
     sign = x.view() >> (32 - target.bitwidth)
     if target is bfloat16:
         return sign.resized("i16")
-    bias, largest, first_special = _FORMATS[target]
-    top = 1 << target.bitwidth - 1
+    bias, largest, first_special, has_sign = FORMATS[target]
+    top = 1 << (target.bitwidth - has_sign)
     # With the exponents lined up, subnormals of the one are subnormals of the other.
     bits = (abs(x) * 2.0 ** (bias - 127)).view() >> float32.fraction_bits - target.fraction_bits
     special = x.is_nan().select(bits.like(top - 1), first_special)
@@ -151,9 +138,12 @@ def _widened(x: Vector, source: DType) -> Vector:
         return x.view("half").convert("fpext", "float")
     if source is bfloat16:
         return (x.resized("i32") << 16).view("float")
-    bias, _, first_special = _FORMATS[source]
-    magnitude = x.resized("i32") & (1 << source.bitwidth - 1) - 1
+    bias, _, first_special, has_sign = FORMATS[source]
+    magnitude = x.resized("i32") & ((1 << (source.bitwidth - has_sign)) - 1)
     bits = magnitude << float32.fraction_bits - source.fraction_bits
+    if source is float8_e8m0fnu:  # the pattern of zeros is the least scale, that of ones a NaN
+        bits = ((magnitude > 0) & (magnitude < first_special)).select(bits, bits | (1 << 22))
     finite = bits.view("float") * 2.0 ** (127 - bias)
     size = (magnitude < first_special).select(finite, (bits | 0x7F800000).view("float"))
-    return size.call("copysign", x.resized("i32").view("float"))
+    sign = x.resized("i32") << (32 - source.bitwidth)
+    return size.call("copysign", sign.view("float")) if has_sign else size

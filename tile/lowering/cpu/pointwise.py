@@ -67,7 +67,7 @@ def is_lanewise(region: Region) -> bool:
 def constant(code: Code, op: Literal) -> Vector:
     if op.dtype.kind is Kind.BOOL:
         return code.constant(op.bits, "i1")
-    return code.constant(op.bits, f"i{op.dtype.bitwidth}").view(element_of(op.dtype))
+    return code.constant(op.bits, f"i{8 * op.dtype.itemsize}").view(element_of(op.dtype))
 
 
 def compute(op: Pointwise, inputs: Sequence[Vector]) -> Vector:

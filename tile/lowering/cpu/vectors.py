@@ -21,7 +21,7 @@ _BITS = {"float": 32, "double": 64, "half": 16, "ptr": 64}
 
 def element_of(dtype: DType) -> str:
     """How a register holds a dtype. Floats of fewer than 32 bits are held as their bits."""
-    return _ELEMENTS.get(dtype, f"i{dtype.bitwidth}")
+    return _ELEMENTS.get(dtype, f"i{8 * dtype.itemsize}")
 
 
 def vector_type(element: str, lanes: int) -> str:

@@ -145,6 +145,16 @@ class Origins:
         field = self._field(x, depth)
         return field if field is None or field.is_number else self._own_bits(x)
 
+    def pattern(self, x: Element) -> BitField:
+        """The bits of a small float."""
+        bits, origin = x.tile.dtype.bitwidth, self.origin(x)
+        if origin and isinstance(origin[0], Bitcast):
+            whole = self.number(origin[1][0])
+            if (field := whole and whole.cut(0, bits, is_signed=False)) and not field.flip:
+                return field
+        word, shift, width = packing.place_of(self._writer, x.name) or (Typed("i8", x.name), 0, 8)
+        return BitField(word, width, shift, bits)
+
     def _field(self, x: Element, depth: int) -> BitField | None:
         x = self.chosen(x)
         key = x.name, x.tile.dtype

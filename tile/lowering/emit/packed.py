@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tile.dtypes import DType, bfloat16, float16, float32
+from tile.dtypes import DType, bfloat16, float4_e2m1fn, float8_e8m0fnu, float16, float32
 from tile.enums import RoundingMode
 from tile.ir.core import Value
 from tile.ir.types import TileType
@@ -23,6 +23,7 @@ from tile.lowering.emit.writer import Typed, Writer
 from tile.lowering.target import Feature, Target
 from tile.ops.creation import Literal
 from tile.ops.pointwise import Cast, Pointwise
+from tile.ops.rounding import FORMATS, LEAST_SCALE
 
 _HALVES = float16, bfloat16
 _INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "negative": "fneg"}
@@ -62,13 +63,46 @@ class Packer:
         )
         if dtype in FLOAT8_PAIRS or op.operands[0].dtype in FLOAT8_PAIRS:
             return self._float8(op.operands[0].dtype, dtype, [low[0], high[0]])
-        word = self._halves(dtype, *(self._origins.derive(op, side) for side in sides))
+        word = self._small_floats(dtype, sides[0][0], sides[1][0]) or self._halves(
+            dtype, *(self._origins.derive(op, side) for side in sides)
+        )
         if word is None and isinstance(op, Cast):
             word = self._narrowed(dtype, sides[0][0], sides[1][0])
         elif word is None:
             words = [self._operand(dtype, *each) for each in zip(*sides, strict=True)]
             word = self._apply(function_name(op), dtype, *filter(None, words))
         return packing.unpack(self._writer, dtype, [word], 2) if word else None
+
+    def _small_floats(self, dtype: DType, low: Element, high: Element) -> str | None:
+        """Two 4-bit floats or two powers of two, as a word of `dtype`."""
+        if low.tile.dtype is float4_e2m1fn:
+            return self._float4(dtype, self._origins.pattern(low), self._origins.pattern(high))
+        if low.tile.dtype is float8_e8m0fnu and dtype is bfloat16:
+            return self._powers_of_two(self._origins.pattern(low), self._origins.pattern(high))
+        return None
+
+    def _float4(self, dtype: DType, low: BitField, high: BitField) -> str:
+        """Moved to the lowest exponents of `dtype`, each is too small by a power of two."""
+        is_level = low.word == high.word and high.shift - low.shift == 16
+        word, (place, _) = self._side_by_side(low, high, 8 if is_level else 4)
+        # Hidden from LLVM, which would make two shifts of the multiplication that copies them.
+        bits = word.like(self._lay(word, _joined([15 << place] * 2), 0))
+        size, sign = 1 << (dtype.fraction_bits - 1), 1 << 12
+        if dtype is bfloat16:
+            spread = bits * ((size + sign) >> place)
+        else:  # the two copies overlap, so a sum would carry
+            spread = (bits * (size >> place)) | (bits * (sign >> place))
+        small = spread & _joined([7 * size + 8 * sign] * 2)
+        factor = _bits(2 ** (FORMATS[dtype].bias - FORMATS[float4_e2m1fn].bias), dtype)
+        return self._apply("mul", dtype, small.name, str(_joined([factor] * 2)))
+
+    def _powers_of_two(self, low: BitField, high: BitField) -> str:
+        """As exponents, only the two ends are wrong: a zero, and an infinity that must be NaN."""
+        word, _ = self._side_by_side(low, high, 8)
+        moved = (word & 0x00FF00FF) * (1 << bfloat16.fraction_bits)
+        least = word.like(_joined([_bits(LEAST_SCALE, bfloat16)] * 2))
+        raised = self._writer.pure_ptx("max.bf16x2 $0, $1, $2;", "i32", moved.typed, least.typed)
+        return self._apply("fma", bfloat16, moved.name, "0", raised)
 
     def _operand(self, dtype: DType, low: Element, high: Element) -> str | None:
         """Two elements as a word of `dtype`, if that surely holds them."""
@@ -239,7 +273,7 @@ def _constants(dtype: DType, numbers: Sequence[int]) -> str | None:
     return str(_joined([_bits(number, dtype) for number in numbers]))
 
 
-def _bits(number: int, dtype: DType) -> int:
+def _bits(number: float, dtype: DType) -> int:
     return Literal.of(float(number), dtype).bits
 
 

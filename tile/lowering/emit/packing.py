@@ -90,7 +90,7 @@ def unpack(writer: Writer, dtype: DType, words: Sequence[str], count: int) -> li
         else:
             writer.known["packed", dtype, tuple(values)] = name
             for i, value in enumerate(values if dtype.itemsize < 4 else ()):
-                bits = dtype.bitwidth
+                bits = 8 * dtype.itemsize
                 writer.known["place", value] = Typed(word, name), i * bits, each * bits
         elements += values
     return elements

@@ -141,7 +141,7 @@ def _load_records(op: LoadRecords, context: Context) -> None:
                 [] if at in owners else packing.load("shared", own, at, unit, count)
             ):
                 _note_owner(owners, _Bytes(at + i * unit.itemsize, unit.itemsize, name))
-        bits = f"i{dtype.bitwidth} {_splice(writer, owners, start, dtype.itemsize)}"
+        bits = f"i{8 * dtype.itemsize} {_splice(writer, owners, start, dtype.itemsize)}"
         return writer.pure(
             f"icmp ne {bits}, 0" if dtype is bool_ else f"bitcast {bits} to {llvm_type(dtype)}"
         )
@@ -169,7 +169,7 @@ def _field_bytes(context: Context, op: StoreRecords) -> dict[int, _Bytes]:
             if at is not None:
                 change = "zext" if dtype is bool_ else "bitcast"
                 bits = context.writer.pure(
-                    f"{change} {llvm_type(dtype)} {element} to i{dtype.bitwidth}"
+                    f"{change} {llvm_type(dtype)} {element} to i{8 * dtype.itemsize}"
                 )
                 _note_owner(owners, _Bytes(at, dtype.itemsize, bits))
     return owners

@@ -23,6 +23,7 @@ from tile.dtypes import (
 from tile.enums import RoundingMode
 from tile.errors import TileInternalError, TileUnsupportedFeatureError
 from tile.lowering.emit.assembly import emit_inline_ptx
+from tile.lowering.emit.small_floats import decoding, encoding
 from tile.lowering.emit.tables import emit_lookup
 from tile.lowering.emit.writer import Typed, Writer
 from tile.lowering.target import Feature, Target
@@ -44,8 +45,8 @@ FLOAT8_PAIRS: dict[DType, str] = {float8_e4m3fn: "e4m3x2", float8_e5m2: "e5m2x2"
 
 
 def llvm_type(dtype: DType) -> str:
-    """How a register holds a dtype: bool as i1, tfloat32 as float and float8 as i8."""
-    return _SPECIAL_TYPES.get(dtype, f"i{dtype.bitwidth}")
+    """How a register holds a dtype: bool as i1, tfloat32 as float and smaller floats as i8."""
+    return _SPECIAL_TYPES.get(dtype, f"i{8 * dtype.itemsize}")
 
 
 def literal_text(op: Literal) -> str:
@@ -60,7 +61,7 @@ def literal_text(op: Literal) -> str:
             return f"0x{op.bits:016X}"
         case "float":
             return f"0x{_float_as_double_bits(op.bits):016X}"
-    sign = 1 << (op.dtype.bitwidth - 1)
+    sign = 1 << (8 * op.dtype.itemsize - 1)
     return str((op.bits ^ sign) - sign)
 
 
@@ -261,6 +262,8 @@ class _Emitter:
             )
             low = self.writer.pure(f"trunc i32 {halves} to i16")
             x, source = self.writer.pure(f"bitcast i16 {low} to half"), float16
+        elif source.itemsize == 1:
+            return self.expand(decoding(source), float32, [x])
         return self.convert("fpext", x, source, float32)
 
     def from_float32(self, x: str, target: DType, mode: RoundingMode | None) -> str:
@@ -268,6 +271,8 @@ class _Emitter:
         if target in FLOAT8_PAIRS:
             text = f"cvt.rn.satfinite.{self.float8_pair(target)}.f32 $0, $1, $1;"
             return self.writer.pure(f"trunc i16 {self.asm(text, 'i16', 'float', x)} to i8")
+        if target.itemsize == 1:
+            return self.expand(encoding(target, mode), float32, [x])
         if target is float16 and mode in DIRECTED:
             bits = self.asm(f"cvt{_modifier(mode)}.f16.f32 $0, $1;", "i16", "float", x)
             return self.writer.pure(f"bitcast i16 {bits} to half")

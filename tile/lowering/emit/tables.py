@@ -9,7 +9,7 @@ from tile.ops.tables import Lookup
 def emit_lookup(writer: Writer, op: Lookup, index: str, result: str) -> str:
     """One element, as the LLVM type `result`."""
     table = op.table
-    name, word = f"table{table.digest}", f"i{table.dtype.bitwidth}"
+    name, word = f"table{table.digest}", f"i{8 * table.dtype.itemsize}"
     if name not in writer.declarations:
         contents = f'[{len(table.data)} x i8] c"' + "\\" + table.data.hex("\\") + '"'
         writer.declarations[name] = f"@{name} = private addrspace(1) constant {contents}, align 8"

@@ -126,7 +126,7 @@ def _why_slower(op: Mma, engine: Engine, warps: int, target: Target) -> Obstacle
     if m % 64:
         cure = "If the problem has so many, make the rows a multiple of 64."
         return Obstacle(f"it has {m} rows, not a multiple of 64", cure)
-    if op.b.dtype is not dtype:
+    if op.b.dtype.kind is not dtype.kind:
         return Obstacle("its operands differ in dtype", "Give them one dtype.")
     if not suits_warpgroups(op, target):
         cure = "Make the columns a multiple of 16, and the inner size a multiple of 32 bytes."

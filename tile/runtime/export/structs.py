@@ -38,7 +38,7 @@ class Structs:
             tfloat32: "float",
             float64: "double",
         }
-        integer = f"{'' if dtype.kind is Kind.SIGNED else 'u'}int{dtype.bitwidth}_t"
+        integer = f"{'' if dtype.kind is Kind.SIGNED else 'u'}int{8 * dtype.itemsize}_t"
         return CType(plain.get(dtype, integer), dtype.itemsize)
 
     def _define(self, record: RecordType, name: str) -> CType:
