@@ -10,7 +10,8 @@ import pytest
 import tile
 from benchmarks.harness import Result
 from benchmarks.report import case_name, describe_peer, geometric_means, publish, save
-from tile.runtime.driver import DriverError, current_driver
+from tile.runtime.driver import DriverError
+from tile.runtime.drivers import current_driver
 
 ROWS = pytest.StashKey[list]()
 PROGRESS = "benchmark-progress.json"  # the results so far, in case the process dies

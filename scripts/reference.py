@@ -1,20 +1,14 @@
-"""Write what follows from the public names: python -m scripts.reference
-
-That is docs/reference.md, from their docstrings, and the editors' list of the elementwise ones.
-"""
+"""Write docs/reference.md from the docstrings of the public names: python -m scripts.reference"""
 
 import inspect
 import re
-import textwrap
 from enum import Enum
 from pathlib import Path
 
 import tile
-from tile.library.elementwise import gathering
 from tile.library.memory.raw import RawArrayMemory
 
 PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
-LISTING = Path(gathering.__file__).with_name("listing.py")
 
 INTRODUCTION = """\
 # Reference
@@ -36,7 +30,7 @@ SECTIONS = {
     "Mathematical functions": "library.elementwise.(mathematics|special)",
     "Complex numbers": "library.records.complex_numbers",
     "Matrix products": "library.matmul",
-    "Reductions, scans and sorting": "library.folds library.sorting",
+    "Reductions, scans and sorting": "library.folds library.sorting library.searching",
     "Structs": "records library.records",
     "Printing and checks": "library.checks library.printing frontend.strings",
     "Inline PTX": "library.assembly",
@@ -114,20 +108,5 @@ def page():
     return INTRODUCTION + "\n" + "\n\n".join(sections) + "\n"
 
 
-def listing():
-    operations = sorted(gathering.OPERATIONS.items())
-    names = ", ".join(f'"{name}"' for name, _ in operations)
-    lines = [
-        '"""For editors and type checkers only. `python -m scripts.reference` writes it."""\n',
-        "# ruff: noqa: I001, RUF022",
-        *sorted(f"from {value.__module__} import {name}" for name, value in operations),
-        "\n__all__: list[str] = [",
-        textwrap.fill(names, 100, initial_indent="    ", subsequent_indent="    "),
-        "]  # fmt: skip\n",
-    ]
-    return "\n".join(lines)
-
-
 if __name__ == "__main__":
     PAGE.write_text(page())
-    LISTING.write_text(listing())

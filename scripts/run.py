@@ -3,7 +3,7 @@
 python3 scripts/run.py example [ARGS]     a GEMM, on the GPU if there is one
 python3 scripts/run.py test [ARGS]        the tests; ARGS go to pytest
 python3 scripts/run.py lowest [ARGS]      quick tests, on the lowest versions of our dependencies
-python3 scripts/run.py lint               ruff and mypy
+python3 scripts/run.py lint               ruff, mypy and the rules for imports
 python3 scripts/run.py benchmark [ARGS]   ours beside cuBLAS and others; needs a GPU
 """
 
@@ -27,6 +27,7 @@ QUICK_TESTS = """
     tests/runtime/test_device_array.py tests/runtime/test_driver.py tests/runtime/test_staging.py
 """
 BYTECODE = "-m compileall -q tile"  # for the tests that start a process
+IMPORT_RULES = "-c __import__('importlinter.cli').cli.lint_imports_command()"  # it has no -m
 PYTEST = "-m pytest --numprocesses=auto --maxprocesses=8"
 
 # The extras that each task needs, and what it gives to Python.
@@ -34,7 +35,7 @@ TASKS = {
     "example": ("", ["examples/matmul.py"]),
     "test": ("[test,test-jax,test-torch]", [BYTECODE, PYTEST]),
     "lowest": ("[test]", [f"{PYTEST} {QUICK_TESTS}"]),
-    "lint": ("[lint]", ["-m ruff check", "-m ruff format --check", "-m mypy"]),
+    "lint": ("[lint]", ["-m ruff check", "-m ruff format --check", "-m mypy", IMPORT_RULES]),
     "benchmark": ("[benchmark]", ["-m pytest --config-file=benchmarks/pytest.ini benchmarks"]),
 }
 

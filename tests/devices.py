@@ -13,7 +13,8 @@ import tile
 from tile.interop.view import view_of_numpy
 from tile.runtime.compiling.ptxas import assemble
 from tile.runtime.cuda.driver import cuda_driver
-from tile.runtime.driver import DriverError, use_driver
+from tile.runtime.driver import DriverError
+from tile.runtime.drivers import use_driver
 from tile.runtime.launch.staging import Staging
 
 __all__ = ["ARCHS", "KINDS", "Device", "all_devices", "assemble", "has_gpu"]

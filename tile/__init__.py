@@ -83,7 +83,18 @@ from tile.library.assembly import inline_ptx
 from tile.library.checks import assert_, assume_divisible_by, ensure_elementwise
 from tile.library.constructors import arange, astile, full, ones, zeros
 from tile.library.conversion import astype, bitcast, pack_to_bytes, unpack_from_bytes
-from tile.library.elementwise.gathering import OPERATIONS as _ELEMENTWISE
+from tile.library.elementwise import arithmetic as _arithmetic
+from tile.library.elementwise import bitwise as _bitwise
+from tile.library.elementwise import comparisons as _comparisons
+from tile.library.elementwise import mathematics as _mathematics
+from tile.library.elementwise import powers as _powers
+from tile.library.elementwise import special as _special
+from tile.library.elementwise.arithmetic import *
+from tile.library.elementwise.bitwise import *
+from tile.library.elementwise.comparisons import *
+from tile.library.elementwise.mathematics import *
+from tile.library.elementwise.powers import *
+from tile.library.elementwise.special import *
 from tile.library.folds import (
     all,
     any,
@@ -108,7 +119,7 @@ from tile.library.grid import (
 from tile.library.hints import instead_of as _instead_of
 from tile.library.indexing import cat, extract, flip, insert, roll, take_along_axis
 from tile.library.matmul import matmul, mma, mma_scaled
-from tile.library.matrices import diagonal, outer, searchsorted, stack
+from tile.library.matrices import diagonal, outer, stack
 from tile.library.memory.arrays import Array
 from tile.library.memory.atomics import (
     atomic_add,
@@ -132,6 +143,7 @@ from tile.library.printing import printf
 from tile.library.random import philox, random_normal, random_uniform
 from tile.library.records.complex_numbers import angle, conj, imag, real
 from tile.library.records.operations import replace
+from tile.library.searching import searchsorted
 from tile.library.shapes import broadcast_to, expand_dims, permute, reshape, transpose
 from tile.library.sorting import argsort, sort, topk
 from tile.library.values import Tile
@@ -180,23 +192,22 @@ __all__ = [  # noqa: RUF022
     "angle", "complex128", "complex64", "conj", "diagonal", "imag", "outer", "real", "searchsorted",
     "stack",
 ]  # fmt: skip
+__all__ += _arithmetic.__all__
+__all__ += _bitwise.__all__
+__all__ += _comparisons.__all__
+__all__ += _mathematics.__all__
+__all__ += _powers.__all__
+__all__ += _special.__all__
 
 if _typing.TYPE_CHECKING:
     from tile import kernels as kernels
     from tile import tune
-    from tile.library.elementwise import listing as _listing
-    from tile.library.elementwise.listing import *
     from tile.runtime.arrays.device_array import DeviceArray, asarray, empty, empty_like, to_device
     from tile.runtime.arrays.locating import ArrayLayout, locate
     from tile.runtime.arrays.scratch import scratch
     from tile.runtime.tuning.autotuning import autotune
     from tile.runtime.tuning.timing import benchmark
-
-    __all__ += _listing.__all__
 else:
-    globals().update(_ELEMENTWISE)
-    __all__ += _ELEMENTWISE
-
     # What a plain launch does not need is loaded on first use, which keeps `import tile` quick.
     _HOMES = {
         "autotune": "tile.runtime.tuning.autotuning",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from enum import Flag, auto
-from functools import cache
+from functools import cache, singledispatch
 from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -70,8 +70,6 @@ class DType(type):
 
     def __call__(cls, value: Tile | float | str = 0) -> Tile:
         """In a kernel, convert one scalar, or the text of a number, to this dtype."""
-        from tile.library.conversion import construct
-
         return construct(cls, value)
 
     def __getitem__(cls, shape: int | tuple[int, ...]) -> Any:
@@ -85,6 +83,12 @@ class DType(type):
 
     def __repr__(cls) -> str:
         return f"<DType '{cls.name}'>"
+
+
+@singledispatch
+def construct(dtype: DType, *arguments: Any) -> Tile:
+    """What calling a dtype does. The library, which is built on dtypes, registers that."""
+    raise NotImplementedError
 
 
 @cache

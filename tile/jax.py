@@ -51,7 +51,7 @@ def cutile_call(grid: Any, kernel: Any, args: tuple[Any, ...]) -> Any:
     Among `args`, a plain array is only read, and outputs are an `OutputPlaceholder` or an
     `InputOutput`. Numbers and the grid are fixed when JAX traces the call.
     """
-    if not hasattr(kernel, "_presets"):
+    if not hasattr(kernel, "presets"):
         raise TypeError(f"{kernel!r} is not a kernel; decorate it with @tile.kernel")
     if not isinstance(args, tuple | list):
         raise TypeError(f"args must be a tuple, not a {type(args).__name__}")

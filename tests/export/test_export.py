@@ -12,7 +12,7 @@ import tile
 from benchmarks.gemm_kernels import matmul
 from tests.export.stand_in import STRICT, StandIn, call, int64s, run, shared_library
 from tests.runtime.common import ROOT, copy_2d, increment, run_python, start_python
-from tile.runtime.driver import current_driver
+from tile.runtime.drivers import current_driver
 from tile.runtime.export.names import comment, string_literal
 from tile.runtime.gpu import find_gpu
 

@@ -9,6 +9,7 @@ from types import ModuleType
 import tile
 from scripts import reference
 from tests.frontend import typed_kernels
+from tile.library.registry import operations
 
 ROOT = Path(__file__).parents[2]
 
@@ -36,11 +37,12 @@ def test_the_version_is_the_distribution_s():
 
 
 def test_the_reference_is_up_to_date():
-    for path, text in (
-        (reference.PAGE, reference.page()),
-        (reference.LISTING, reference.listing()),
-    ):
-        assert path.read_text() == text, "run: python -m scripts.reference"
+    assert reference.PAGE.read_text() == reference.page(), "run: python -m scripts.reference"
+
+
+def test_every_elementwise_operation_is_exported():
+    defined = {name for name, x in vars(operations).items() if ".elementwise." in x.__module__}
+    assert "cbrt" in defined and defined <= set(tile.__all__)
 
 
 def test_annotated_kernels_run_and_pass_mypy():

@@ -19,7 +19,8 @@ from tests.fuzz.kernels import cases
 from tests.sim.driver import SimulatedDriver
 from tile.passes.simplify import simplify
 from tile.passes.verifier import verify
-from tile.runtime.driver import DriverError, use_driver
+from tile.runtime.driver import DriverError
+from tile.runtime.drivers import use_driver
 
 KERNELS_PER_SHARD = 64
 DEFAULT_KERNELS, DEFAULT_ON_HARDWARE = 24, 12

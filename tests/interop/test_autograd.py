@@ -125,7 +125,7 @@ def test_repeated_launches_count_their_writes(device, monkeypatch, wrap):
     monkeypatch.setattr(Torch, "view", view)
     monkeypatch.setattr(Torch, "uses_gpu", lambda _: False)
     monkeypatch.setattr(library, "current_stream", lambda _: 0)
-    monkeypatch.setattr(tile.runtime.driver.current_driver(), "launch", lambda _: None)
+    monkeypatch.setattr(tile.runtime.drivers.current_driver(), "launch", lambda _: None)
     fresh, x, leaf = copy.replace_hints(), torch.ones(4), torch.ones(4, requires_grad=True)
     with mock.patch.object(kernel_module, "run", wraps=kernel_module.run) as general:
         for needs_gradient in [False] * 4 + [True] * 4:

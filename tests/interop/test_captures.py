@@ -10,7 +10,7 @@ import pytest
 import tile
 from tests.runtime.common import copy, increment
 from tile.runtime.cuda.memory import PlainMemory
-from tile.runtime.driver import current_driver
+from tile.runtime.drivers import current_driver
 
 cupy = pytest.importorskip("cupy")
 pytestmark = [

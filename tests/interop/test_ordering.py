@@ -12,7 +12,7 @@ import tile
 from tests.runtime.common import copy, double
 from tests.sim.driver import SimulatedDriver
 from tile.interop.libraries import all_on_stream
-from tile.runtime.driver import use_driver
+from tile.runtime.drivers import use_driver
 
 
 class RecordingDriver(SimulatedDriver):
@@ -61,7 +61,7 @@ class RecordingDriver(SimulatedDriver):
 @pytest.fixture
 def driver():
     with use_driver(RecordingDriver()), tile.device("cuda"):
-        yield tile.runtime.driver.current_driver()
+        yield tile.runtime.drivers.current_driver()
 
 
 def ones():

@@ -41,7 +41,7 @@ def assert_agrees(kernel, grid, *arguments, atol=0.0):
 
 def staged(function, *arguments, optimises=True):
     """A function's IR and specialisation. It is how the back end gets them."""
-    binding = tile.kernel(function)._bind(arguments)
+    binding = tile.kernel(function).definition.bind(arguments)
     ir = translate(function, binding.template)
     if optimises:
         optimise(ir)

@@ -11,7 +11,7 @@ from ml_dtypes import float8_e4m3fn
 
 import tile
 from tests.lowering.support import Int, assert_agrees, product, whole, zeros
-from tile.runtime.driver import current_driver
+from tile.runtime.drivers import current_driver
 
 pytestmark = pytest.mark.devices("sim", "cuda", arch="sm_90")
 KERNELS = {}

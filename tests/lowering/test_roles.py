@@ -81,8 +81,8 @@ def test_teams(device, kernel, monkeypatch):
 
 def test_few_blocks_get_one_team_and_other_kernels_the_same_program():
     for kernel, differs in ((activated, True), (each_its_own, False)):
-        binding = kernel._bind(operands(T, T))
-        function, many = kernel._translate(binding), specialise(binding.arguments)
+        binding = kernel.definition.bind(operands(T, T))
+        function, many = kernel.definition.translate(binding), specialise(binding.arguments)
         programs = [function.program(replace(many, has_few_blocks=x), SM_90) for x in (True, False)]
         assert (programs[0] is not programs[1]) == differs
         assert "teams" not in programs[0].schedule

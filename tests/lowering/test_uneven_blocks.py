@@ -10,7 +10,7 @@ import tile
 from tests.lowering.support import whole, zeros
 from tile.lowering.emit import counters
 from tile.lowering.program import AddressSlot
-from tile.runtime.driver import current_driver
+from tile.runtime.drivers import current_driver
 
 SIZE, LINE = 64, 3
 

@@ -147,7 +147,7 @@ def test_a_function_is_keyed_on_its_code_defaults_and_closure():
 
     assert [result_of(apply, scaler(*each)) for each in [(2, 0), (3, 0), (3, 1)]] == [8, 12, 13]
     assert result_of(apply, scaler(2, 0)) == 8
-    assert len(list(apply._translations)) == 3
+    assert len(list(apply.definition.translations)) == 3
 
     factor = 5
     late = lambda x: x * factor  # noqa: E731

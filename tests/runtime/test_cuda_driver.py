@@ -9,7 +9,7 @@ import pytest
 import tile
 from tests.runtime.common import copy, double, increment
 from tile.runtime.cuda.driver import CudaDriver
-from tile.runtime.driver import use_driver
+from tile.runtime.drivers import use_driver
 
 fake_cuda = pytest.importorskip("tests.runtime.fake_cuda")
 
@@ -48,7 +48,7 @@ def test_tuning_on_a_driver_with_only_the_first_event_timer(cuda):
     tuned = tile.autotune([{"TILE": 8}, {"TILE": 16}], quiet=True)(increment)
     tuned[lambda _: 1](x)
     assert set(x.to_numpy()) == {1}
-    assert tile.runtime.driver.current_driver().time(lambda: None, 0) == 0.002
+    assert tile.runtime.drivers.current_driver().time(lambda: None, 0) == 0.002
 
 
 @pytest.mark.parametrize("captured", [50, 150], ids=["non-blocking", "blocking"])

@@ -10,7 +10,7 @@ SCRIPT = """
     import os, sys
     import numpy as np, tile
     from tests.sim.driver import SimulatedDriver
-    from tile.runtime.driver import use_driver
+    from tile.runtime.drivers import use_driver
 
     FACTOR = int(os.environ.get("FACTOR", 2))
 

@@ -25,7 +25,7 @@ from tile.runtime.binding.arguments import Binding
 from tile.runtime.binding.facts import specialise
 from tile.runtime.binding.parameters import Rule, parameter_rules
 from tile.runtime.cuda.driver import CudaDriver
-from tile.runtime.driver import current_driver, use_driver
+from tile.runtime.drivers import current_driver, use_driver
 from tile.runtime.gpu import find_gpu
 from tile.runtime.launch import array_forms, forms
 from tile.runtime.launch.general import Launched
@@ -248,8 +248,8 @@ def test_a_tuned_kernel_recalls_its_choice_for_each_bucket(device, monkeypatch):
 
     monkeypatch.setattr(autotuning, "_microseconds", prefer_small_tiles_for_small_arrays)
     tuned = tile.autotune([{"TILE": 16}, {"TILE": 64}], quiet=True)(fill)
-    choose, x = mock.Mock(wraps=tuned._choose), tile.empty(256, tile.int32)
-    monkeypatch.setattr(tuned, "_choose", choose)
+    choose, x = mock.Mock(wraps=tuned.choose), tile.empty(256, tile.int32)
+    monkeypatch.setattr(tuned, "choose", choose)
     for length in (80, 96, 144, 256, 112, 128, 160, 240):
         for given in [(), (32, 1)]:
             tile.launch(
@@ -411,7 +411,7 @@ def test_a_warm_cache_serves_repeated_launches_without_llvm(tmp_path):
         import numpy as np, tile
         from tests.runtime.common import double
         from tests.sim.driver import SimulatedDriver
-        from tile.runtime.driver import use_driver
+        from tile.runtime.drivers import use_driver
 
         with use_driver(SimulatedDriver()), tile.device("cuda"):
             x = tile.to_device(np.ones(4, np.float32))

@@ -11,7 +11,8 @@ import tile
 from tests.devices import Device, assemble
 from tests.runtime.common import put, run_python, write_script
 from tile.runtime.cuda.driver import CudaDriver
-from tile.runtime.driver import Card, DriverError, use_driver
+from tile.runtime.driver import Card, DriverError
+from tile.runtime.drivers import use_driver
 
 Status = enum.IntEnum("Status", {"CUDA_SUCCESS": 0, "CUDA_ERROR_NO_DEVICE": 100})
 

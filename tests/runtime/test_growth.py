@@ -8,9 +8,8 @@ import pytest
 
 import tile
 from tests.sim.driver import SimulatedDriver
-from tile.runtime import kernel as kernel_module
-from tile.runtime import modules
-from tile.runtime.driver import use_driver
+from tile.runtime import definition, modules
+from tile.runtime.drivers import use_driver
 from tile.runtime.launch import launchers
 
 LIMIT, SIDE_STREAM = 2, 7
@@ -56,7 +55,7 @@ class SlowDriver(SimulatedDriver):
 
 @pytest.fixture(autouse=True)
 def _small_limits(monkeypatch):
-    monkeypatch.setattr(kernel_module, "MAX_TRANSLATIONS", LIMIT)
+    monkeypatch.setattr(definition, "MAX_TRANSLATIONS", LIMIT)
     monkeypatch.setattr(launchers, "MAX_PROGRAMS", LIMIT)
     monkeypatch.setattr(modules, "RECENT", 1)
     monkeypatch.setattr(modules, "MAX_PERMANENT", 1)
@@ -94,10 +93,8 @@ def launcher(way, out, stream=None):
 
 @pytest.mark.parametrize("way", ["constant", "closure", "global", "kernel"])
 def test_memory_is_bounded(driver, way, monkeypatch):
-    alive, make = weakref.WeakSet(), kernel_module.Translation
-    monkeypatch.setattr(
-        kernel_module, "Translation", lambda *given: alive.add(x := make(*given)) or x
-    )
+    alive, make = weakref.WeakSet(), definition.Translation
+    monkeypatch.setattr(definition, "Translation", lambda *given: alive.add(x := make(*given)) or x)
     launch = launcher(way, out := tile.empty(1, tile.float32))
     for value in [*range(10), 1]:
         launch(value)

@@ -110,8 +110,8 @@ def test_hints():
     hinted = tile.kernel(occupancy=2, num_ctas=tile.ByTarget(sm_90=2))(put._pyfunc)
     changed = hinted.replace_hints(occupancy=4)
     assert isinstance(changed, tile.kernel) and changed._pyfunc is put._pyfunc
-    assert hinted._hints["occupancy"] == 2
-    assert changed._hints == {"occupancy": 4, "num_ctas": tile.ByTarget(sm_90=2)}
+    assert hinted.definition.hints["occupancy"] == 2
+    assert changed.definition.hints == {"occupancy": 4, "num_ctas": tile.ByTarget(sm_90=2)}
     out = np.zeros(1)
     changed[1](out, 3)
     assert out == 3

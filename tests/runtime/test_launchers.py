@@ -69,7 +69,7 @@ def test_overlap_is_noticed(device, general_launches):
             expected[start + i :][:4] = expected[i : i + 4] + 1
         np.testing.assert_array_equal(x.to_numpy(), expected)
     assert len(general_launches) == 3
-    (translation,) = chain._translations
+    (translation,) = chain.definition.translations
     assert len(translation._programs._values) == 2
 
 

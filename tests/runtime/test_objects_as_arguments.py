@@ -70,11 +70,13 @@ def test_a_method_reads_its_object_at_each_launch(device, is_on_device):
 def test_a_new_object_rate_or_unread_attribute_compiles_nothing():
     gradients = np.ones(8, np.float32)
     Optimiser(gradients.copy()).step[1](gradients)
-    count = len(list(Optimiser.step._translations))
+    count = len(list(Optimiser.step.definition.translations))
     other = Optimiser(gradients.copy(), rate=1.0, steps=9)
     tile.launch(None, 1, other.step, [gradients])
     Optimiser.step[1](other, gradients)
-    assert (other.weights == -5).all() and len(list(Optimiser.step._translations)) == count
+    assert (other.weights == -5).all() and len(
+        list(Optimiser.step.definition.translations)
+    ) == count
     assert "store" in other.step.compile(gradients).ir
 
 

@@ -13,7 +13,7 @@ from tests.devices import assemble
 from tests.lowering.support import Int, assert_agrees, whole, zeros
 from tile.lowering.target import find_target
 from tile.runtime.compiling.translation import Translation
-from tile.runtime.driver import current_driver
+from tile.runtime.drivers import current_driver
 from tile.runtime.launch import native
 from tile.runtime.tuning import autotuning, search
 from tile.tune import exhaustive_search

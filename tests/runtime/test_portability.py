@@ -24,7 +24,7 @@ USE = "out = np.zeros(1); answer[1](out); print('result', out[0])"
 def test_importable_kernels_pickle_by_name():
     assert pickle.loads(pickle.dumps(put)) is put
     restored = pickle.loads(pickle.dumps(put.replace_hints(occupancy=2)))
-    assert restored._pyfunc is put._pyfunc and restored._hints == {"occupancy": 2}
+    assert restored._pyfunc is put._pyfunc and restored.definition.hints == {"occupancy": 2}
 
 
 def test_closures_pickle_by_value():

@@ -9,7 +9,8 @@ import pytest
 import tile
 from tests.runtime.common import increment
 from tile.runtime.cpu import executor
-from tile.runtime.driver import DriverError, current_driver
+from tile.runtime.driver import DriverError
+from tile.runtime.drivers import current_driver
 from tile.runtime.launch import comparing, general, staging
 
 on_a_gpu = pytest.mark.devices("sim", "cuda", arch="sm_90")

@@ -5,7 +5,7 @@ import pytest
 
 import tile
 from tests.runtime.common import copy, copy_2d
-from tile.runtime.driver import current_driver
+from tile.runtime.drivers import current_driver
 from tile.runtime.launch.staging import Staging
 
 pytestmark = pytest.mark.devices("sim", "cuda", arch="sm_90")

@@ -13,7 +13,7 @@ import tile
 from tests.runtime.common import increment
 from tile.ir.printer import format_function
 from tile.runtime.compiling import disk_cache, translation
-from tile.runtime.driver import current_driver
+from tile.runtime.drivers import current_driver
 from tile.runtime.tuning import autotuning, search, store
 from tile.tune import exhaustive_search
 
@@ -154,7 +154,7 @@ def test_a_stored_choice_that_no_longer_compiles_is_made_again(device, folder):
 
 def test_what_names_a_stored_choice():
     """A change to this text loses every choice that users have stored."""
-    binding = count_and_sum._bind([np.ones(64, np.float32), 3, 32])
+    binding = count_and_sum.definition.bind([np.ones(64, np.float32), 3, 32])
     constants = tile.float16, np.dtype("f4"), tile.sqrt, np, {"b", "a"}, object(), None, 0.5
     assert store._describe((binding.template, store.named_facts(binding), constants)) == (
         "((?{}{}, ?{}{}, 32), (((16, (4), (16), 0, True, 0), (1, True, False)), False), "
@@ -186,7 +186,7 @@ def test_a_repeated_launch_recalls_its_choice_without_binding(device):
 
     for _ in range(3):
         launch_all(3)
-    with mock.patch.object(tuned.kernel, "_bind", wraps=tuned.kernel._bind) as bind:
+    with mock.patch.object(tuned.definition, "bind", wraps=tuned.kernel.definition.bind) as bind:
         launch_all(3)
         assert not bind.called
         launch_all(5)

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.sim.driver import SimulatedDriver
-from tile.runtime.driver import current_driver
+from tile.runtime.drivers import current_driver
 
 
 @pytest.fixture(params=[0, 1], ids=["lockstep", "shuffled"])

@@ -9,7 +9,7 @@ import pytest
 import tile
 from tests.sim.driver import SimulatedDriver
 from tests.sim.errors import AccessError, DeadlockError, RaceError, UsageError
-from tile.runtime.driver import use_driver
+from tile.runtime.drivers import use_driver
 
 
 @tile.kernel

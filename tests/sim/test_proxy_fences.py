@@ -9,7 +9,7 @@ import tile
 from tests.sim.driver import SimulatedDriver
 from tests.sim.errors import RaceError
 from tests.sim.harness import box_of, initialise, run, wait
-from tile.runtime.driver import use_driver
+from tile.runtime.drivers import use_driver
 
 FENCE = "fence.proxy.async;"
 TOUCHES = {

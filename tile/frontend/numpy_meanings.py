@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 
-import tile
-from tile.dtypes import Kind, bool_
+from tile.dtypes import Kind, bool_, float64
 from tile.errors import TileTypeError
 from tile.frontend.folding import Meaning
+from tile.library import constructors, folds, indexing
 from tile.library.builtin import active_compiler, call
 from tile.library.constants import const_axes, const_axis, const_int
+from tile.library.elementwise import arithmetic, bitwise, comparisons, mathematics, special
 from tile.library.matrices import in_common_dtype
 from tile.library.promotion import convert, dtype_of, is_operand
 from tile.library.records.tiles import extents_of, is_complex
+from tile.library.registry import operations
 from tile.library.values import Tile
 
 _SAME = """
@@ -36,7 +38,7 @@ _RENAMED = """
 
 
 def operation(name: str, /, *args: Any, **kwargs: Any) -> Any:
-    return active_compiler.get().call(getattr(tile, name), args, kwargs)
+    return active_compiler.get().call(getattr(operations, name), args, kwargs)
 
 
 def _is_float(x: Any) -> bool:
@@ -75,7 +77,7 @@ def _round(x: Any, decimals: Any = 0) -> Any:
     if not count or (count > 0 and not _is_float(x)):
         return _whole("round")(x)
     there, back = ("mul", "truediv") if count > 0 else ("truediv", "mul")
-    wide = x if _is_float(x) else x.astype(tile.float64)
+    wide = x if _is_float(x) else x.astype(float64)
     scale = 10.0 ** abs(count)
     rounded = operation(back, operation("round", operation(there, wide, scale)), scale)
     return rounded if _is_float(x) else rounded.astype(x.dtype)
@@ -83,7 +85,7 @@ def _round(x: Any, decimals: Any = 0) -> Any:
 
 def _test(name: str, of_integers: bool) -> Meaning:
     return lambda x, /: (
-        operation(name, x) if _is_float(x) else tile.full(x.shape, of_integers, bool_)
+        operation(name, x) if _is_float(x) else constructors.full(x.shape, of_integers, bool_)
     )
 
 
@@ -131,7 +133,10 @@ def _triangle(keeps: Callable[[Tile, Any], Tile]) -> Meaning:
     def triangle(x: Any, k: Any = 0) -> Any:
         rows, columns = (x.shape[-1], *x.shape)[-2:]
         return operation(
-            "where", keeps(tile.arange(columns) - tile.arange(rows)[:, None], k), x, False
+            "where",
+            keeps(constructors.arange(columns) - constructors.arange(rows)[:, None], k),
+            x,
+            False,
         )
 
     return triangle
@@ -155,29 +160,29 @@ def _concatenate(tiles: Any, /, axis: Any = 0) -> Any:
 
 
 def _logaddexp(x: Any, y: Any, /) -> Any:
-    larger = tile.maximum(x, y, propagate_nan=True)
-    return larger + tile.log1p(tile.exp(tile.where(x == y, 0.0, -abs(x - y))))
+    larger = arithmetic.maximum(x, y, propagate_nan=True)
+    return larger + mathematics.log1p(mathematics.exp(comparisons.where(x == y, 0.0, -abs(x - y))))
 
 
 def _cross(x: Any, y: Any, /) -> Any:
     x, y = as_array(x), as_array(y)
     if (x.shape[-1:], y.shape[-1:]) != ((3,), (3,)):
         raise TileTypeError("np.cross() needs vectors of 3 elements, along the last axis")
-    return tile.roll(x * tile.roll(y, -1, -1) - tile.roll(x, -1, -1) * y, -1, -1)
+    return indexing.roll(x * indexing.roll(y, -1, -1) - indexing.roll(x, -1, -1) * y, -1, -1)
 
 
 def _norm(x: Any, ord: None = None, axis: Any = None, keepdims: Any = False) -> Any:
     if ord is not None:
         raise TileTypeError("np.linalg.norm() takes no `ord` here")
     size = operation("abs", as_array(x))
-    return tile.sqrt(tile.sum(size * size, axis, keepdims=keepdims))
+    return mathematics.sqrt(folds.sum(size * size, axis, keepdims=keepdims))
 
 
 def _gcd(x: Any, y: Any, /) -> Any:
     """It is inlined, as a kernel's own functions are."""
     x, y = abs(x + 0 * y), abs(y + 0 * x)
-    while tile.any(y != 0):
-        x, y = tile.where(y != 0, y, x), x % y
+    while folds.any(y != 0):
+        x, y = comparisons.where(y != 0, y, x), x % y
     return x
 
 
@@ -204,9 +209,9 @@ def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = Non
     if not _is_float(x):
         return x
     largest = call(np.finfo, x.dtype).max.item()
-    finite = tile.where(x == math.inf, largest if posinf is None else posinf, x)
-    finite = tile.where(x == -math.inf, -largest if neginf is None else neginf, finite)
-    return tile.where(x != x, nan, finite)
+    finite = comparisons.where(x == math.inf, largest if posinf is None else posinf, x)
+    finite = comparisons.where(x == -math.inf, -largest if neginf is None else neginf, finite)
+    return comparisons.where(x != x, nan, finite)
 
 
 def _polyval(coefficients: Any, x: Any) -> Any:
@@ -235,7 +240,7 @@ _COMPOSED: dict[str, Meaning] = {
     **dict.fromkeys(("round", "around"), _round),
     **dict.fromkeys(("deg2rad", "radians"), lambda x, /: x * (math.pi / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), lambda x, /: x * (180 / math.pi)),
-    "bitwise_count": lambda x, /: tile.popcount(abs(x)),
+    "bitwise_count": lambda x, /: bitwise.popcount(abs(x)),
     "clip": lambda a, a_min=None, a_max=None, *, min=None, max=None: operation(
         "clip", a, min if a_min is None else a_min, max if a_max is None else a_max
     ),
@@ -253,7 +258,7 @@ _COMPOSED: dict[str, Meaning] = {
     "nan_to_num": _nan_to_num,
     "polyval": _polyval,
     "select": _select,
-    "sinc": lambda x: tile.where(x == 0, 1.0, tile.sin(x * math.pi) / (x * math.pi)),
+    "sinc": lambda x: comparisons.where(x == 0, 1.0, mathematics.sin(x * math.pi) / (x * math.pi)),
     "vdot": lambda x, y, /: operation(
         "sum", operation("mul", operation("conj", x).reshape(-1), y.reshape(-1))
     ),
@@ -264,12 +269,17 @@ _COMPOSED: dict[str, Meaning] = {
     "dot": _dot,
     "full": _full,
     "full_like": _filled,
-    "heaviside": lambda x, y, /: tile.where(x == 0, y, tile.clip(tile.sign(x), 0)),
+    "heaviside": lambda x, y, /: comparisons.where(
+        x == 0, y, arithmetic.clip(comparisons.sign(x), 0)
+    ),
     "logaddexp": _logaddexp,
     "logical_and": lambda x, y, /: _truth(x) & _truth(y),
     "logical_or": lambda x, y, /: _truth(x) | _truth(y),
     "logical_xor": lambda x, y, /: _truth(x) ^ _truth(y),
-    "modf": lambda x, /: (tile.where(tile.isinf(x), 1 / x, tile.fmod(x, 1.0)), tile.trunc(x)),
+    "modf": lambda x, /: (
+        comparisons.where(comparisons.isinf(x), 1 / x, special.fmod(x, 1.0)),
+        mathematics.trunc(x),
+    ),
     "ndim": lambda x: x.ndim,
     "ones_like": lambda x, dtype=None: _filled(x, 1, dtype),
     "ravel": lambda x: x.reshape(-1),
@@ -280,7 +290,7 @@ _COMPOSED: dict[str, Meaning] = {
     "shape": lambda x: x.shape,
     "square": lambda x, /: operation("mul", x, x),
     "squeeze": _squeeze,
-    "std": lambda *args, **kwargs: tile.sqrt(_var(*args, **kwargs)),
+    "std": lambda *args, **kwargs: mathematics.sqrt(_var(*args, **kwargs)),
     "take": _take,
     "trace": lambda *args, **kwargs: operation("sum", operation("diagonal", *args, **kwargs), -1),
     "transpose": lambda x, axes=None: x.T if axes is None else x.permute(axes),

@@ -18,9 +18,9 @@ from tile.library.constants import const_int, const_slice, describe, known
 from tile.library.constructors import astile, table_of_numbers
 from tile.library.elementwise.comparisons import where
 from tile.library.indexing import clamped, from_start
-from tile.library.matrices import searchsorted
 from tile.library.promotion import LooseTile, as_tile, is_operand
 from tile.library.records.tiles import RecordTile
+from tile.library.searching import searchsorted
 from tile.library.values import Tile
 
 _PLAIN = {bool, int, float}

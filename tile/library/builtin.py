@@ -17,6 +17,7 @@ from tile.errors import StaticException, TileTypeError
 from tile.ir.builder import is_building
 from tile.ir.core import Op, Value
 from tile.library.hints import for_call
+from tile.library.registry import registered
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -82,6 +83,8 @@ def builtin(function: Callable[..., Any] | None = None, /, *, host: bool = False
             return call_directly(function, args, kwargs)
 
     _operations.add(operation)
+    if function.__module__.startswith(f"{__package__}.") and "." not in function.__qualname__:
+        registered(operation)
     return operation
 
 

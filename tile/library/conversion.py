@@ -8,6 +8,7 @@ from tile.dtypes import (
     as_dtype,
     bfloat16,
     bool_,
+    construct,
     float4_e2m1fn,
     float8_e5m3fnu,
     float8_e8m0fnu,
@@ -85,7 +86,8 @@ def astype(x: Operand, /, dtype: object, *, rounding_mode: Mode = None) -> Tile:
     return Tile(settled(cast(value, target, mode)))
 
 
-def construct(dtype: DType, value: Operand | str) -> Tile:
+@construct.register(DType)
+def _scalar_of(dtype: DType, value: Operand | str) -> Tile:
     """What calling a dtype does."""
     if not is_building():
         raise TypeError(f"tile.{dtype}() can be called only inside a kernel")

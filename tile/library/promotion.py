@@ -33,6 +33,7 @@ from tile.ir.builder import emit
 from tile.ir.core import Value
 from tile.ir.types import Shape
 from tile.library.constants import describe, known
+from tile.library.registry import registered
 from tile.library.values import Tile
 from tile.ops import rounding
 from tile.ops.creation import Literal, literal
@@ -87,6 +88,7 @@ def _is_wide_by_a_table(value: Value, narrow: DType) -> bool:
     return has_table
 
 
+@registered
 def is_operand(x: object) -> bool:
     return isinstance(x, Operand) or (isinstance(x, np.generic) and bool(find_dtype(x.dtype)))
 

@@ -20,6 +20,7 @@ from tile.library.elementwise.arithmetic import clip
 from tile.library.elementwise.comparisons import where
 from tile.library.indexing import checked_cell, clamped, from_start, positions, take
 from tile.library.promotion import Operand, as_tile, fit, is_operand, shape_of
+from tile.library.registry import registered
 from tile.library.shapes import broadcast_to
 from tile.library.tables import constants_in, make_table, taken, whole_table
 from tile.library.values import Tile
@@ -175,6 +176,7 @@ def _check_index(index: Tile, extents: Shape) -> None:
         checked_cell(from_start(index, extents[0]), extents[0])
 
 
+@registered
 def subscript(x: Tile, key: Any) -> Tile:
     """`x[key]`."""
     selection = _select(x, key)

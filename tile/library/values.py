@@ -7,13 +7,13 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import tile  # its operations are built on `Tile`, so they are looked up when they are called
 from tile.dtypes import DType
 from tile.errors import TileTypeError
 from tile.ir.core import Value
 from tile.ir.types import Shape
 from tile.library.builtin import Proxy, call
 from tile.library.constants import describe, known
+from tile.library.registry import operations
 from tile.records.dtypes import find_record_dtype
 
 if TYPE_CHECKING:
@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[[Tile, object], Tile]:
     def method(self: Tile, other: object) -> Any:
-        if not tile.library.promotion.is_operand(other):
+        if not operations.is_operand(other):
             return NotImplemented
-        return getattr(tile, name)(*((other, self) if reflected else (self, other)))
+        return getattr(operations, name)(*((other, self) if reflected else (self, other)))
 
     return method
 
@@ -117,16 +117,16 @@ class Tile(Proxy):
     __ge__ = _operator("greater_equal")
 
     def __neg__(self) -> Tile:
-        return tile.negative(self)
+        return operations.negative(self)
 
     def __pos__(self) -> Tile:
-        return tile.positive(self)
+        return operations.positive(self)
 
     def __abs__(self) -> Tile:
-        return tile.abs(self)
+        return operations.abs(self)
 
     def __invert__(self) -> Tile:
-        return tile.bitwise_not(self)
+        return operations.bitwise_not(self)
 
     if TYPE_CHECKING:  # a tile of records also has fields, and the methods of its struct
 
@@ -135,7 +135,7 @@ class Tile(Proxy):
         def __setitem__(self, key: Any, value: object) -> None: ...
 
     def __getitem__(self, key: Any) -> Tile:
-        return tile.library.subscripts.subscript(self, key)
+        return operations.subscript(self, key)
 
     def item(self) -> Tile:
         """The one element of this tile, as a scalar."""
@@ -150,8 +150,8 @@ class Tile(Proxy):
 
     def astype(self, dtype: object, *, rounding_mode: Mode = None) -> Tile:
         if find_record_dtype(dtype) and rounding_mode is None:
-            return call(tile.astype, self, dtype)  # type: ignore[no-any-return]
-        return tile.astype(self, dtype, rounding_mode=rounding_mode)
+            return call(operations.astype, self, dtype)  # type: ignore[no-any-return]
+        return operations.astype(self, dtype, rounding_mode=rounding_mode)
 
     @property
     def real(self) -> Tile:
@@ -159,7 +159,7 @@ class Tile(Proxy):
 
     @property
     def imag(self) -> Tile:
-        return tile.imag(self)
+        return operations.imag(self)
 
     def conj(self) -> Tile:
         return self
@@ -171,55 +171,55 @@ class Tile(Proxy):
         return self
 
     def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tile:
-        return tile.diagonal(self, offset, axis1, axis2)
+        return operations.diagonal(self, offset, axis1, axis2)
 
     def reshape(self, *extents: int | Shape, shape: Shape | None = None) -> Tile:
-        return tile.reshape(self, _as_tuple(extents, shape))
+        return operations.reshape(self, _as_tuple(extents, shape))
 
     def permute(self, *order: int | Shape, axes: Shape | None = None) -> Tile:
-        return tile.permute(self, _as_tuple(order, axes))
+        return operations.permute(self, _as_tuple(order, axes))
 
     def transpose(self, axis0: int | None = None, axis1: int | None = None) -> Tile:
-        return tile.transpose(self, axis0, axis1)
+        return operations.transpose(self, axis0, axis1)
 
     def extract(self, index: Operand | tuple[Operand, ...], shape: int | Shape) -> Tile:
-        return tile.extract(self, index, shape)
+        return operations.extract(self, index, shape)
 
     def insert(self, index: Operand | tuple[Operand, ...], value: Operand) -> Tile:
-        return tile.insert(self, index, value)
+        return operations.insert(self, index, value)
 
     def clip(self, min: Operand | None = None, max: Operand | None = None) -> Tile:
-        return tile.clip(self, min, max)
+        return operations.clip(self, min, max)
 
     def sum(self, axis: Axes = None, **options: Any) -> Tile:
-        return tile.sum(self, axis, **options)
+        return operations.sum(self, axis, **options)
 
     def prod(self, axis: Axes = None, **options: Any) -> Tile:
-        return tile.prod(self, axis, **options)
+        return operations.prod(self, axis, **options)
 
     def mean(self, axis: Axes = None, **options: Any) -> Tile:
-        return tile.mean(self, axis, **options)
+        return operations.mean(self, axis, **options)
 
     def max(self, axis: Axes = None, **options: Any) -> Tile:
-        return tile.max(self, axis, **options)
+        return operations.max(self, axis, **options)
 
     def min(self, axis: Axes = None, **options: Any) -> Tile:
-        return tile.min(self, axis, **options)
+        return operations.min(self, axis, **options)
 
     def any(self, axis: Axes = None, **options: Any) -> Tile:
-        return tile.any(self, axis, **options)
+        return operations.any(self, axis, **options)
 
     def all(self, axis: Axes = None, **options: Any) -> Tile:
-        return tile.all(self, axis, **options)
+        return operations.all(self, axis, **options)
 
     def argmax(self, axis: int | None = None, **options: Any) -> Tile:
-        return tile.argmax(self, axis, **options)
+        return operations.argmax(self, axis, **options)
 
     def argmin(self, axis: int | None = None, **options: Any) -> Tile:
-        return tile.argmin(self, axis, **options)
+        return operations.argmin(self, axis, **options)
 
     def cumsum(self, axis: int = 0, **options: Any) -> Tile:
-        return tile.cumsum(self, axis, **options)
+        return operations.cumsum(self, axis, **options)
 
     def cumprod(self, axis: int = 0, **options: Any) -> Tile:
-        return tile.cumprod(self, axis, **options)
+        return operations.cumprod(self, axis, **options)

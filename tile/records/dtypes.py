@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tile.dtypes import DType, Kind, find_dtype, int64, uint8, uint32
+from tile.dtypes import DType, Kind, construct, find_dtype, int64, uint8, uint32
 from tile.errors import TileTypeError
 from tile.ir.types import Shape
 
@@ -95,9 +95,7 @@ class RecordType(DType):
 
     def __call__(cls, /, *values: Any, **named: Any) -> Any:
         """In a kernel, make a tile of records from its fields."""
-        from tile.library.records.tiles import make_records
-
-        return make_records(cls, values, named)
+        return construct(cls, values, named)
 
     def __eq__(cls, other: object) -> bool:
         other = find_record_dtype(other)

@@ -13,7 +13,8 @@ from tile.errors import TileError
 from tile.lowering.target import find_target
 from tile.runtime.compiling import disk_cache
 from tile.runtime.compiling.ptxas import find_ptxas
-from tile.runtime.driver import DriverError, current_driver
+from tile.runtime.driver import DriverError
+from tile.runtime.drivers import current_driver
 from tile.runtime.settings import current_device
 
 

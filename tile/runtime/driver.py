@@ -1,4 +1,4 @@
-"""The one door to the GPU. Tests put a simulator behind it with `use_driver`.
+"""The one door to the GPU. Tests put a simulator behind it with `drivers.use_driver`.
 
 Addresses and the handles of functions and streams are ints. Stream 0 is the
 default stream. Calls act on the device that `activate` made current.
@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -236,26 +236,3 @@ class Driver(ABC):
         start = time.perf_counter()
         work()
         return time.perf_counter() - start
-
-
-_override: Driver | None = None
-
-
-def current_driver() -> Driver:
-    """The driver in use. Raises `DriverError`, saying what to install, if there is no GPU."""
-    if _override is not None:
-        return _override
-    from tile.runtime.cuda.driver import cuda_driver
-
-    return cuda_driver()
-
-
-@contextmanager
-def use_driver(driver: Driver) -> Iterator[None]:
-    """Send the calls of all threads to `driver`."""
-    global _override
-    before, _override = _override, driver
-    try:
-        yield
-    finally:
-        _override = before

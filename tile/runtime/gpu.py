@@ -14,7 +14,8 @@ from tile.interop.streams import DEFAULT
 from tile.interop.tracing import untraced
 from tile.lowering.program import Program
 from tile.lowering.target import Target, find_target
-from tile.runtime.driver import Driver, DriverError, current_driver
+from tile.runtime.driver import Driver, DriverError
+from tile.runtime.drivers import current_driver
 from tile.runtime.holding import Holding
 from tile.runtime.modules import Loaded, Modules
 from tile.runtime.settings import current_device

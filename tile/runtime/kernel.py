@@ -2,38 +2,25 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeAlias
 
-from tile.errors import Location, TileError, TileInternalError, TileSyntaxError
-from tile.frontend import capture_source, translate
-from tile.frontend.objects import UnreadAttribute
-from tile.interop.autograd import note_writes
-from tile.interop.streams import stream_handle
 from tile.interop.tracing import traceable, traced_as, under_dynamo, untraced
-from tile.lowering.target import find_target
-from tile.runtime.binding.arguments import Binding
-from tile.runtime.binding.byte_order import write_back
-from tile.runtime.binding.facts import specialise
-from tile.runtime.binding.grid import Grid, checked_grid
-from tile.runtime.binding.hints import Hint, check_hints, demands_on, obeyed
+from tile.runtime.binding.grid import checked_grid
+from tile.runtime.binding.hints import Hint, check_hints
 from tile.runtime.binding.methods import BoundKernel, bound_to
-from tile.runtime.binding.parameters import Rule, parameter_rules
-from tile.runtime.binding.watching import Variant, Variants
-from tile.runtime.compiling.translation import Translation
-from tile.runtime.launch.general import Launched, run
+from tile.runtime.binding.parameters import parameter_rules
+from tile.runtime.definition import Definition
+from tile.runtime.launch.general import Launched
 from tile.runtime.launch.launchers import Launchers
 from tile.runtime.tracing.launches import (
-    has_traced,
-    record_launch,
     trace_entry,
     trace_launch,
     trace_subscript,
 )
-from tile.runtime.tracing.stand_ins import StandIns
+from tile.runtime.tracing.recording import has_traced, record_launch
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -43,8 +30,6 @@ if TYPE_CHECKING:
 
 Extents: TypeAlias = SupportsIndex | tuple[SupportsIndex, ...]
 GridLike: TypeAlias = Extents | Callable[[dict[str, Any]], Extents]
-
-MAX_TRANSLATIONS = 128  # per kernel
 
 
 @untraced
@@ -62,25 +47,22 @@ class kernel:
     def __init__(self, function: Callable[..., Any] | None = None, /, **hints: Hint) -> None:
         if not isinstance(function, FunctionType):
             raise TypeError(f"@tile.kernel takes a plain Python function, not {function!r}")
-        self._set_up(function, hints, parameter_rules(function))
+        self._set_up(Definition(function, hints, parameter_rules(function)))
 
     @classmethod
-    def _restore(cls, function: Any, hints: dict[str, Hint], rules: dict[str, Rule]) -> kernel:
+    def from_definition(cls, definition: Definition) -> kernel:
         """Without evaluating the annotations again: the names that they use may be gone."""
-        restored: kernel = cls.__new__(cls, function, **hints)
-        restored._set_up(function, hints, rules)
-        return restored
+        made = object.__new__(cls)
+        made._set_up(definition)
+        return made
 
-    def _set_up(
-        self, function: FunctionType, hints: dict[str, Hint], rules: dict[str, Rule]
-    ) -> None:
-        capture_source(function)
-        self._pyfunc, self._hints, self._rules = function, hints, rules
-        self._translations: Variants[Translation] = Variants(MAX_TRANSLATIONS)
+    def _set_up(self, definition: Definition) -> None:
+        self.definition, function = definition, definition.function
+        self._pyfunc = function  # as cuTile names it
         self._launchers = Launchers(function, self._launch, takes_stream=False)
         trace_entry(self, self._launchers.entry, takes_stream=False)
-        parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
-        self._presets = ({x.name: x.default for x in parameters if x.default is not x.empty},)
+        parameters = definition.signature.parameters.values()
+        self.presets = ({x.name: x.default for x in parameters if x.default is not x.empty},)
         self.__doc__ = function.__doc__
 
     @cached_property
@@ -111,11 +93,11 @@ class kernel:
     def __reduce__(self) -> tuple[Any, ...]:
         from tile.runtime.pickling import reduce_kernel
 
-        return reduce_kernel(self)
+        return reduce_kernel(self.definition, type(self))
 
     def replace_hints(self, **hints: Hint) -> kernel:
         """A new kernel with those options changed."""
-        return self._restore(self._pyfunc, self._hints | hints, self._rules)
+        return self.from_definition(self.definition.with_hints(self.definition.hints | hints))
 
     def compile(self, /, *args: Any, arch: str = "sm_90", **kwargs: Any) -> CompiledKernel:
         """Compile for these arguments, with no GPU and no launch.
@@ -123,7 +105,7 @@ class kernel:
         A NumPy array, or a meta or fake tensor, stands for a device array of the same dtype,
         strides and alignment.
         """
-        return self._compile(self._bind(StandIns().of(self._values(args, kwargs))), arch)
+        return self.definition.compile(self.definition.values(args, kwargs), arch)
 
     def export(
         self,
@@ -138,96 +120,22 @@ class kernel:
 
         The arguments give dtypes, ranks and constants. The C function takes any shapes and strides.
         """
-        return self._export(folder, self._values(args, constants), arch, name)
-
-    def _export(
-        self, folder: str | PathLike[str], values: Sequence[Any], arch: Any, name: str | None
-    ) -> tuple[Path, Path]:
-        from tile.runtime.export.exporting import export
-
-        self._bind(values := StandIns().of(values))  # for its errors
-        name = self._pyfunc.__name__ if name is None else name
-        return export(folder, name, arch, self._rules, values, self._translate)
-
-    def _compile(self, binding: Binding, arch: str) -> CompiledKernel:
-        from tile.runtime.compiling.compiled import CompiledKernel
-
-        target, translation = find_target(arch), self._translate(binding)
-        program = translation.program(specialise(binding.arguments), target)
-        demands = demands_on(target, translation.options)
-        return CompiledKernel(
-            self._pyfunc.__name__, target.name, translation.text, program, demands
-        )
-
-    def _values(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-        """One value for each parameter."""
-        bound = inspect.signature(self._pyfunc, follow_wrapped=False).bind(*args, **kwargs)
-        bound.apply_defaults()
-        return list(bound.arguments.values())
-
-    def _bind(
-        self, values: Sequence[Any], stream: int | None = None, *, as_cutile: bool = False
-    ) -> Binding:
-        code = self._pyfunc.__code__
-        if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
-            raise TileSyntaxError(
-                "a kernel cannot take *args or **kwargs",
-                Location(code.co_filename, code.co_name, code.co_firstlineno),
-                hint="Pass a tuple instead.",
-            )
-        while True:
-            binding = Binding(self._rules, values, stream, as_cutile=as_cutile)
-            if not (binding.has_objects and self._reads_more(binding)):
-                return binding
-
-    def _reads_more(self, binding: Binding) -> bool:
-        """Only translating tells which attributes of an object the kernel needs."""
-        try:
-            self._variant(binding)
-        except TileError as error:  # any other is for the caller to meet
-            return isinstance(error, UnreadAttribute)
-        return False
-
-    def _translate(self, binding: Binding) -> Translation:
-        return self._variant(binding).value
-
-    def _variant(self, binding: Binding) -> Variant[Translation]:
-        """The translation for these arguments, and for what the kernel now reads from outside."""
-        known, subject = self._translations, (self._pyfunc, binding.template)
-
-        def compute() -> Translation:
-            new = Translation(translate(*subject), obeyed(self._hints))
-            return next((old for old in known.under(binding.key) if old.means(new)), new)
-
-        return known.find(binding.key) or known.compute(binding.key, subject, compute)
-
-    def _grid(self, grid: Any, values: Sequence[Any]) -> Grid:
-        if callable(grid):
-            grid = grid(dict(zip(self._rules, values, strict=True)))
-        return checked_grid(grid)
+        return self.definition.export(folder, self.definition.values(args, constants), arch, name)
 
     def _launch(
         self, grid: Any, stream: Any, values: Sequence[Any], *, as_cutile: bool = False
     ) -> Launched | None:
         if has_traced(values):
-            given = dict(zip(self._rules, values, strict=True))
+            given = dict(zip(self.definition.rules, values, strict=True))
             record_launch(self, stream, grid, given, as_cutile=as_cutile)
             return None
-        extents = self._grid(grid, values)
-        handle = None if stream is None else stream_handle(stream)
-        binding = self._bind(values, handle, as_cutile=as_cutile)
-        try:
-            variant = self._variant(binding)
-            translation, arguments = variant.value, binding.arguments
-            if 0 not in extents:
-                note_writes(x.owner for i in translation.written for x in arguments[i].views)
-            launched = run(translation, arguments, extents, handle)
-            write_back(view for i in translation.written for view in arguments[i].views)
-        except TileInternalError:
-            raise
-        except TileError as error:
-            raise error.with_traceback(None) from error.__cause__  # it names the user's own lines
-        return launched and launched._replace(is_current=variant.is_current)
+        return self.definition.launch(grid, stream, values, as_cutile=as_cutile)
+
+
+def launchers_of(definition: Definition) -> Launchers:
+    """Entry points that take a stream, and bind their arguments as `kernel[grid]` does."""
+    general = kernel.from_definition(definition)._launch
+    return Launchers(definition.function, general, takes_stream=True)
 
 
 @traceable

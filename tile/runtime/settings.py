@@ -15,7 +15,8 @@ import numpy as np
 
 from tile.errors import TileUnsupportedFeatureError
 from tile.lowering.target import find_target
-from tile.runtime.driver import DriverError, NoGpuError, current_driver
+from tile.runtime.driver import DriverError, NoGpuError
+from tile.runtime.drivers import current_driver
 
 _places: dict[Hashable, int] = {}
 _numbers = itertools.count()

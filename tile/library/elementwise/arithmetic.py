@@ -23,6 +23,11 @@ from tile.ops.provisional import settled
 from tile.ops.rounding import NumpyArray
 from tile.ops.views import broadcast_together
 
+__all__ = [
+    "abs", "add", "cdiv", "clip", "divmod", "floordiv", "fma", "maximum", "minimum", "mod", "mul",
+    "negative", "positive", "sub", "truediv", "wrapping_add", "wrapping_mul", "wrapping_sub",
+]  # fmt: skip
+
 
 @elementwise(
     np.add,

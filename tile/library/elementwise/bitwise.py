@@ -18,6 +18,11 @@ from tile.ops.pointwise import Llvm, emit_folded
 from tile.ops.provisional import Promotion, origins
 from tile.ops.rounding import NumpyArray
 
+__all__ = [
+    "bitwise_and", "bitwise_lshift", "bitwise_not", "bitwise_or", "bitwise_rshift", "bitwise_xor",
+    "count_leading_zeros", "count_trailing_zeros", "popcount",
+]  # fmt: skip
+
 _BITS = Kind.INTEGER | Kind.BOOL
 
 

@@ -19,6 +19,11 @@ from tile.ops.pointwise import FUNCTIONS, Elementwise, Llvm
 from tile.ops.provisional import emit_provisional
 from tile.ops.views import broadcast_together
 
+__all__ = [
+    "equal", "greater", "greater_equal", "isfinite", "isinf", "isnan", "less", "less_equal",
+    "logical_not", "not_equal", "sign", "where",
+]  # fmt: skip
+
 
 def _comparison(compare: Callable[[Any, Any], Any], integer: str, real: str) -> dict[str, Any]:
     """The definition of a comparison, from LLVM's names for it."""

@@ -20,6 +20,37 @@ from tile.library.promotion import Operand
 from tile.library.values import Tile
 from tile.ops.pointwise import Llvm, Ptx, libdevice
 
+__all__ = [
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "ceil",
+    "cos",
+    "cosh",
+    "erf",
+    "exp",
+    "exp2",
+    "expm1",
+    "floor",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "round",
+    "rsqrt",
+    "sigmoid",
+    "sin",
+    "sinh",
+    "sqrt",
+    "tan",
+    "tanh",
+    "trunc",
+]  # fmt: skip
+
 _FULL_OR_APPROX = (RoundingMode.FULL, RoundingMode.APPROX)
 
 _LOG2_E = 1 / math.log(2)

@@ -32,6 +32,10 @@ from tile.ops.pointwise import FUNCTIONS, libdevice
 from tile.ops.rounding import is_narrow
 from tile.ops.views import broadcast
 
+__all__ = [
+    "pow",
+]  # fmt: skip
+
 # Up to here, multiplying floats out is as accurate as the library's `pow`.
 _MOST_FLOAT_FACTORS = 4
 

@@ -19,6 +19,11 @@ from tile.library.promotion import Operand, as_tile, convert, dtype_of, fit, ope
 from tile.library.values import Tile
 from tile.ops.pointwise import FUNCTIONS, Bitcast, Llvm, emit_folded, libdevice
 
+__all__ = [
+    "cbrt", "copysign", "erfc", "erfinv", "fmod", "frexp", "hypot", "ldexp", "lgamma", "nextafter",
+    "signbit",
+]  # fmt: skip
+
 
 def _each(function: Callable[[float], float]) -> Callable[..., Any]:
     return in_float64(np.vectorize(function, otypes=[np.float64]))

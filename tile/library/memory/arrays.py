@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import typing
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -16,8 +17,9 @@ from tile.library.constants import const_axis, describe, known
 from tile.library.elementwise.comparisons import where
 from tile.library.memory.positions import signed_scalar
 from tile.library.promotion import convert
+from tile.library.registry import operations
 from tile.library.values import Tile
-from tile.ops.arrays import Extent, FieldArray, ListItem, ListLength, RawArray, SliceArray, Stride
+from tile.ops.arrays import Extent, FieldArray, ListItem, ListLength, SliceArray, Stride
 from tile.ops.creation import literal
 from tile.ops.debug import Assert
 from tile.ops.pointwise import apply, cast
@@ -126,16 +128,12 @@ class Array(_Memory):
 
         The steps default to the tile's shape. Others make tiles that overlap or leave gaps.
         """
-        from tile.library.memory.tiled import make_tiled_view
-
-        return make_tiled_view(self, tile_shape, padding_mode, traversal_steps)
+        view = operations.make_tiled_view(self, tile_shape, padding_mode, traversal_steps)
+        return typing.cast("TiledView", view)
 
     def get_raw_memory(self) -> RawArrayMemory:
         """The memory from the array's first element on, with no strides and no bounds checks."""
-        from tile.library.memory.raw import RawArrayMemory
-
-        geometry = Geometry(is_large=self.geometry.is_large)
-        return RawArrayMemory(Array(emit(RawArray(self.value)), geometry))
+        return typing.cast("RawArrayMemory", operations.raw_memory_of(self))
 
     @property
     def foreign_pointer(self) -> Tile:

@@ -7,12 +7,15 @@ from dataclasses import dataclass
 
 from tile.dtypes import DType
 from tile.enums import MemoryOrder, MemoryScope
+from tile.ir.builder import emit
 from tile.library.builtin import Native
-from tile.library.memory.arrays import Array
+from tile.library.memory.arrays import Array, Geometry
 from tile.library.memory.atomics import update_atomically
 from tile.library.memory.indexed import gather, scatter, select_lanes
 from tile.library.promotion import Operand
+from tile.library.registry import registered
 from tile.library.values import Tile
+from tile.ops.arrays import RawArray
 from tile.ops.memory import AtomicKind
 
 
@@ -98,3 +101,9 @@ class RawArrayMemory(Native):
     atomic_and_offset = _atomic_method("atomic_and", "and")
     atomic_or_offset = _atomic_method("atomic_or", "or")
     atomic_xor_offset = _atomic_method("atomic_xor", "xor")
+
+
+@registered
+def raw_memory_of(array: Array) -> RawArrayMemory:
+    geometry = Geometry(is_large=array.geometry.is_large)
+    return RawArrayMemory(Array(emit(RawArray(array.value)), geometry))

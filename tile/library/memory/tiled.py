@@ -35,6 +35,7 @@ from tile.library.records.tiles import (
     from_leaves,
     to_leaves,
 )
+from tile.library.registry import registered
 from tile.library.values import Tile
 from tile.ops.arrays import Extent
 from tile.ops.creation import literal
@@ -239,6 +240,7 @@ class TiledView(Native):
         update_atomically(kind, lanes, [update], MemoryOrder.RELAXED, MemoryScope.DEVICE)
 
 
+@registered
 def make_tiled_view(array: Array, shape: object, padding_mode: object, steps: object) -> TiledView:
     tile_shape = const_shape(shape, "tile_shape")
     strides = _full_rank(array, tile_shape)

@@ -13,7 +13,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from tile.dtypes import DType, float64
+from tile.dtypes import DType, construct, float64
 from tile.errors import TileTypeError
 from tile.ir.core import Value, Values
 from tile.ir.types import Shape
@@ -254,6 +254,7 @@ def broadcast_leaves(values: Sequence[Value], dtype: DType, shape: Shape) -> Val
     return tuple(broadcast(value, shape + leaf.shape) for value, leaf in pairs)
 
 
+@construct.register(RecordType)
 def make_records(dtype: RecordType, values: Sequence[Any], named: Mapping[str, Any]) -> RecordTile:
     """What calling a struct does in a kernel. The fields broadcast together."""
     defaults = getattr(dtype.struct, "_defaults", {})

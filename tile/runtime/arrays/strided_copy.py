@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
-import tile
+from tile.dtypes import int64
 from tile.interop.arrays import OwnArray
 from tile.interop.view import ArrayView
+from tile.library.constructors import arange
+from tile.library.grid import bid
+from tile.library.memory.indexed import gather, scatter
 from tile.runtime.kernel import kernel
 
 BLOCK = 1024
@@ -22,19 +25,19 @@ def _unravel(position: Any, shape: Any) -> Any:
 
 
 def _block_indices(array: Any) -> Any:
-    first = tile.bid(0).astype(tile.int64) * BLOCK
-    return _unravel(first + tile.arange(BLOCK, dtype=tile.int64), array.shape)
+    first = bid(0).astype(int64) * BLOCK
+    return _unravel(first + arange(BLOCK, dtype=int64), array.shape)
 
 
 @kernel
 def _copy(target: Any, source: Any) -> None:
     indices = _block_indices(target)
-    tile.scatter(target, indices, tile.gather(source, indices))
+    scatter(target, indices, gather(source, indices))
 
 
 @kernel
 def _fill(target: Any, value: Any) -> None:
-    tile.scatter(target, _block_indices(target), value)
+    scatter(target, _block_indices(target), value)
 
 
 def _as_words(view: ArrayView) -> ArrayView:

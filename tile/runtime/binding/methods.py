@@ -42,5 +42,5 @@ class BoundKernel:
 
 def bound_to(kernel: Any, instance: object, owner: type | None = None) -> Any:
     """What an instance's attribute gives. A kernel with no `self` is only kept in the class."""
-    is_bound = instance is not None and is_method(kernel._rules)
+    is_bound = instance is not None and is_method(kernel.definition.rules)
     return BoundKernel(kernel, instance) if is_bound else kernel

@@ -12,8 +12,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import tile
-
 DEFAULT_BYTES = 1 << 30
 _ENTRY = re.compile(r"[0-9a-f]{64}\.(host|native|program|tuning)\.json(\.[\d.]+\.tmp)?")
 
@@ -39,7 +37,7 @@ def compiler_version() -> str:
     import llvmlite  # which does not load LLVM
 
     digest = hashlib.sha256(llvmlite.__version__.encode())
-    for folder, folders, files in os.walk(tile.__path__[0], followlinks=True):
+    for folder, folders, files in os.walk(Path(__file__).parents[2], followlinks=True):
         folders[:] = sorted(set(folders) - {"__pycache__"})
         for name in sorted(name for name in files if name.endswith(".py")):
             with open(f"{folder}/{name}", "rb", buffering=0) as file:  # pathlib takes twice as long

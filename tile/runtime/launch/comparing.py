@@ -9,10 +9,14 @@ from typing import Any, cast
 
 import numpy as np
 
-import tile
+from tile.dtypes import int32
+from tile.enums import PaddingMode
 from tile.frontend import translate
 from tile.interop.arrays import OwnArray
 from tile.interop.view import ArrayView
+from tile.library.constructors import zeros
+from tile.library.grid import bid
+from tile.library.memory.tiled import load, store
 from tile.runtime.binding.arguments import Binding
 from tile.runtime.binding.facts import specialise
 from tile.runtime.binding.parameters import parameter_rules
@@ -25,13 +29,13 @@ _known: dict[Hashable, Translation] = {}  # one for each size of word and of ind
 
 
 def _count_changes(after: Any, before: Any, counts: Any, tiles: Any) -> None:
-    count = tile.zeros(_TILE_WORDS, tile.int32)
+    count = zeros(_TILE_WORDS, int32)
     for step in range(tiles):
-        at = tile.bid(0) * tiles + step
-        new = tile.load(after, at, _TILE_WORDS, padding_mode=tile.PaddingMode.ZERO)
-        old = tile.load(before, at, _TILE_WORDS, padding_mode=tile.PaddingMode.ZERO)
-        count += (new != old).astype(tile.int32)
-    tile.store(counts, tile.bid(0), count.sum())
+        at = bid(0) * tiles + step
+        new = load(after, at, _TILE_WORDS, padding_mode=PaddingMode.ZERO)
+        old = load(before, at, _TILE_WORDS, padding_mode=PaddingMode.ZERO)
+        count += (new != old).astype(int32)
+    store(counts, bid(0), count.sum())
 
 
 def changed_parts(

@@ -15,7 +15,8 @@ from tile.runtime.binding.arguments import Argument
 from tile.runtime.binding.facts import specialise
 from tile.runtime.binding.grid import Grid
 from tile.runtime.compiling.translation import Translation
-from tile.runtime.driver import DriverError, current_driver
+from tile.runtime.driver import DriverError
+from tile.runtime.drivers import current_driver
 from tile.runtime.forks import delaying_forks
 from tile.runtime.gpu import Gpu, current_gpu, find_gpu
 from tile.runtime.launch.ordering import Ordering, choose_stream

@@ -21,16 +21,16 @@ def grids_of(kernel: Any, grid: Any, args: Sequence[Any], kwargs: Keywords) -> A
     """A function runs now, on the tracer's values, and gives a list with each configuration's."""
     if not callable(grid):
         return (grid,)
-    given = dict(zip(kernel._rules, args), **kwargs)  # noqa: B905
-    return [grid({**preset, **given}) for preset in kernel._presets]
+    given = dict(zip(kernel.definition.rules, args), **kwargs)  # noqa: B905
+    return [grid({**preset, **given}) for preset in kernel.presets]
 
 
 def grid_among(grids: Sequence[Any], kernel: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
     """What to launch with, in place of the grid that `grids_of` was given."""
     if not (isinstance(grids, list) and is_tuned(kernel)):
         return grids[0]
-    pinned = {*list(kernel._rules)[: len(args)], *kwargs}
-    return partial(_grid_of_configuration, kernel._presets, grids, pinned)
+    pinned = {*list(kernel.definition.rules)[: len(args)], *kwargs}
+    return partial(_grid_of_configuration, kernel.presets, grids, pinned)
 
 
 def _grid_of_configuration(
@@ -48,21 +48,21 @@ def _grid_of_configuration(
 def configured(
     kernel: Any, args: Sequence[Any], kwargs: Keywords
 ) -> Iterator[tuple[Any, list[Any]]]:
-    """For each configuration, the plain kernel and a value for each of its parameters."""
+    """For each configuration, its `Definition` and a value for each of its parameters."""
     if not is_tuned(kernel):
-        yield kernel, kernel._values(args, kwargs)
+        yield kernel.definition, kernel.definition.values(args, kwargs)
         return
-    given = kernel._signature.bind_partial(*args, **kwargs).arguments
-    for position, plain in enumerate(kernel._kernels):
-        yield plain, kernel._values(position, given)
+    given = kernel.definition.signature.bind_partial(*args, **kwargs).arguments
+    for position, definition in enumerate(kernel.definitions):
+        yield definition, kernel.values(position, given)
 
 
 def translated(bound: Sequence[tuple[Any, Binding]]) -> dict[int, Any]:
     """The variant of each kernel, by position. Like tuning, it passes over those with errors."""
     variants, errors = {}, []
-    for position, (kernel, binding) in enumerate(bound):
+    for position, (definition, binding) in enumerate(bound):
         try:
-            variants[position] = kernel._variant(binding)
+            variants[position] = definition.variant(binding)
         except TileError as error:
             errors.append(error.with_traceback(None))
     if not variants:

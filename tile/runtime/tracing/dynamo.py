@@ -30,7 +30,7 @@ from tile.runtime.binding.constant_keys import Identity, constant_key, is_record
 from tile.runtime.binding.surroundings import Surroundings
 from tile.runtime.binding.watching import watch
 from tile.runtime.tracing import operators
-from tile.runtime.tracing.launches import current_stream, launch_or_record
+from tile.runtime.tracing.recording import current_stream, launch_or_record
 from tile.runtime.tracing.stand_ins import HeldFloat, example
 from tile.runtime.tracing.templates import Hole, filler
 

@@ -16,7 +16,7 @@ from tile.interop.tracing import (
     under_dynamo,
 )
 from tile.runtime.binding.watching import watch
-from tile.runtime.tracing.launches import has_traced
+from tile.runtime.tracing.recording import has_traced
 from tile.runtime.tracing.templates import leaves
 
 F = TypeVar("F", bound=Callable[..., Any])

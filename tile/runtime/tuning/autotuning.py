@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,15 +23,15 @@ from tile.runtime.binding.methods import bound_to
 from tile.runtime.binding.watching import Variant, Variants
 from tile.runtime.compiling.compiled import CompiledKernel
 from tile.runtime.compiling.translation import Translation
+from tile.runtime.definition import Definition
 from tile.runtime.driver import DriverError
 from tile.runtime.gpu import Gpu
-from tile.runtime.kernel import GridLike, kernel
+from tile.runtime.kernel import GridLike, kernel, launchers_of
 from tile.runtime.launch.general import gpu_for, native_code, run, runs_natively
-from tile.runtime.launch.launchers import Launchers
 from tile.runtime.launch.ordering import Ordering
 from tile.runtime.launch.staging import Staging
-from tile.runtime.tracing.launches import has_traced, record_launch, trace_entry, trace_subscript
-from tile.runtime.tracing.stand_ins import StandIns
+from tile.runtime.tracing.launches import trace_entry, trace_subscript
+from tile.runtime.tracing.recording import has_traced, record_launch
 from tile.runtime.tuning import cpu_trials
 from tile.runtime.tuning.sampling import measure
 from tile.runtime.tuning.shortcuts import MAX_CHOICES, Choice, Shortcuts
@@ -66,29 +65,26 @@ class TunedKernel:
             raise TypeError("@tile.autotune goes above @tile.kernel")
         if not configs:
             raise ValueError("autotune needs at least one configuration")
+        rules = base.definition.rules
         for config in configs:
-            for name in config.keys() - base._rules.keys() - ALLOWED.keys():
+            for name in config.keys() - rules.keys() - ALLOWED.keys():
                 raise TypeError(f"{name!r} is neither a parameter of {base} nor a kernel option")
-            check_hints({name: config[name] for name in config.keys() - base._rules.keys()})
+            check_hints({name: config[name] for name in config.keys() - rules.keys()})
         for name in () if key is None or callable(key) else key:
-            if name not in base._rules:
+            if name not in rules:
                 raise TypeError(f"the key {name!r} is not a parameter of {base}")
         self.kernel, self.configs, self._key, self._quiet = base, configs, key, quiet
-        self._pyfunc, self._rules = base._pyfunc, base._rules
-        constants = ({x: each[x] for x in each if x in base._rules} for each in configs)
-        self._presets = tuple(base._presets[0] | each for each in constants)
-        self._signature = inspect.signature(base._pyfunc, follow_wrapped=False)
+        self.definition, self._pyfunc = base.definition, base.definition.function
+        constants = ({x: each[x] for x in each if x in rules} for each in configs)
+        self.presets = tuple(base.presets[0] | each for each in constants)
         self._choices: Variants[int] = Variants(MAX_CHOICES)
         quick_key = self._own_key if callable(key) else key or ()
-        self._shortcuts = Shortcuts(base._pyfunc, self._choose_and_launch, quick_key)
+        self._shortcuts = Shortcuts(self._pyfunc, self._choose_and_launch, quick_key)
         trace_entry(self, self._shortcuts.entry, takes_stream=True)
         self._cutile_launchers = self._shortcuts  # cuTile source has no tuned kernels
-        self._kernels = _kernels_for(base, configs)
-        launchers = {
-            each: Launchers(base._pyfunc, each._launch, takes_stream=True)
-            for each in set(self._kernels)
-        }
-        self._launchers = [launchers[each] for each in self._kernels]
+        self.definitions = _definitions_for(base.definition, configs)
+        launchers = {each: launchers_of(each) for each in set(self.definitions)}
+        self._launchers = [launchers[each] for each in self.definitions]
 
     @traced_as(trace_subscript)
     def __getitem__(self, grid: GridLike) -> Callable[..., None]:
@@ -103,15 +99,14 @@ class TunedKernel:
 
     def tune(self, grid: GridLike, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """The configuration that this launch would use. No array changes."""
-        given = self._signature.bind_partial(*args, **kwargs).arguments
-        config = self.configs[self._choose(grid, None, given)]
+        given = self.definition.signature.bind_partial(*args, **kwargs).arguments
+        config = self.configs[self.choose(grid, None, given)]
         return {name: given.get(name, value) for name, value in config.items()}
 
     def compile(self, /, *args: Any, arch: str = "sm_90", **kwargs: Any) -> CompiledKernel:
         """As `kernel.compile`, with the first configuration for what the arguments leave open."""
-        given = self._signature.bind_partial(*args, **kwargs).arguments
-        binding = self.kernel._bind(StandIns().of(self._values(0, given)))
-        return self._kernels[0]._compile(binding, arch)
+        given = self.definition.signature.bind_partial(*args, **kwargs).arguments
+        return self.definitions[0].compile(self.values(0, given), arch)
 
     def export(
         self,
@@ -123,37 +118,37 @@ class TunedKernel:
         **constants: Any,
     ) -> tuple[Path, Path]:
         """As `kernel.export`, with the first configuration for what the arguments leave open."""
-        given = self._signature.bind_partial(*args, **constants).arguments
-        return self._kernels[0]._export(folder, self._values(0, given), arch, name)
+        given = self.definition.signature.bind_partial(*args, **constants).arguments
+        return self.definitions[0].export(folder, self.values(0, given), arch, name)
 
     def _choose_and_launch(self, grid: GridLike, stream: Any, given: dict[str, Any]) -> None:
         if has_traced(given):
             return record_launch(self, stream, grid, given)
-        position = self._choose(grid, stream, given)
-        values, count = self._values(position, given), self._pyfunc.__code__.co_argcount
-        by_keyword = dict(zip(list(self._rules)[count:], values[count:], strict=True))
+        position = self.choose(grid, stream, given)
+        values, count = self.values(position, given), self._pyfunc.__code__.co_argcount
+        by_keyword = dict(zip(list(self.definition.rules)[count:], values[count:], strict=True))
         self._launchers[position].entry(grid, stream, *values[:count], **by_keyword)
 
     def _recall_later(
         self, grid: GridLike, given: Config, binding: Binding, choice: Variant[int]
     ) -> int:
-        values = zip(self._rules, self._values(choice.value, given), strict=True)
+        values = zip(self.definition.rules, self.values(choice.value, given), strict=True)
         presets = tuple(None if name in given else value for name, value in values)
         recalled = Choice(choice.is_current, self._launchers[choice.value].entry, presets)
         self._shortcuts.add(grid, given, binding.arguments, recalled)
         return choice.value
 
-    def _values(self, position: int, given: Config) -> list[Any]:
+    def values(self, position: int, given: Config) -> list[Any]:
         """What the caller gives pins a constant."""
         known, values = {**self.configs[position], **given}, []
-        for name, parameter in self._signature.parameters.items():
+        for name, parameter in self.definition.signature.parameters.items():
             values.append(known.get(name, parameter.default))
             if values[-1] is parameter.empty:
                 raise TypeError(f"{self._pyfunc.__name__}() is missing the argument '{name}'")
         return values
 
-    def _choose(self, grid: GridLike, stream: Any, given: Config) -> int:
-        binding = self.kernel._bind(self._values(0, given))
+    def choose(self, grid: GridLike, stream: Any, given: Config) -> int:
+        binding = self.definition.bind(self.values(0, given))
         candidates = partial(self._candidates, grid, given)
         gpu = gpu_for(binding.arguments)
         call = binding.key, frozenset(given), callable(grid)
@@ -171,7 +166,7 @@ class TunedKernel:
         if choice := self._choices.find(key):
             return self._recall_later(grid, given, binding, choice)
         pinned = sorted(name for name in given if any(name in each for each in self.configs))
-        options = obeyed(self.kernel._hints).items()
+        options = obeyed(self.definition.hints).items()
         entry = Entry(self._pyfunc, self.configs, binding, (pinned, problem, *options), machine)
         if gpu is None:
             trials = _load_natively, _native_microseconds
@@ -189,7 +184,7 @@ class TunedKernel:
         """What the user's `key` makes of the arguments, if there is one."""
         if self._key is None:
             return None
-        bound = dict(zip(self.kernel._rules, self._values(0, given), strict=True))
+        bound = dict(zip(self.definition.rules, self.values(0, given), strict=True))
         if callable(self._key):
             return self._key(bound)
         named = (bound[name] for name in self._key)
@@ -197,17 +192,19 @@ class TunedKernel:
 
     def _candidates(self, grid: GridLike, given: Config) -> list[_Candidate]:
         """The configurations that the front end accepts, less those that repeat another."""
-        found: dict[tuple[Hashable, kernel], _Candidate] = {}
+        found: dict[tuple[Hashable, Definition], _Candidate] = {}
         errors: list[TileError] = []
-        for position, configured in enumerate(self._kernels):
-            values = self._values(position, given)
-            binding = self.kernel._bind(values)
+        for position, configured in enumerate(self.definitions):
+            values = self.values(position, given)
+            binding = self.definition.bind(values)
             try:
-                translation = configured._translate(binding)
+                translation = configured.translate(binding)
             except TileError as error:
                 errors.append(error)
                 continue
-            candidate = _Candidate(position, binding, translation, self.kernel._grid(grid, values))
+            candidate = _Candidate(
+                position, binding, translation, self.definition.grid(grid, values)
+            )
             found.setdefault((_constants(binding), configured), candidate)
         if not found:
             raise errors[0]
@@ -247,16 +244,16 @@ class TunedKernel:
         return choice
 
 
-def _kernels_for(base: kernel, configs: Sequence[Config]) -> list[kernel]:
+def _definitions_for(base: Definition, configs: Sequence[Config]) -> list[Definition]:
     """The kernel with each configuration's options. A parameter hides an option of its name."""
 
     @cache
-    def having(*options: tuple[str, Any]) -> kernel:
-        is_base = dict(options) == obeyed(base._hints)
-        return base if is_base else base._restore(base._pyfunc, dict(options), base._rules)
+    def having(*options: tuple[str, Any]) -> Definition:
+        is_base = dict(options) == obeyed(base.hints)
+        return base if is_base else base.with_hints(dict(options))
 
-    own = ({name: each[name] for name in each.keys() - base._rules.keys()} for each in configs)
-    return [having(*obeyed(base._hints | options).items()) for options in own]
+    own = ({name: each[name] for name in each.keys() - base.rules.keys()} for each in configs)
+    return [having(*obeyed(base.hints | options).items()) for options in own]
 
 
 def _constants(binding: Binding) -> Hashable:

@@ -72,9 +72,9 @@ def exhaustive_search(
         if single_run_timeout_sec is not None:
             from tile.runtime.tuning.trial_process import run_with_timeout
 
-            run_with_timeout(chosen, grid, args, single_run_timeout_sec)
+            run_with_timeout(chosen.definition, grid, args, single_run_timeout_sec)
         launch(stream, grid, chosen, args)
-        binding = chosen._bind(chosen._values(args, {}))
+        binding = chosen.definition.bind(chosen.definition.values(args, {}))
         clock = clock_for(gpu_for(binding.arguments), binding.views, stream)
         on_host = SECONDS_ON_A_CPU if not clock.gpu and runs_natively() else 0
         return measure(

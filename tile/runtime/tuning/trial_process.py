@@ -20,8 +20,8 @@ from tile.records.dtypes import RecordType, record_dtype
 from tile.runtime.arrays.device_array import to_device
 from tile.runtime.binding.facts import specialise
 from tile.runtime.compiling.translation import Translation
+from tile.runtime.definition import Definition
 from tile.runtime.gpu import synchronize
-from tile.runtime.kernel import kernel
 from tile.runtime.launch.general import gpu_for, run
 from tile.runtime.settings import current_device
 
@@ -45,13 +45,13 @@ def _scalar_function(name: str) -> ScalarFunction:
     return FUNCTIONS[name]
 
 
-def run_with_timeout(chosen: kernel, grid: Any, args: tuple[Any, ...], seconds: float) -> None:
+def run_with_timeout(chosen: Definition, grid: Any, args: tuple[Any, ...], seconds: float) -> None:
     """Raise `TimeoutError` if the launch overruns. Other failures are left to the real run."""
-    values = chosen._values(args, {})
-    binding = chosen._bind(values, as_cutile=True)
-    translation, request = chosen._translate(binding), io.BytesIO()
+    values = chosen.values(args, {})
+    binding = chosen.bind(values, as_cutile=True)
+    translation, request = chosen.translate(binding), io.BytesIO()
     source = translation.function, translation.options
-    _HostPickler(request).dump((source, binding.arguments, chosen._grid(grid, values)))
+    _HostPickler(request).dump((source, binding.arguments, chosen.grid(grid, values)))
     path = os.pathsep.join(each or os.curdir for each in sys.path)
     with subprocess.Popen(
         [sys.executable, "-m", __name__],

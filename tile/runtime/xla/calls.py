@@ -52,7 +52,7 @@ class Call:
 
     def __init__(self, kernel: Any, grids: Sequence[Any], args: Sequence[Any]) -> None:
         self._kernel, self._grids, self._args, self._settings = kernel, grids, args, settings.get()
-        bound = [(x, x._bind(values, as_cutile=True)) for x, values in configured(kernel, args, {})]
+        bound = [(x, x.bind(values, as_cutile=True)) for x, values in configured(kernel, args, {})]
         self._choices: dict[int, _Choice] = {}
         for position, variant in translated(bound).items():
             arguments, grid = bound[position][1].arguments, grids[position % len(grids)]
@@ -61,8 +61,8 @@ class Call:
                 if not all(view.owner.is_result for view in argument.views):
                     raise ValueError(
                         f"argument '{argument.name}' is a JAX array, which cannot change, but "
-                        f"{kernel._pyfunc.__name__} writes to it; pass an OutputPlaceholder or "
-                        "an InputOutput"
+                        f"{kernel.definition.function.__name__} writes to it; pass an "
+                        "OutputPlaceholder or an InputOutput"
                     )
 
     def register(self) -> int:
@@ -100,8 +100,8 @@ class Call:
             return asarray(OwnArray(placed(x._view))) if isinstance(x, OwnArray) else x
 
         kernel, args = self._kernel, substituted(array, self._args)
-        given = kernel._signature.bind_partial(*args).arguments
-        position = kernel._choose(grid_among(self._grids, kernel, args, {}), request.stream, given)
+        given = kernel.definition.signature.bind_partial(*args).arguments
+        position = kernel.choose(grid_among(self._grids, kernel, args, {}), request.stream, given)
         return self._choices.get(position, first)
 
 
