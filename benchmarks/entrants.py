@@ -9,10 +9,12 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
+from benchmarks import science, workloads
 from benchmarks.harness import ROTATED_BYTES, Contender
 from benchmarks.peers import peers_of
-from benchmarks.workloads import WORKLOADS
 from benchmarks.workloads.workload import Widened
+
+WORKLOADS = workloads.WORKLOADS | science.WORKLOADS
 
 
 def poison(tensor):
@@ -34,8 +36,12 @@ class Tensors:
         return self.outputs[-1]
 
     def normal(self, *shape, dtype="bfloat16", scale=1.0):
-        drawn = torch.empty(shape, dtype=torch.float32 if dtype == "float32" else torch.bfloat16)
-        return self._counted(drawn.normal_(std=scale).to(getattr(torch, dtype)))
+        kind = getattr(torch, dtype)
+        drawn = torch.empty(shape, dtype=kind if kind.itemsize >= 4 else torch.bfloat16)
+        return self._counted(drawn.normal_(std=scale).to(kind))
+
+    def uniform(self, *shape, dtype="float32", low=0.0, high=1.0):
+        return self._counted(torch.empty(shape, dtype=getattr(torch, dtype)).uniform_(low, high))
 
     def integers(self, limit, *shape, dtype="int32"):
         return self._counted(torch.randint(limit, shape, dtype=getattr(torch, dtype)))
@@ -49,7 +55,7 @@ class Entrant:
     """One way to run a workload. It is plain data, so that another process can try it first."""
 
     workload: str
-    who: str  # "tile", "Triton", or a library's name
+    who: str  # "tile", "Triton", "CUDA C", or a library's name
     settings: tuple = ()
 
     @classmethod
@@ -74,6 +80,8 @@ class Entrant:
             return lambda: [launch.run() for launch in launches]
         if self.who == "Triton":
             return partial(peers_of(workload).triton, x, **self.config)
+        if self.who == "CUDA C":
+            return peers_of(workload).cuda(x, **self.config)
         return next(e for e in peers_of(workload).libraries() if e.name == self.who).prepare(x)
 
 
@@ -123,7 +131,9 @@ class Course:
 
     @cached_property
     def sets(self):
-        count = max(2, math.ceil(ROTATED_BYTES / self.maker.input_bytes))
+        count = 2
+        if self.workload.needs_cold_cache:
+            count = max(count, math.ceil(ROTATED_BYTES / self.maker.input_bytes))
         sets = [self.first, *(self._operands(Tensors()) for _ in range(count - 1))]
         with self.device:
             for x in sets:

@@ -8,28 +8,22 @@ A workload with no stored choice is always tuned. A peer that is refused, wrong 
 compile is named in the notes. With -s, each configuration's time is printed as it is taken.
 """
 
-from functools import lru_cache, partial
-
 import pytest
 
 # ruff: noqa: E402
 torch = pytest.importorskip("torch")
 pytest.importorskip("triton")
 
-import tile
-from benchmarks.entrants import Course, Entrant, candidates, chosen, is_tuned, neighbours, remember
-from benchmarks.harness import Contender, Result
+from benchmarks.entrants import Entrant, candidates, chosen, is_tuned, neighbours
+from benchmarks.meetings import RACE, Meeting, copy, free_operands, notes_on_neighbours
 from benchmarks.peers import peers_of
 from benchmarks.peers.common import allocate_descriptors_with_torch
-from benchmarks.trials import summary, try_all
+from benchmarks.trials import try_all
 from benchmarks.workloads import WORKLOADS, epilogues
 from benchmarks.workloads.attention_backward import Backward
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
-# Shares of --seconds, since there are many contenders.
-RACE, SURVEY = 1 / 2, 1 / 10
-COPIED_BYTES = 128 << 20
 # These are the plain spellings, or have a goal of their own, and are left out of the main mean.
 APART = ("gemm", "attention", "alpha_beta", "bias_gelu")
 
@@ -62,70 +56,7 @@ def trials(request):
     items = [item for item in request.session.items if item.path == request.path]
     workloads = [item.callspec.params["workload"] for item in reversed(items)]
     yield try_all(each for w in workloads for each in entrants_to_try(w, request.config))
-    course_of.cache_clear()
-    copy.cache_clear()
-
-
-@lru_cache(maxsize=2)
-def course_of(name):
-    return Course(WORKLOADS[name])
-
-
-@lru_cache(maxsize=1)
-def copy():
-    """It counts the bytes read and those written."""
-    pairs = torch.randint(256, (2, 2, COPIED_BYTES), dtype=torch.uint8, device="cuda")
-    return [partial(target.copy_, source) for target, source in pairs]
-
-
-class Meeting:
-    """One workload's contenders, and the reasons why some could not take part."""
-
-    def __init__(self, trials, config):
-        self.trials, self.failures = trials, {}
-        self.seconds, self.rounds = config.getoption("seconds"), config.getoption("rounds")
-
-    def enter(self, entrant, name=None, goal=None):
-        """A contender whose result has been checked, or None."""
-        failure = self.trials[entrant].failure
-        if not failure:
-            try:
-                return course_of(entrant.workload).contender(entrant, name, goal)
-            except Exception as error:
-                failure = summary(error)
-        self.failures[entrant] = failure
-        print(f"{entrant}: {failure}")
-        return None
-
-    def time(self, contenders, share, rounds):
-        calls = [each.calls for each in contenders]
-        timings = tile.benchmark(*calls, seconds=share * self.seconds, rounds=rounds)
-        return [
-            Result(c.name + " with host time" * t.includes_host, t.samples, c.amount, c.goal)
-            for c, t in zip(contenders, timings, strict=True)
-        ]
-
-    def survey(self, entrants):
-        """The rate of each that is right, from a short run."""
-        right = {entrant: each for entrant in entrants if (each := self.enter(entrant))}
-        results = dict(zip(right, self.time(right.values(), SURVEY, 3), strict=True))
-        for entrant, result in results.items():
-            microseconds = 1e6 * result.amount / result.rate
-            print(f"{entrant}: {microseconds:.1f} us")
-        return {entrant: result.rate for entrant, result in results.items()}
-
-    def tune(self, workload, who):
-        if rates := self.survey(candidates(workload, who)):
-            remember(max(rates, key=rates.get))
-
-    def vary(self, ours):
-        """For each neighbour, its share of the best speed, or why it has none."""
-        self.trials |= try_all(each for each in neighbours(ours) if each not in self.trials)
-        rates = self.survey([ours, *neighbours(ours)])
-        return {
-            each.describe(): self.failures.get(each) or rates[each] / max(rates.values())
-            for each in neighbours(ours)
-        }
+    free_operands()
 
 
 def enter_peers(meeting, workload, triton):
@@ -138,7 +69,7 @@ def enter_peers(meeting, workload, triton):
         contender = meeting.enter(Entrant(workload.name, library.name), goal=library.goal)
         (rivals if library.is_rival else yardsticks).append(contender)
     if workload.unit == "GB/s":
-        yardsticks.append(Contender("copy", copy(), 2 * COPIED_BYTES, peers.copy_goal))
+        yardsticks.append(copy(peers.copy_goal))
     return rivals, yardsticks
 
 
@@ -156,17 +87,10 @@ def series_of(workload, rivals):
 
 
 def notes_on(meeting, ours, triton, shares):
-    trial = meeting.trials[ours]
-    notes = {"tiles": "x".join(str(value) for key, value in ours.settings if key[0] == "T")}
-    if trial.spill_bytes:
-        notes["spills"] = f"{trial.spill_bytes} B"
-    notes["compiles in"] = f"{trial.compile_seconds:.2f} s"
+    notes = meeting.notes_on(ours)
     if triton and not meeting.trials[triton].failure:
         notes["Triton in"] = f"{meeting.trials[triton].compile_seconds:.2f} s"
-    if timed := [share for share in shares.values() if not isinstance(share, str)]:
-        notes["halved or doubled"] = f"{min(timed):.2f}"
-    if len(timed) < len(shares):
-        notes["refused"] = f"{len(shares) - len(timed)} of {len(shares)}"
+    notes |= notes_on_neighbours(shares)
     if absent := [each.who for each in meeting.failures if each == triton or not each.settings]:
         notes["failed"] = " and ".join(absent)
     return notes

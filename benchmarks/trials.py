@@ -19,9 +19,8 @@ import torch
 import triton
 
 import tile
-from benchmarks.entrants import Course
+from benchmarks.entrants import WORKLOADS, Course
 from benchmarks.peers.common import allocate_descriptors_with_torch
-from benchmarks.workloads import WORKLOADS
 from benchmarks.workloads.workload import clear
 from tile.runtime.compiling.ptxas import assemble
 from tile.runtime.gpu import find_gpu

@@ -1,4 +1,4 @@
-"""What each workload is timed beside: a tuned Triton kernel, and the library's call if any."""
+"""The peers of each workload: a tuned kernel in Triton or CUDA C, and any library's call."""
 
 from benchmarks.peers import (
     attention,
@@ -10,6 +10,7 @@ from benchmarks.peers import (
     linear_attention,
     quantised,
     rows,
+    science,
     selection,
     work_sharing,
 )
@@ -26,6 +27,7 @@ FAMILIES = (
     linear_attention,
     rows,
     selection,
+    science,
 )
 PEERS = {kind: peers for family in FAMILIES for kind, peers in family.PEERS.items()}
 

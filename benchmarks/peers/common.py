@@ -25,10 +25,14 @@ class Library:
 class Peers:
     workload: object
 
-    configs = ()  # of the Triton kernel
+    configs = ()  # of the kernel in Triton or CUDA C
     copy_goal = None  # for a workload whose unit is GB/s: the least share of a copy's rate
 
     def triton(self, x, **config):
+        raise NotImplementedError
+
+    def cuda(self, x, **config):
+        """The call, as `Library.prepare` gives it."""
         raise NotImplementedError
 
     def libraries(self):

@@ -21,6 +21,10 @@ class Science(Workload):
         return 1e-12 if self.dtype in ("float64", "complex128") else 2e-5
 
     @property
+    def needs_cold_cache(self):
+        return self.unit == "GB/s"
+
+    @property
     def itemsize(self):
         return np.dtype(self.dtype).itemsize
 

@@ -111,6 +111,7 @@ class Workload:
 
     unit = "TFLOP/s"
     tolerance = 4e-3  # of the error's norm, over the result's
+    needs_cold_cache = True
     choices_file = Path(__file__).with_name("choices.json")
 
     def arrays(self, make):
