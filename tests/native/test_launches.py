@@ -117,6 +117,17 @@ def test_atomics_hold_between_threads_and_launches(monkeypatch):
     assert {*floats, *plain, *counts} == {80000}
 
 
+def test_the_result_of_a_scalar_atomic_can_be_broadcast():
+    @tile.kernel
+    def reserve(count, out):
+        places = tile.atomic_add(count, 0, 8) + tile.arange(8)
+        tile.scatter(out, places, places)
+
+    out = np.zeros(24, np.int32)
+    reserve[3](np.zeros(1, np.int32), out)
+    assert out.tolist() == list(range(24))
+
+
 @pytest.mark.parametrize(("blocks", "trips"), [(1, 2**62), (6, 2**62), (2**31 - 1, 1000)])
 def test_ctrl_c_stops_a_launch(blocks, trips):
     state = np.zeros(64, np.int32)

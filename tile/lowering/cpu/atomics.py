@@ -7,6 +7,7 @@ from tile.lowering.cpu.buffers import Place, each_place, from_memory, to_memory
 from tile.lowering.cpu.context import Context, emit_op
 from tile.lowering.cpu.conversions import cast, flushed
 from tile.lowering.cpu.counters import PrivateCounters
+from tile.lowering.cpu.fusion import is_tile
 from tile.lowering.cpu.lanes import address_of, in_order, locate
 from tile.lowering.cpu.references import refer
 from tile.lowering.cpu.vectors import Vector
@@ -25,7 +26,8 @@ def _atomic(op: Atomic, context: Context) -> None:
 
 def _update_all(op: Atomic, context: Context) -> None:
     code = context.code
-    home = context.home(op.result) if context.fusion.readings[op.result] else None
+    is_used = context.fusion.readings[op.result] or not is_tile(op.result)
+    home = context.home(op.result) if is_used else None
 
     def update(place: Place) -> None:
         indices, mask = locate(op, place, context)
