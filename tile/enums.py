@@ -4,7 +4,7 @@ from enum import Enum
 
 
 class PaddingMode(Enum):
-    """What a load gives for elements outside the array."""
+    """What a load gives for elements outside the array. `UNDETERMINED` gives zero."""
 
     UNDETERMINED = "undetermined"
     ZERO = "zero"
@@ -15,7 +15,12 @@ class PaddingMode(Enum):
 
 
 class RoundingMode(Enum):
-    """How a floating-point result is rounded."""
+    """How a floating-point result is rounded.
+
+    `RN` is to the nearest, with ties to even, and `RA` with ties away from zero. `RZ` is toward
+    zero, `RM` down and `RP` up. `RZI` truncates to an integer. `APPROX` and `FULL` choose a
+    quicker or a more accurate function: see numerics.md. A member's name as a string serves too.
+    """
 
     RN = "nearest_even"
     RZ = "zero"
@@ -28,7 +33,10 @@ class RoundingMode(Enum):
 
 
 class MemoryOrder(Enum):
-    """How an access is ordered against those of other blocks."""
+    """How an access is ordered against those of other blocks: see language.md.
+
+    A load or store with any order but `WEAK` also needs a `memory_scope`.
+    """
 
     WEAK = "weak"
     RELAXED = "relaxed"
@@ -42,7 +50,7 @@ RELEASES = (MemoryOrder.RELEASE, MemoryOrder.ACQ_REL)
 
 
 class MemoryScope(Enum):
-    """Who takes part in an ordered access."""
+    """Who takes part in an ordered access: a block, the GPU, or the host and other GPUs too."""
 
     NONE = "none"
     BLOCK = "block"

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 
 import tile
-from scripts import reference
+from scripts.reference import page as reference
 from tests.frontend import typed_kernels
 from tile.library.registry import operations
 
@@ -37,6 +37,7 @@ def test_the_version_is_the_distribution_s():
 
 
 def test_the_reference_is_up_to_date():
+    """This runs each of its examples."""
     assert reference.PAGE.read_text() == reference.page(), "run: python -m scripts.reference"
 
 

@@ -238,19 +238,19 @@ def _wrapping(name: str, x: Operand, y: Operand) -> Tile:
 
 @builtin
 def wrapping_add(x: Operand, y: Operand, /) -> Tile:
-    """`x + y` modulo 2^bits, between constants too. A loose integer is reduced likewise."""
+    """`x + y` modulo 2^bits, between constants too. A Python integer is reduced likewise."""
     return _wrapping("add", x, y)
 
 
 @builtin
 def wrapping_sub(x: Operand, y: Operand, /) -> Tile:
-    """`x - y` modulo 2^bits, between constants too. A loose integer is reduced likewise."""
+    """`x - y` modulo 2^bits, between constants too. A Python integer is reduced likewise."""
     return _wrapping("sub", x, y)
 
 
 @builtin
 def wrapping_mul(x: Operand, y: Operand, /) -> Tile:
-    """`x * y` modulo 2^bits, between constants too. A loose integer is reduced likewise."""
+    """`x * y` modulo 2^bits, between constants too. A Python integer is reduced likewise."""
     return _wrapping("mul", x, y)
 
 

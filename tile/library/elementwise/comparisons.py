@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tile.dtypes import Kind, bool_
+from tile.dtypes import Kind, bool_, float8_e5m3fnu, float8_e8m0fnu, float32
 from tile.errors import TileTypeError
 from tile.library.builtin import builtin
 from tile.library.elementwise.defining import compute, elementwise
@@ -96,6 +96,8 @@ def isnan(x: Operand, /) -> Tile:
 def isinf(x: Operand, /) -> Tile:
     """Whether a float is infinite."""
     _require_float("isinf", x)
+    if dtype_of(x).kind is Kind.RESTRICTED:  # some have no infinity or sign to compare with
+        x = Tile(convert(x, float32))
     return equal(x, math.inf) | equal(x, -math.inf)
 
 
@@ -116,5 +118,7 @@ def where(cond: Operand, x: Operand, y: Operand, /) -> Tile:
 @builtin
 def sign(x: Operand, /) -> Tile:
     """-1, 0 or 1, in the dtype of `x`. NaN and the zeros stay as they are."""
-    below = x if dtype_of(x).kind is Kind.UNSIGNED else where(less(x, 0), -1, x)
+    dtype = dtype_of(x)
+    is_unsigned = dtype.kind is Kind.UNSIGNED or dtype in (float8_e5m3fnu, float8_e8m0fnu)
+    below = x if is_unsigned else where(less(x, 0), -1, x)
     return where(greater(x, 0), 1, below)

@@ -1,0 +1,1 @@
+"""The reference page, from the docstrings and entries.toml."""
