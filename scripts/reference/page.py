@@ -177,8 +177,16 @@ def page():
     for name, value in documented().items():
         heading = "Options and annotations" if "text" in given_for(name) else section_of(value)
         entries[heading].append(entry(name, value))
-    errors = ["## Exceptions\n", "| Class | Means |", "|---|---|"]
-    errors += (f"| `{name}` | {x.__doc__} |" for name, x in public().items() if is_exception(x))
+    errors = [
+        "## Exceptions\n\nSome print under cuTile's names for them.\n",
+        "| Class | A traceback shows | Means |",
+        "|---|---|---|",
+    ]
+    errors += (
+        f"| `{name}` | `{x.__name__}` | {x.__doc__} |"
+        for name, x in public().items()
+        if is_exception(x)
+    )
     families = {name: ", ".join(map(str, dtypes)) for name, dtypes in FAMILIES.items()}
     sections = (f"## {heading}\n\n" + "\n\n".join(found) for heading, found in entries.items())
     return (

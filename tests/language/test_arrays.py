@@ -190,3 +190,13 @@ def test_powers_and_quotients_of_a_float_argument_keep_its_digits(device):
     out = np.zeros(4)
     keep[1](out, 3, 0.7)
     np.testing.assert_array_max_ulp(out, [2**0.7, 3**0.7, 0.7**3, 1e9 // 0.7], 4)
+
+
+@pytest.mark.parametrize("shape", [(), (5,), (3, 0), (2, 3, 4)], ids=str)
+def test_size(shape):
+    @tile.kernel
+    def count(x, out):
+        tile.store(out, 0, x.size)
+
+    count[1](np.ones(shape), out := np.full(1, -1))
+    assert out[0] == np.prod(shape)

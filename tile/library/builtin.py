@@ -16,7 +16,7 @@ from typing import Any, ParamSpec, Protocol, TypeVar, overload
 from tile.errors import StaticException, TileTypeError
 from tile.ir.builder import is_building
 from tile.ir.core import Op, Value
-from tile.library.hints import for_call
+from tile.library.hints import for_call, on_the_host
 from tile.library.registry import registered
 
 P = ParamSpec("P")
@@ -72,7 +72,9 @@ def builtin(function: Callable[..., Any] | None = None, /, *, host: bool = False
         name = operation.__name__
         if not is_building():
             if not host:
-                raise RuntimeError(f"tile.{name}() can be called only inside a kernel")
+                raise RuntimeError(
+                    f"tile.{name}() can be called only inside a kernel{on_the_host(name)}"
+                )
             return function(*args, **kwargs)
         permitted = _permitted.get()
         if permitted is None:

@@ -14,6 +14,11 @@ _INSTEAD = {
     "dot": "`tile.mma(a, b, acc)` or `a @ b`",
     "to cast type float half": "`.astype(dtype)`",
     "trans t": "`.T` or `tile.transpose`",
+    "T mT": '`tile.load(..., order="F")`, or `.T` of a tile or of the array that you pass',
+    "relu": "`tile.maximum(x, 0)`",
+    "silu": "`x * tile.sigmoid(x)`",
+    "gelu": "`0.5 * x * (1 + tile.erf(x * 0.5**0.5))`",
+    "softmax": "`tile.exp`, `.max()` and `.sum()`, or on the host `tile.kernels.softmax`",
     "view ravel": "`.reshape(shape)`",
     "unsqueeze": "`x[:, None]` or `tile.expand_dims`",
     "numel": "`.size`",
@@ -61,6 +66,14 @@ _KEYWORDS = {
 def instead_of(name: str) -> str:
     """A hint for an attribute that does not exist, or the empty string."""
     return f"For `{name}`, use {_BY_NAME[name]}." if name in _BY_NAME else ""
+
+
+def on_the_host(name: str) -> str:
+    """A hint for an operation that is called outside a kernel, or the empty string."""
+    is_constructor = name in ("zeros", "ones", "full", "arange", "astile")
+    return (
+        ". To make an array, use NumPy, `tile.empty` or `tile.to_device`" if is_constructor else ""
+    )
 
 
 def for_call(function: str, count: int, keywords: set[str]) -> str:

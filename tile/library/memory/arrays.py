@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import typing
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import mul
 from typing import TYPE_CHECKING
 
 from tile.dtypes import DType, int32, int64
@@ -67,6 +69,11 @@ class Array(_Memory):
     def shape(self) -> tuple[Tile, ...]:
         """The extents, as scalars. They are constants only where annotated static."""
         return tuple(Tile(extent(self, axis)) for axis in range(self.ndim))
+
+    @property
+    def size(self) -> Tile:
+        """The number of elements, as a scalar."""
+        return reduce(mul, self.shape) if self.ndim else Tile(literal(1, int32))
 
     @property
     def strides(self) -> tuple[Tile, ...]:
