@@ -120,6 +120,7 @@ from tile.library.hints import instead_of as _instead_of
 from tile.library.indexing import cat, extract, flip, insert, roll, take_along_axis
 from tile.library.matmul import matmul, mma, mma_scaled
 from tile.library.matrices import diagonal, outer, stack
+from tile.library.memory import raw as _raw  # noqa: F401  (it registers `get_raw_memory`)
 from tile.library.memory.arrays import Array
 from tile.library.memory.atomics import (
     atomic_add,
