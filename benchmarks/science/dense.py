@@ -125,7 +125,9 @@ class ComplexProduct(Science):
         return replace(self, size=12, tiles=table("TM TN TK", (16, 16, 8)))
 
 
-PRODUCTS = table("TM TN TK", (64, 64, 16), (128, 64, 16), (128, 128, 16), (64, 64, 32))
+PRODUCTS = table(
+    "TM TN TK", (64, 64, 16), (128, 64, 16), (128, 128, 16), (128, 128, 8), (128, 64, 32)
+)
 
 WORKLOADS = [
     Cholesky("cholesky_8x8", cholesky, table("TB", (32,), (16,), (64,), (128,))),

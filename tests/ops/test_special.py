@@ -321,3 +321,21 @@ def test_complex_mma(device):
     a, b, out = a.reshape(16, 40), b.reshape(40, 16), np.zeros((16, 16), np.complex64)
     product[1](a, b, out, np.complex64(2 - 1j))
     assert np.array_equal(out, a @ b * (2 - 1j))
+
+
+@pytest.mark.devices(arch="sm_90")
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_a_sum_of_complex_products_has_one_accumulator_and_negates_no_operand(device, dtype):
+    @tile.kernel
+    def product(a, b, out):
+        acc = tile.load(out, (0, 0), (16, 16))
+        for k in range(tile.num_tiles(a, 1, (16, 8))):
+            acc += tile.load(a, (0, k), (16, 8)) @ tile.load(b, (k, 0), (8, 16))
+        tile.store(out, (0, 0), acc)
+
+    a, b = (np.round(each * 4).reshape(16, 16) for each in complex_numbers(dtype, 256))
+    out = a.copy()
+    product[1](a, b, out)
+    assert np.array_equal(out, a + a @ b)
+    compiled = product.compile(a, b, out, arch="sm_90")
+    assert "function=add" not in compiled.ir and "to_shared" not in compiled.schedule

@@ -12,12 +12,12 @@ from functools import partial
 from tile.dtypes import DType, Kind, bfloat16, float16, float32
 from tile.enums import RoundingMode
 from tile.ir.builder import append, emit
-from tile.ir.core import Function, Op, Value
+from tile.ir.core import Function, Op, Region, Value
 from tile.ir.rewrite import clone, rewrite
 from tile.ir.uses import use_counts
 from tile.ops.control import Loop
 from tile.ops.matmul import Mma
-from tile.ops.pointwise import Cast, Elementwise, ImpliedCast
+from tile.ops.pointwise import Cast, Elementwise, ImpliedCast, apply
 from tile.passes.identities import uniform_literal
 
 
@@ -34,7 +34,9 @@ class _Folder:
         self.function = function
         self.uses = use_counts(function.body)
         regions = [function.body, *(inner for op in function.body.walk() for inner in op.regions)]
-        self.homes = {op: region for region in regions for op in region.ops}
+        self.homes: dict[Op | None, Region] = {
+            op: region for region in regions for op in region.ops
+        }
 
     def apply(self, rule: Callable[[_Folder, Op], Sequence[Value] | None]) -> bool:
         replaced: dict[Value, Value] = {}
@@ -59,13 +61,35 @@ class _Folder:
         if op.rounding not in (None, RoundingMode.RN) or op.flush_to_zero:
             return None
         for term, addend in (op.inputs, op.inputs[::-1]):
-            mma = self.product(term)
-            if not mma or mma.fast_accumulation or self.homes.get(mma) is not self.homes[op]:
-                continue
-            if (start := uniform_literal(mma.acc)) and start.number == 0:
-                total = emit(Mma(mma.a, mma.b, _converted(addend, mma.acc.dtype)))
+            if (mma := self.product(term)) and (steps := self._steps_from_zero(mma, op)):
+                total = _converted(addend, mma.acc.dtype)
+                for step in steps:
+                    if isinstance(step, Mma):
+                        total = emit(Mma(step.a, step.b, total))
+                    else:
+                        total = apply("negative", total)
+                    self.uses[total], self.homes[total.op] = 1, self.homes[op]
+                self.uses[total] = self.uses[op.result]
                 return [_converted(total, op.result.dtype)]
         return None
+
+    def _steps_from_zero(self, last: Mma, user: Op) -> list[Op] | None:
+        """The products that lead from zero to `last`, and the negations that subtract some."""
+        steps: list[Op] = []
+        value = last.result
+        while not ((start := uniform_literal(value)) and start.number == 0):
+            step = value.op
+            if not step or self.uses[value] != 1 or self.homes.get(step) is not self.homes[user]:
+                return None
+            if isinstance(step, Mma) and not step.fast_accumulation:
+                value = step.acc
+            elif isinstance(step, Elementwise) and step.function.name == "negative":
+                value = step.inputs[0]
+            else:
+                return None
+            steps.insert(0, step)
+        negations = [step for step in steps if not isinstance(step, Mma)]
+        return [*negations[:1], *steps] if len(negations) % 2 else steps
 
     def chain(self, op: Op) -> Sequence[Value] | None:
         """mma(a, b, widen(narrow(product)))  ->  mma(a, b, product)"""

@@ -290,9 +290,9 @@ def _mma(x: Any, y: Any, /, acc: Any) -> Any:
         )
     a, b, c, d = _parts(x, y) if is_complex(x) or is_complex(y) else (x, None, y, None)
     real_sum, imag_sum = complex_parts(acc)
-    real_sum = matmul.mma(a, c, real_sum)
     if b is not None and d is not None:
-        real_sum = matmul.mma(-b, d, real_sum)
+        real_sum = -matmul.mma(b, d, -real_sum)  # a negated operand could not stay where it lies
+    real_sum = matmul.mma(a, c, real_sum)
     for left, right in ((a, d), (b, c)):
         if left is not None and right is not None:
             imag_sum = matmul.mma(left, right, imag_sum)
@@ -304,4 +304,4 @@ def _matmul(x: Any, y: Any, /) -> Any:
     a, b, c, d = _parts(x, y)
     if b is None or d is None:
         return make_complex(a @ c, a @ d if b is None else b @ c)
-    return make_complex(a @ c + (-b) @ d, a @ d + b @ c)
+    return make_complex(a @ c + -(b @ d), a @ d + b @ c)
