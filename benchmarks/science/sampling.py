@@ -19,7 +19,7 @@ def price_call(seed, payoff, steps, TN: Int):
     drift, spread = (INTEREST - VOLATILITY**2 / 2) / steps, VOLATILITY / tile.sqrt(steps * 1.0)
     growth = tile.zeros(TN, payoff.dtype)
     for step in range(steps):
-        growth += drift + spread * tile.random_normal(seed, paths, step)
+        growth += drift + spread * tile.random_normal(seed, paths, step, dtype=payoff.dtype)
     tile.atomic_add(payoff, 0, tile.maximum(SPOT * tile.exp(growth) - STRIKE, 0).sum())
 
 
@@ -59,6 +59,9 @@ class MonteCarlo(Science):
         return replace(self, paths=512, steps=2, tiles=table("TN", (256,)))
 
 
-PATHS = table("TN", (1024,), (512,), (2048,))
+PATHS = table("TN", (1024,), (512,), (256,))
 
-WORKLOADS = [MonteCarlo("monte_carlo", price_call, PATHS)]
+WORKLOADS = [
+    MonteCarlo("monte_carlo", price_call, PATHS),
+    MonteCarlo("monte_carlo_float64", price_call, PATHS, dtype="float64"),
+]

@@ -9,13 +9,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tile.dtypes import Kind, as_dtype, float32, float64, int32, uint32, uint64
+from tile.dtypes import DType, Kind, as_dtype, float32, float64, int32, int64, uint32, uint64
 from tile.enums import RoundingMode
 from tile.errors import TileTypeError
 from tile.library.builtin import builtin
 from tile.library.constants import describe
 from tile.library.conversion import astype, bitcast
-from tile.library.elementwise.arithmetic import fma, truediv, wrapping_add
+from tile.library.elementwise.arithmetic import fma, truediv, wrapping_add, wrapping_sub
+from tile.library.elementwise.comparisons import where
 from tile.library.elementwise.mathematics import sqrt
 from tile.library.promotion import Operand, dtype_of
 from tile.library.values import Tile
@@ -23,14 +24,30 @@ from tile.library.values import Tile
 _ROUNDS = 10
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
+_NORMAL_KEYS = (0xA4093822 << 32, 0x299F31D0 << 32)  # flipped in the seed, for float32 and float64
+
+
+def _wide(x: Operand, name: str) -> Tile:
+    if dtype_of(x).kind not in Kind.INTEGER:
+        raise TileTypeError(f"{name} must be an integer, not {describe(x)}")
+    return astype(x, uint64)
 
 
 def _words(x: Operand, name: str) -> tuple[Tile, Tile]:
     """The low and the high half of an integer, taken as 64 bits."""
-    if dtype_of(x).kind not in Kind.INTEGER:
-        raise TileTypeError(f"{name} must be an integer, not {describe(x)}")
-    wide = astype(x, uint64)
+    wide = _wide(x, name)
     return wide.astype(uint32), (wide >> 32).astype(uint32)
+
+
+def _joined(high: Tile, low: Tile) -> Tile:
+    return (high.astype(uint64) << 32) | low.astype(uint64)
+
+
+def _float_dtype(dtype: object) -> DType:
+    target = as_dtype(dtype)
+    if target.kind is not Kind.FLOAT:
+        raise TileTypeError(f"random numbers must be floats, not {target}")
+    return target
 
 
 @builtin
@@ -55,12 +72,10 @@ def random_uniform(
     seed: Operand, counter: Operand, /, stream: Operand = 0, *, dtype: object = float32
 ) -> Tile:
     """Floats spread evenly over [0, 1), one for each counter. See `philox` for the arguments."""
-    target = as_dtype(dtype)
-    if target.kind is not Kind.FLOAT:
-        raise TileTypeError(f"random numbers must be floats, not {target}")
+    target = _float_dtype(dtype)
     bits, low, _, _ = philox(seed, counter, stream)
     if target is float64:
-        bits = (bits.astype(uint64) << 32) | low.astype(uint64)
+        bits = _joined(bits, low)
     digits = target.fraction_bits + 1
     return (bits >> (bits.dtype.bitwidth - digits)).astype(target) * 2.0**-digits
 
@@ -73,21 +88,45 @@ def _polynomial(x: Tile, coefficients: Sequence[float]) -> Tile:
 
 
 def _log(x: Tile) -> Tile:
-    """The logarithm of a positive float32 2^n * m, from the series of atanh((m - 1) / (m + 1))."""
-    bits = bitcast(x, int32)
-    n = (bits - bitcast(math.sqrt(0.5), int32)) >> 23
-    m = bitcast(bits - (n << 23), float32)
+    """The logarithm of a positive 2^n * m, from the series of atanh((m - 1) / (m + 1))."""
+    integer, shift = (int64 if x.dtype is float64 else int32), x.dtype.fraction_bits
+    bits = bitcast(x, integer)
+    n = (bits - bitcast(astype(math.sqrt(0.5), x.dtype), integer)) >> shift
+    m = bitcast(bits - (n << shift), x.dtype)
     ratio = truediv(m - 1, m + 1, rounding_mode=RoundingMode.RN)
-    series = _polynomial(ratio * ratio, [2 / (2 * k + 1) for k in range(5)])
-    return fma(n.astype(float32), math.log(2), ratio * series)
+    terms = range(10 if x.dtype is float64 else 5)
+    series = _polynomial(ratio * ratio, [2 / (2 * k + 1) for k in terms])
+    return fma(n.astype(int32).astype(x.dtype), math.log(2), ratio * series)
+
+
+def _box_muller(first: Tile, second: Tile, is_turned: Tile, dtype: DType) -> Tile:
+    """A normal from two words of the width of `dtype`. A quarter turn gives an independent one."""
+    width, signed = dtype.bitwidth, int64 if dtype is float64 else int32
+    radius = sqrt(-2 * _log(fma(first.astype(dtype), 2.0**-width, 2.0 ** -(width + 1))))
+    # The word's range is one turn. The cosine is the sine of an angle of at most a quarter turn.
+    turns = wrapping_add(bitcast(second, signed), is_turned.astype(signed) << (width - 2))
+    quarters = wrapping_sub(1 << (width - 2), turns ^ (turns >> (width - 1)))
+    angle = fma(quarters.astype(dtype), math.tau * 2.0**-width, 0.0)
+    terms = range(11 if dtype is float64 else 6)
+    series = _polynomial(angle * angle, [(-1) ** k / math.factorial(2 * k + 1) for k in terms])
+    return fma(radius * angle, series, 0.0)  # an fma, so that it cannot fuse with what follows
 
 
 @builtin
-def random_normal(seed: Operand, counter: Operand, /, stream: Operand = 0) -> Tile:
-    """Standard normal float32 values, one for each counter. See `philox` for the arguments."""
-    first, second, _, _ = philox(seed, counter, stream)
-    radius = sqrt(-2 * _log(fma(first.astype(float32), 2.0**-32, 2.0**-33)))
-    # Box and Muller's method, on the half circle over which the sine takes each value once.
-    angle = fma(second.astype(int32).astype(float32), math.pi * 2.0**-32, 0.0)
-    series = _polynomial(angle * angle, [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)])
-    return fma(radius * angle, series, 0.0)  # an fma, so that it cannot fuse with what follows
+def random_normal(
+    seed: Operand, counter: Operand, /, stream: Operand = 0, *, dtype: object = float32
+) -> Tile:
+    """Standard normal values, one for each counter. See `philox` for the arguments.
+
+    They are independent of the uniform numbers of the same seed. One call of Philox serves four
+    neighbouring counters, or two in float64, so `bid(0) * N + arange(N)` is the quickest counter.
+    """
+    target, place = _float_dtype(dtype), _wide(counter, "counter")
+    is_wide = target is float64
+    pair = place >> 1
+    key = _wide(seed, "seed") ^ _NORMAL_KEYS[is_wide]
+    a, b, c, d = philox(key, pair if is_wide else place >> 2, stream)
+    if is_wide:
+        return _box_muller(_joined(a, b), _joined(c, d), place & 1, float64)
+    first, second = (where((pair & 1) == 0, x, y) for x, y in ((a, c), (b, d)))
+    return _box_muller(first, second, place & 1, float32).astype(target)

@@ -10,6 +10,7 @@ from tile.dtypes import Kind
 from tile.errors import TileInternalError
 from tile.ir.core import Op, Region, Value
 from tile.ir.uses import use_counts
+from tile.lowering.analysis.sharing import representatives
 from tile.lowering.emit.convert import convert
 from tile.lowering.emit.hazards import Event, Nest
 from tile.lowering.emit.module import Module
@@ -122,6 +123,9 @@ class Context:
                 )
                 return self.element(view.x, source, registers[register])
             case Pointwise() as op:
+                register = self.state(
+                    (op, layout), lambda: representatives(value, layout, self.facts)
+                )[register]
                 return self.writer.once(
                     (value, layout, register),
                     lambda: self.compute(

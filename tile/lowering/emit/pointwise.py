@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tile.lowering.analysis.sharing import representatives
 from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.fields import Origins
 from tile.lowering.emit.packed import Packer, works_in_pairs
@@ -32,4 +33,4 @@ def _pointwise(op: Pointwise, context: Context) -> None:
         origins.record(name, op, inputs(register), register)
         return name
 
-    context.define(op.result, list(map(element, range(layout.registers))))
+    context.define(op.result, list(map(element, representatives(op.result, layout, context.facts))))
