@@ -11,7 +11,6 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tile.dtypes import DTYPES, DType
 
@@ -19,6 +18,9 @@ if TYPE_CHECKING:
     from tile.interop.libraries import Library
 
 _NOWHERE = 256  # for empty arrays: NumPy takes no null pointer
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 PACKED_FLOATS = (
     "its 4-bit floats share bytes; pass those bytes as uint8, and call `tile.unpack_from_bytes`"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +25,8 @@ class Reference:
 
     def __repr__(self) -> str:
         """A digest, since the text of a kernel must tell it from one with another reference."""
+        import hashlib  # slow to load
+
         text = format_function(Function("reference", self.body))
         return f"<{hashlib.sha256(text.encode()).hexdigest()[:32]}>"
 

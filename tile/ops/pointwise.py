@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -18,6 +17,9 @@ from tile.ir.types import TileType, Type
 from tile.ops import rounding
 from tile.ops.creation import Literal, literal
 from tile.ops.rounding import DIRECTED, NumpyArray, is_narrow
+
+if TYPE_CHECKING:
+    from fractions import Fraction
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tile.dtypes import (
     DType,
@@ -26,7 +24,10 @@ from tile.dtypes import (
 )
 from tile.enums import RoundingMode
 
-NumpyArray = NDArray[Any]
+if TYPE_CHECKING:  # it is slow to load, and seldom needed
+    from fractions import Fraction
+
+NumpyArray = np.ndarray[Any, Any]
 
 DIRECTED = (RoundingMode.RZ, RoundingMode.RM, RoundingMode.RP)
 LEAST_NORMAL = 2.0**-126  # of float32
@@ -160,6 +161,8 @@ def fma(x: NumpyArray, y: NumpyArray, z: NumpyArray) -> NumpyArray:
 
 def fma64(x: NumpyArray, y: NumpyArray, z: NumpyArray) -> NumpyArray:
     """`x * y + z`, rounded once to float64 (Boldo and Melquiond, 2008)."""
+    from fractions import Fraction
+
     x, y, z = np.broadcast_arrays(x, y, z)
     product = x * y
     (x_high, x_low), (y_high, y_low) = _halves(x), _halves(y)
@@ -187,6 +190,8 @@ def redirect(
 
     `error(result, *inputs)` has the sign of the true result minus the rounded one.
     """
+    from fractions import Fraction
+
     result = np.array(nearest)
     inputs = tuple(np.broadcast_to(x, result.shape) for x in inputs)
     finite = np.logical_and.reduce([~np.isnan(result), *map(np.isfinite, inputs)])

@@ -13,9 +13,8 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Bytes = NDArray[np.uint8]  # a contiguous vector in host memory
+Bytes = np.ndarray[Any, np.dtype[np.uint8]]  # a contiguous vector in host memory
 Consumer = Callable[..., object]  # of an offset, and then the `Bytes` there of each range
 
 # The driver's numbers for the options of a tensor map.
