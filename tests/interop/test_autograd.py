@@ -12,7 +12,7 @@ from tests.runtime.common import copy, double
 from tile import kernels
 from tile.interop.libraries import Torch
 from tile.interop.view import ArrayView
-from tile.runtime import kernel as kernel_module
+from tile.runtime import definition
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -127,7 +127,7 @@ def test_repeated_launches_count_their_writes(device, monkeypatch, wrap):
     monkeypatch.setattr(library, "current_stream", lambda _: 0)
     monkeypatch.setattr(tile.runtime.drivers.current_driver(), "launch", lambda _: None)
     fresh, x, leaf = copy.replace_hints(), torch.ones(4), torch.ones(4, requires_grad=True)
-    with mock.patch.object(kernel_module, "run", wraps=kernel_module.run) as general:
+    with mock.patch.object(definition, "run", wraps=definition.run) as general:
         for needs_gradient in [False] * 4 + [True] * 4:
             out = leaf + 1 if needs_gradient else torch.ones(4)
             fresh[1](x, wrap(out))

@@ -18,8 +18,7 @@ from benchmarks.gemm_kernels import matmul
 from tests.runtime.common import copy, increment, run_python, write_script
 from tests.sim.errors import SimulationError
 from tile.interop.libraries import Library
-from tile.runtime import holding
-from tile.runtime import kernel as kernel_module
+from tile.runtime import definition, holding
 from tile.runtime.binding import bounding
 from tile.runtime.binding.arguments import Binding
 from tile.runtime.binding.facts import specialise
@@ -43,8 +42,8 @@ on_the_simulator = pytest.mark.devices("sim", arch="sm_90")
 @pytest.fixture
 def general(monkeypatch):
     """Has an item for each launch that took the general path."""
-    launches, run = [], kernel_module.run
-    monkeypatch.setattr(kernel_module, "run", lambda *given: launches.append(1) or run(*given))
+    launches, run = [], definition.run
+    monkeypatch.setattr(definition, "run", lambda *given: launches.append(1) or run(*given))
     return launches
 
 
@@ -443,3 +442,23 @@ def test_arrays_outlive_a_cupy_stream_that_is_dropped_while_it_runs():
         tile.synchronize()
         assert out.tolist() == [turn] * 64 and overwritten[0].tolist() == [-1] * 64
         assert last() is None
+
+
+@pytest.mark.devices("sim", arch="sm_90")
+def test_a_library_guards_its_arrays_at_every_launch_on_its_side_stream(device):
+    class Guarding(Library):
+        def current_stream(self, ordinal):
+            return stream
+
+        def guard(self, stream, ordinal):
+            return guarded.append
+
+    stream, guarded, library = 7, [], Guarding()
+    x, out = (
+        tile.DeviceArray(replace(each._view, stream=stream, library=library), find_gpu())
+        for each in (tile.to_device(np.ones(64)), tile.to_device(np.zeros(64)))
+    )
+    fresh = copy.replace_hints()
+    for _ in range(4):
+        fresh[1](x, out)
+    assert len(guarded) == 8 and guarded[-2:] == [x, out] and (out.to_numpy() == 1).all()

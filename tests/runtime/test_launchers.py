@@ -9,7 +9,7 @@ import pytest
 import tile
 from benchmarks.gemm_kernels import matmul
 from tests.runtime.common import copy, increment, put
-from tile.runtime import kernel as kernel_module
+from tile.runtime import definition
 
 pytestmark = pytest.mark.devices("sim", "cuda", arch="sm_90")
 
@@ -17,13 +17,13 @@ pytestmark = pytest.mark.devices("sim", "cuda", arch="sm_90")
 @pytest.fixture
 def general_launches(monkeypatch):
     """The names of the kernels that took the general path."""
-    names, run = [], kernel_module.run
+    names, run = [], definition.run
 
     def counting(translation, *rest):
         names.append(translation.function.name)
         return run(translation, *rest)
 
-    monkeypatch.setattr(kernel_module, "run", counting)
+    monkeypatch.setattr(definition, "run", counting)
     return names
 
 

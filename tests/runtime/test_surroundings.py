@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 
 import tile
-from tests.runtime.common import write_script
-from tile.runtime import kernel as kernel_module
+from tests.runtime.common import run_python, write_script
+from tile.runtime import definition
 from tile.runtime.compiling import translation
 
 pytestmark = pytest.mark.devices(arch="sm_90")
@@ -260,7 +260,7 @@ HIDING = {2.0: None, 3.0: lambda x: 3.0, 5.0: lambda x: 5.0}
 
 @pytest.fixture
 def translations():
-    with mock.patch.object(kernel_module, "translate", wraps=kernel_module.translate) as counting:
+    with mock.patch.object(definition, "translate", wraps=definition.translate) as counting:
         yield counting
 
 
@@ -323,7 +323,7 @@ def test_every_way_to_launch(device, way, monkeypatch):
 @pytest.mark.devices("sim", "cuda", arch="sm_90")
 def test_values_that_take_turns_need_no_general_launch(device, monkeypatch):
     fresh, out = put_gain.replace_hints(), tile.empty(1, tile.float32)
-    with mock.patch.object(kernel_module, "run", wraps=kernel_module.run) as general:
+    with mock.patch.object(definition, "run", wraps=definition.run) as general:
         for value in "223232323":
             monkeypatch.setitem(globals(), "GAIN", float(value))
             fresh[1](out)
@@ -422,14 +422,14 @@ def test_what_compiling_itself_writes_is_no_change(translations):
 
 
 def test_a_change_while_compiling_is_seen(monkeypatch):
-    translate, store, out = kernel_module.translate, storing(helper), np.zeros(1, np.float32)
+    translate, store, out = definition.translate, storing(helper), np.zeros(1, np.float32)
 
     def interrupted(*arguments):
         function = translate(*arguments)
         monkeypatch.setitem(globals(), "GAIN", 3.0)  # as another thread might
         return function
 
-    monkeypatch.setattr(kernel_module, "translate", interrupted)
+    monkeypatch.setattr(definition, "translate", interrupted)
     store[1](out)
     store[1](out)
     assert out[0] == 3
@@ -444,3 +444,16 @@ def test_a_module_that_is_first_imported_while_compiling(tmp_path, monkeypatch):
         store[1](out)
     del sys.modules["config_of_surroundings"]
     assert out[0] == 3
+
+
+def test_the_check_of_a_helper_calls_no_audit_hook():
+    """Such a hook cannot be removed, and PyTorch's compiler leaves one."""
+    script = """if True:
+        import sys
+        from tile.runtime.binding.watching import watch
+        def helper(x=1): return x
+        is_current = watch(lambda: helper())
+        sys.addaudithook(lambda event, _: event == "object.__getattr__" and print(event))
+        print(is_current())
+    """
+    assert run_python("-c", script).split() == ["True"]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -100,7 +101,7 @@ class Torch(ForeignLibrary):
         if current.cuda_stream != stream or current.stream_id == stream:
             return None
         # At every launch: a storage can be freed and get the same address again, as under FSDP.
-        return lambda tensor: tensor.record_stream(current)
+        return methodcaller("record_stream", current)
 
 
 def torch_element(tensor: Any) -> np.dtype[Any] | DType:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import builtins
+import ctypes
 import itertools
+import sys
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from types import CellType, CodeType, FunctionType
 from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
@@ -133,6 +135,8 @@ def _test(reads: Iterable[Read], scope: dict[str, Any]) -> Test:
             source = read.variable + read.source.removeprefix(variable)
         elif read.root is scope and read.variable in vars(builtins):  # and no global hides it
             return f"{read.variable} is {name(vars(builtins)[read.variable])}"
+        elif (field := _unaudited(read)) is not None:
+            source = f"{name(field)}.value"
         else:
             source = read.source.replace(ROOT, name(read.root))
         known = name(value)
@@ -141,6 +145,32 @@ def _test(reads: Iterable[Read], scope: dict[str, Any]) -> Test:
     condition = " and ".join(map(term, reads)) or "True"
     code = _compiled(", ".join(cells), condition).replace()  # Python tunes code to its globals
     return FunctionType(code, scope, closure=tuple(cells[each] for each in code.co_freevars))
+
+
+def _unaudited(read: Read) -> ctypes.py_object[Any] | None:
+    """A view of the field that holds a function's code or defaults. `read` keeps it alive.
+
+    Reading the attribute would call every audit hook, and `torch.compile` installs one.
+    """
+    offset = _function_fields().get(read.source) if type(read.root) is FunctionType else None
+    return None if offset is None else ctypes.py_object.from_address(id(read.root) + offset)
+
+
+@cache
+def _function_fields() -> dict[str, int]:
+    """Their places are not public, so they are looked for in a function that we know."""
+
+    def probe(x: int = 1) -> None:
+        pass
+
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():  # the view borrows a reference
+        return {}
+    size = ctypes.sizeof(ctypes.c_void_p)
+    words = list((ctypes.c_void_p * (FunctionType.__basicsize__ // size)).from_address(id(probe)))
+    fields = {name: id(getattr(probe, name)) for name in ("__code__", "__defaults__")}
+    return {
+        f"{ROOT}.{x}": size * words.index(at) for x, at in fields.items() if words.count(at) == 1
+    }
 
 
 def _recheck(read: Read, known: CellType) -> bool:

@@ -117,8 +117,42 @@ def _vector_offsets(cupy: Any) -> tuple[int, ...] | None:
     return tuple(WORD * index for index in found)
 
 
+_TENSOR_BYTES = 176  # of a TensorImpl
 _Tensor = ctypes.c_int64 * 6  # a DLTensor
 _Describe = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, _Tensor)
+
+
+class Laziness(NamedTuple):
+    """Where the C++ object behind a tensor says that it is lazily negated or conjugated."""
+
+    offset: int
+    bits: int
+
+
+@cache
+def find_laziness(torch: Any) -> Laziness | None:
+    """It is not public, so it is looked for in tensors that we know. `is_neg` is slow to call."""
+    plain = torch.empty(2, dtype=torch.complex64, device="cpu")
+    try:
+        probes = [plain[:], torch._neg_view(plain), plain.conj(), torch.nn.Parameter(plain.real)]
+        keys = [torch._C._dispatch_keys(x).raw_repr() for x in probes]
+        objects = [x._cdata for x in probes]
+    except AttributeError:
+        return None
+
+    def words(addresses: list[int], offset: int) -> list[int]:
+        return [ctypes.c_uint64.from_address(each + offset).value for each in addresses]
+
+    negated, conjugated = keys[0] ^ keys[1], keys[0] ^ keys[2]
+    are_bits = negated.bit_count() == conjugated.bit_count() == 1
+    if (
+        not are_bits
+        or keys[0] & (negated | conjugated)
+        or words([*map(id, probes)], BODY) != objects
+    ):
+        return None
+    offsets = (at for at in range(0, _TENSOR_BYTES, WORD) if words(objects, at) == keys)
+    return next((Laziness(offset, negated | conjugated) for offset in offsets), None)
 
 
 class _Exchange(NamedTuple):
@@ -127,6 +161,7 @@ class _Exchange(NamedTuple):
     marks: Marks
     function: int
     kind: tuple[int, int]  # the words of a DLTensor that hold its device, rank and dtype
+    laziness: Laziness | None
 
     def read(
         self, code: PythonWriter, array: Term, rank: int, itemsize: int, no: str
@@ -136,6 +171,9 @@ class _Exchange(NamedTuple):
         code.jump(code.on_error, code.call(code.constant(self.function), array, tensor, size=4))
         for field, known in zip((device, dtype), self.kind, strict=True):
             code.jump(no, code.load(field) != code.constant(known))
+        if self.laziness:
+            keys = code.load(code.load(array + BODY) + self.laziness.offset)
+            code.jump(no, keys & code.constant(self.laziness.bits))
         in_bytes = [stride * itemsize for stride in _words(code, strides, rank)]
         address = code.load(data) + code.load(offset)
         return ArrayTerms(address, _words(code, shape, rank), in_bytes, itemsize)
@@ -193,9 +231,8 @@ def _tensor_access(torch: Any, tensor: Any) -> Access:
     )
     # Any other subclass may answer for its attributes itself.
     if kind in (torch.Tensor, torch.nn.Parameter) and (function := exchange_function(torch)):
-        return _Exchange(
-            marks_of(tensor, *lazy), function, tuple(_described(function, tensor)[1:3])
-        )
+        laziness, words = find_laziness(torch), tuple(_described(function, tensor)[1:3])
+        return _Exchange(() if laziness else marks_of(tensor, *lazy), function, words, laziness)
     marks = marks_of(tensor, ("dtype",), ("device",), ("layout",), *lazy)
     return _Attributes(marks, (), (kind.data_ptr,), ("shape",), (kind.stride,), True)
 

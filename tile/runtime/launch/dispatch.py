@@ -218,7 +218,7 @@ class _Launch:
 
     def _start_on(self, route: Term) -> None:
         code = self.code
-        stream, after, instead = (_field(code, route, Route, x) for x in Route._fields)
+        stream, after, instead, guards = (_field(code, route, Route, x) for x in Route._fields)
         code.store(self.words + WORD * STREAM_WORD, code.unsigned(stream))
         with code.when(code.is_none(instead) == 0):
             status = code.invoke(instead, code.boxed(self.words), *self.arrays)
@@ -227,6 +227,10 @@ class _Launch:
             self._start()
         with code.when((code.is_none(after) | code.load(self.status)) == 0):
             code.invoke(after, *self.arrays)
+        with code.when((code.is_none(guards) | code.load(self.status)) == 0):
+            for index, array in enumerate(self.arrays):
+                with code.when(code.is_none(guard := code.item(guards, index)) == 0):
+                    code.invoke(guard, array)
 
     def _start(self) -> None:
         """Other threads run meanwhile: the driver may wait for room in its queue."""

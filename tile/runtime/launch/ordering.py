@@ -101,20 +101,18 @@ class Ordering:
             gpu.hold([owners[each] for each in self.held], stream)
 
     def follower(self, *, may_capture: bool = True) -> Callable[..., None] | None:
-        """What `around` does for the arrays' lifetimes, as a function of the owners to call after
-        each launch. None if there is nothing to do."""
-        gpu, stream, guarded = self.gpu, self.stream, self.guarded
+        """What `around` does to hold the arrays that have no guard, as a function of the owners to
+        call after each launch. None if there is nothing to do."""
+        gpu, stream = self.gpu, self.stream
         keeps = bool(self.held or self.waits or (may_capture and self.held_in_graphs))
         may_batch = self.held and not self.waits
 
         def follow(*owners: Any) -> None:
-            if keeps and not (may_batch and gpu.hold_more(stream, owners)):
+            if not (may_batch and gpu.hold_more(stream, owners)):
                 with gpu.active():
                     self._keep(owners, gpu.driver.is_capturing(stream), is_open=True)
-            for position, guard in guarded:
-                guard(owners[position])
 
-        return follow if keeps or guarded else None
+        return follow if keeps else None
 
     def repeater(self) -> Callable[[Callable[[], T], Sequence[Any]], T]:
         """A quicker `around`, for many launches that wait for other streams."""
@@ -134,6 +132,8 @@ class Ordering:
                         gpu.driver.order(stream, other)
             if follow:
                 follow(*owners)
+            for position, guard in self.guarded:
+                guard(owners[position])
             return result
 
         return around if self.others else self.around

@@ -25,6 +25,7 @@ class Route(NamedTuple):
     stream: int
     after: Callable[..., None] | None  # of the arrays
     instead: Callable[..., int] | None  # of the words' address and the arrays; it starts the launch
+    guards: tuple[Callable[[Any], None] | None, ...] | None = None  # one for each array
 
 
 def current_streams(libraries: Sequence[Library], ordinal: int) -> Callable[[], Hashable]:
@@ -60,7 +61,8 @@ class Routes:
         if ordering.others or not (stream == DEFAULT or loaded.is_permanent):
             route = Route(stream, None, between_events)
         else:
-            route = Route(stream, ordering.follower(), None)
+            guards = tuple(map(dict(ordering.guarded).get, range(len(arrays))))
+            route = Route(stream, ordering.follower(), None, guards if ordering.guarded else None)
         if len(self.known) >= MAX_ROUTES:
             self.known.clear()
         self.known[key] = route
