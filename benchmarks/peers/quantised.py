@@ -1,11 +1,11 @@
-"""Peers of the products of int4 and of float8."""
+"""Peers of the products of int4, float4 and float8."""
 
 import torch
 import triton
 import triton.language as tl
 
 from benchmarks.peers.common import Library, Peers, banded_position, described
-from benchmarks.workloads.quantised import GROUP, BlockScaled, Int4
+from benchmarks.workloads.quantised import GROUP, BlockScaled, Float4, Int4
 from benchmarks.workloads.workload import PROCESSORS, Widened, table
 
 # Each half of a byte becomes the low bits of the bfloat16 128, and then 136 is taken from both.
@@ -53,6 +53,25 @@ def int4_matmul(
             acc += tl.dot(weights, x.T) * scale
         else:
             acc = tl.dot(weights * scale, x.T, acc)
+    tl.store(c + (part * m + rows[None, :]) * n + columns[:, None], acc, rows[None, :] < m)
+
+
+@triton.jit
+def float4_matmul(
+    a, a_scales, b, b_scales, c, m, n, k, TM: tl.constexpr, TN: tl.constexpr, TK: tl.constexpr
+):
+    """It takes up to TM rows. `c` has a matrix a part."""
+    rows, columns = tl.arange(0, TM), tl.program_id(0) * TN + tl.arange(0, TN)
+    part, trips = tl.program_id(1), k // TK // tl.num_programs(1)
+    acc = tl.zeros((TN, TM), tl.float32)
+    for step in range(part * trips, (part + 1) * trips):
+        pairs = step * (TK // 2) + tl.arange(0, TK // 2)
+        runs = step * (TK // 32) + tl.arange(0, TK // 32)
+        w = tl.load(b + columns[:, None] * (k // 2) + pairs[None, :])
+        w_scale = tl.load(b_scales + columns[:, None] * (k // 32) + runs[None, :])
+        x = tl.load(a + (rows % m)[None, :] * (k // 2) + pairs[:, None])
+        x_scale = tl.load(a_scales + (rows % m)[:, None] * (k // 32) + runs[None, :])
+        acc = tl.dot_scaled(w, w_scale, "e2m1", x, x_scale, "e2m1", acc)
     tl.store(c + (part * m + rows[None, :]) * n + columns[:, None], acc, rows[None, :] < m)
 
 
@@ -144,6 +163,24 @@ class Int4Peers(Peers):
         return [Library("PyTorch", self.tinygemm)] * (m <= 128) + [cublas] * (m >= 128)
 
 
+class Float4Peers(Peers):
+    copy_goal = 0.7
+    configs = table(
+        "TM TN TK PARTS num_warps num_stages",
+        (16, 64, 256, 4, 4, 4),
+        (16, 128, 256, 4, 4, 3),
+        (16, 128, 256, 8, 8, 3),
+        (16, 64, 512, 4, 4, 3),
+    )
+
+    def triton(self, x, TM, TN, TK, PARTS, **options):
+        m, n, k = self.workload.m, self.workload.n, self.workload.k
+        parts = x.c.new_empty((PARTS, m, n), dtype=torch.float32)
+        arrays = x.a, x.a_scales, x.b, x.b_scales, parts
+        float4_matmul[n // TN, PARTS](*arrays, m, n, k, TM, TN, TK, **options)
+        add_parts[triton.cdiv(m * n, 512),](parts, x.c, m * n, PARTS)
+
+
 class BlockScaledPeers(Peers):
     configs = table(
         "PERSISTENT TM TN num_warps num_stages",
@@ -171,4 +208,4 @@ class BlockScaledPeers(Peers):
         return [Library("cuBLAS", cublas, 1.0)]
 
 
-PEERS = {Int4: Int4Peers, BlockScaled: BlockScaledPeers}
+PEERS = {Int4: Int4Peers, Float4: Float4Peers, BlockScaled: BlockScaledPeers}

@@ -7,6 +7,8 @@ from benchmarks.workloads.gemm import Gemm
 from benchmarks.workloads.workload import Int, Launch, table
 
 GROUP = 128
+RUN = 32  # the 4-bit floats that share a scale
+FLOAT4_VALUES = [0, 0.5, 1, 1.5, 2, 3, 4, 6, -0, -0.5, -1, -1.5, -2, -3, -4, -6]
 
 
 def int4_weights(packed, scales, j, k, TN, TK):
@@ -38,6 +40,24 @@ def int4_matmul_weights_first(a, packed, scales, c, TM: Int, TN: Int, TK: Int):
         w = int4_weights(packed, scales, j, k, TN, TK)
         acc = tile.mma(w, tile.load(a, (i, k), (TM, TK)).T, acc)
     tile.store(c, (i, j), acc.T.astype(c.dtype))
+
+
+def float4_operand(packed, scales, i, k, ROWS, TK):
+    pairs = tile.load(packed, (i, k), (ROWS, TK // 2)).reshape(-1)
+    values = tile.unpack_from_bytes(pairs, tile.float4_e2m1fn).reshape((ROWS, TK))
+    return values, tile.bitcast(tile.load(scales, (i, k), (ROWS, TK // RUN)), tile.float8_e8m0fnu)
+
+
+@tile.kernel
+def float4_matmul(a, a_scales, b, b_scales, c, TM: Int, TN: Int, TK: Int):
+    """`c = a @ b.T`, both in MXFP4: 4-bit floats, with a power of two for each 32."""
+    i, j = tile.bid(0), tile.bid(1)
+    acc = tile.zeros((TM, TN), tile.float32)
+    for k in range(tile.cdiv(a.shape[1], TK // 2)):
+        x, x_scale = float4_operand(a, a_scales, i, k, TM, TK)
+        w, w_scale = float4_operand(b, b_scales, j, k, TN, TK)
+        acc = tile.mma_scaled(x, x_scale, w.T, w_scale.T, acc)
+    tile.store(c, (i, j), acc.astype(c.dtype))
 
 
 @tile.kernel
@@ -86,6 +106,42 @@ class Int4(Gemm):
     def small(self):
         tiles = table("TM TN TK", (16, 64, 128))
         return replace(self, m=min(self.m, 16), n=64, k=256, tiles=tiles)
+
+
+class Float4(Gemm):
+    unit = "GB/s"
+
+    def arrays(self, make):
+        return {
+            "a": make.integers(256, self.m, self.k // 2, dtype="uint8"),
+            "a_scales": make.integers(8, self.m, self.k // RUN, dtype="uint8"),
+            "b": make.integers(256, self.n, self.k // 2, dtype="uint8"),
+            "b_scales": make.integers(8, self.n, self.k // RUN, dtype="uint8"),
+            "c": make.output(self.m, self.n),
+        }
+
+    def complete(self, xp, x):
+        for scales in (x.a_scales, x.b_scales):
+            scales |= 120  # from 2^-7 to 1
+
+    def launches(self, x, **tiles):
+        arguments = x.a, x.a_scales, x.b, x.b_scales, x.c
+        return [Launch(self.kernel, self.grid(tiles), *arguments, **tiles)]
+
+    def values(self, xp, packed, scales):
+        codes = xp.asarray(xp.stack([packed & 15, packed >> 4], -1), dtype=xp.int32)
+        runs = xp.asarray(FLOAT4_VALUES, dtype=xp.float32)[codes].reshape(len(packed), -1, RUN)
+        factors = 2.0 ** (xp.asarray(scales, dtype=xp.float32) - 127)
+        return (runs * factors[..., None]).reshape(len(packed), self.k)
+
+    def reference(self, xp, x):
+        return {"c": self.values(xp, x.a, x.a_scales) @ self.values(xp, x.b, x.b_scales).T}
+
+    def amount(self):
+        return self.n * (self.k // 2 + self.k // RUN)
+
+    def small(self):
+        return replace(self, m=16, n=32, k=512, tiles=table("TM TN TK", (16, 32, 256)))
 
 
 @dataclass(frozen=True)
@@ -137,6 +193,8 @@ FLOAT8 = BlockScaled(
 WORKLOADS = [
     *INT4,
     *(each.spelled(f"{each.name}_weights_first", int4_matmul_weights_first) for each in INT4),
+    Float4("float4_1_rows", float4_matmul, FEW_ROWS[::-1], m=1, n=8192, k=8192),
+    Float4("float4_16_rows", float4_matmul, FEW_ROWS[:3], m=16, n=8192, k=8192),
     FLOAT8,
     FLOAT8.spelled("float8_row_major_scales", row_major_scales=True),
 ]

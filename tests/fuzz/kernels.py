@@ -18,7 +18,7 @@ from tests.fuzz.writer import Term, Writer
 def cases(draw, has_float8, is_quick):
     w = Writer(draw, has_float8, is_quick)
     if w.one_in(6):
-        w.pick([activated_product, walk_over_grid])(w)
+        w.pick([activated_product, walk_over_grid, products.thin_product_loop])(w)
     else:
         statements(w, 8 if is_quick else 12)
     return w.case()

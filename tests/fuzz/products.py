@@ -181,6 +181,22 @@ def product_loop(w):
                 finish(w, acc, column, columns)
 
 
+def thin_product_loop(w):
+    """Weights that are unpacked on the way, with few tokens. It is a kernel to itself."""
+    dtype, count = w.pick([tile.bfloat16, tile.float16]), w.pick([2, 1, 3])
+    m, n, k = w.pick([8, 16, 1, 3, 32]), w.pick([16, 32, 64, 48]), w.pick([128, 64, 256])
+    storage, fields = w.pick([(tile.int8, 2), (tile.int8, 1), (tile.int32, 8), (tile.int16, 8)])
+    tokens = _Stream(w, dtype, (m, k), (w.blocks, count), lambda step: (_BLOCK, step))
+    packed = Matrix(w, storage, (n, k // fields), (1, count))
+    acc = _carry(w, "tile.ones({shape}, tile.{dtype})", tile.float32, (m, n))
+    shifts = f"tile.arange({fields}, dtype=tile.{storage}, step={storage.bitwidth // fields})"
+    with trips(w, count, [acc]) as step:
+        cut = f"(({packed(0, step)}[:, :, None] >> {shifts}) & 3).reshape({n}, -1)"
+        weights = w.pick([f"({cut}.astype(tile.{dtype}) - 1)", f"{cut}.astype(tile.{dtype})"])
+        w.line(f"{acc} = tile.mma({tokens(step)}, {weights}.T, {acc})")
+    finish(w, acc, 0, 1)
+
+
 def _narrow_type(w):
     return w.pick([tile.float16, tile.bfloat16] * 3 + FLOAT8S * w.has_float8)
 

@@ -226,3 +226,31 @@ def test_two_warpgroups_share_the_weights_of_a_thin_product(device, rows, depth)
     arguments = x, packed, zeros(rows, 64), rows, depth
     assert_agrees(thin_product, 1, *arguments)
     assert "consumer: 8 warps" in thin_product.compile(*arguments, arch="sm_90").schedule
+
+
+@pytest.mark.devices("sim", "cuda", arch="sm_80")
+@pytest.mark.parametrize(("rows", "depth"), [(1, 128), (8, 1024)])
+def test_warps_share_the_depth_of_a_thin_product(device, rows, depth):
+    x, packed = whole(max(rows - 1, 1), 1104), whole(60, 1104, dtype=np.int8)
+    x[-1, 700] = np.inf  # which must reach its own row alone
+    arguments = x, packed, zeros(rows, 64), rows, depth
+    assert_agrees(thin_product, 1, *arguments)
+    assert "8 warps takes a part" in thin_product.compile(*arguments, arch=device.arch).explain()
+
+
+@pytest.mark.devices("sim", "cuda", arch="sm_80")
+@pytest.mark.parametrize("packing", PACKINGS)
+def test_a_thin_product_reads_packed_weights_in_whole_words(device, packing):
+    storage, count, unpack = PACKINGS[packing]
+
+    @tile.kernel(warps=2)
+    def kernel(weights, x, out):
+        acc = tile.zeros((ROWS, 8), tile.float32)
+        for k in range(tile.cdiv(x.shape[1], 128)):
+            q = unpack(tile.load(weights, (0, k), (ROWS, 128 // count)))
+            acc = tile.mma(q.astype(x.dtype), tile.load(x, (0, k), (8, 128)).T, acc)
+        tile.store(out, (0, 0), acc)
+
+    arguments = random_bits(storage, ROWS, 256 // count), whole(8, 256), zeros(ROWS, 8)
+    assert_agrees(kernel, 1, *arguments)
+    assert not re.search(r"ld.shared.b(8|16)", kernel.compile(*arguments, arch="sm_80").ptx)

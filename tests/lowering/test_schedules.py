@@ -131,3 +131,11 @@ def test_nothing_spills():
             for kernel in compiled(name)
         ]
     assert not [name for name, each in assemblies if each.result().spill_bytes]
+
+
+def test_float4_operands_are_unpacked_in_registers_from_whole_words():
+    tiles = {"TM": 16, "TN": 64, "TK": 512}
+    (kernel,) = (x.compile() for x in WORKLOADS["float4_16_rows"].blank_launches(tiles))
+    schedule = Schedule(kernel)
+    assert schedule.is_fed_by_tma() and not schedule.main_loop.find("to_shared", "write_slot")
+    assert kernel.ptx.count("ld.shared.b8") == 10  # a thread's scales

@@ -146,6 +146,8 @@ class Layouts:
             yield (3, op.result.tile_type.size), op.result, op.layout
             if isinstance(op.a.type, TileType):
                 yield (2,), op.a, products.left_operand(op.layout, op.a.shape, op.a.dtype.itemsize)
+            if isinstance(op.b.type, TileType) and op.has_own_operands:
+                yield (2,), op.b, products.right_operand(op.layout, op.b.shape, op.b.dtype.itemsize)
         elif isinstance(op, BulkStore):
             yield (2,), op.tile, op.layout
         elif isinstance(op, RecordAccess):

@@ -9,6 +9,7 @@ from enum import Enum
 from tile.ir.core import Op, Value, Values, op
 from tile.ir.types import TileType, Type
 from tile.lowering.layouts.registers import Layout
+from tile.lowering.ops.shared import shape_of
 
 
 class Engine(Enum):
@@ -30,7 +31,7 @@ class PendingType(TileType):
 
 @op
 class Product(Op):
-    """An `Mma` with its engine and layout chosen. In the end `b` is shared, and `a` may be."""
+    """An `Mma` with its engine and layout chosen. Its operands may end up in shared memory."""
 
     a: Value
     b: Value
@@ -40,6 +41,13 @@ class Product(Op):
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.acc.dtype, self.acc.shape)]
+
+    @property
+    def has_own_operands(self) -> bool:
+        """Whether each warp multiplies matrices of a batch that no other warp needs."""
+        batch, warp = shape_of(self.b)[:-2], self.layout.warp
+        is_apart = all(not x.is_copy and x.axis < len(batch) and batch[x.axis] > 1 for x in warp)
+        return self.engine is Engine.WARP and bool(warp) and is_apart
 
 
 @op

@@ -78,6 +78,8 @@ class _Placer:
                 source.ring.feeds_wgmma |= is_asynchronous(op)
             return emit(SharedView(*place))
         is_invariant = value.op in self.dependences.region and loops(value.op) != loops(op)
+        if op.has_own_operands and not is_left and not is_invariant:
+            return value
         if is_left and op.engine is not Engine.SCALAR and not is_invariant:
             wanted = products.left_operand(op.layout, value.shape, value.dtype.itemsize)
             is_from_product = place is None and value not in self.layouts.free

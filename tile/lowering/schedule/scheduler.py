@@ -19,6 +19,7 @@ from tile.lowering.passes.products import legalise_products
 from tile.lowering.program import Demands, Specialisation
 from tile.lowering.schedule.budget import Budget
 from tile.lowering.schedule.demands import check_demands, check_warps, shared_bytes
+from tile.lowering.schedule.depth_parts import share_depth
 from tile.lowering.schedule.distribution import choose_distribution
 from tile.lowering.schedule.epilogues import split_epilogues, split_updates
 from tile.lowering.schedule.lookahead import fill_ahead, strides_over_grid
@@ -76,6 +77,7 @@ class _Scheduler:
             self.notes,
         )
         legalise_products(function, target, warps)  # again, now that sizes and warps are final
+        share_depth(function, self.facts(), warps, target, notes)
         choose_engines(function, warps, target, notes)
         keep_partial_sums(function, self.specialisation, warps)
         split_epilogues(function, self.facts(), warps)

@@ -30,6 +30,7 @@ from tile.lowering.layouts import products
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.notes import SMALLER_TILES, Notes, Obstacle
 from tile.lowering.ops.products import Engine, Product
+from tile.lowering.schedule.depth_parts import PARTS, thin_sum
 from tile.lowering.schedule.reporting import report_repeats
 from tile.lowering.target import WARP, WARPGROUP, Feature, Target
 from tile.ops.control import Loop
@@ -54,6 +55,8 @@ def choose_warps(function: Function, facts: Facts, target: Target) -> int:
             wanted = max(wanted, min(per_lane // 32, 16))  # so that a second block hides the waits
         return 1 << (wanted.bit_length() - 1)
 
+    if thin_sum(function, target):
+        return PARTS
     words = peak_words(function)
     if not any(suits_warpgroups(op, target) for op in mmas):
         per_lane = max(words, largest) // WARP
