@@ -125,7 +125,7 @@ def test_padding_never_gets_out(function):
 
     x = whole(256, 16, dtype=np.float32) - 3
     x[:, 9:] = np.nan
-    text = after(plain(pad_extents), kernel, x, zeros(328, 16))
+    text = after(plain(lambda function: pad_extents(function, Notes())), kernel, x, zeros(328, 16))
     assert "[128, 16]" in text
     assert "[100" not in text
 

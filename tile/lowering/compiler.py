@@ -88,7 +88,7 @@ def prepare(
     simplify(function)
     keep_packed_fields_whole(function, specialisation)
     merge_records(function, Facts(function, specialisation))  # before fields are padded
-    pad_extents(function)
+    pad_extents(function, notes)
     if products_of(function):
         _prepare_products(function, specialisation, target, notes)
     split_oversized(function, specialisation, target, notes)

@@ -11,7 +11,11 @@ from tile.lowering.program import Note, Owners
 
 ALIGN_ROWS = (
     "Make the array contiguous along an axis of the tile, and make its address, the length of its "
-    "rows, its other strides and the tile's offset multiples of 16 bytes."
+    "rows and its other strides multiples of 16 bytes."
+)
+ALIGN_OFFSET = (
+    "Make the tile's offset a multiple of 16 bytes. If it is one, say so with "
+    "`tile.assume_divisible_by`."
 )
 SMALLER_TILES = "Use smaller tiles."
 

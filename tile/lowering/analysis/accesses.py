@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 
 from tile.enums import MemoryOrder
@@ -11,9 +12,10 @@ from tile.lowering.analysis.dependence import Dependences, elementwise_sources
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.layouts.digits import binary_part
 from tile.lowering.layouts.patterns import Pattern
+from tile.lowering.notes import ALIGN_OFFSET, ALIGN_ROWS
 from tile.lowering.ops.pieces import Piecewise
 from tile.lowering.program import VECTOR_BYTES
-from tile.ops.arrays import Extent
+from tile.ops.arrays import Extent, FieldArray, SliceArray
 from tile.ops.control import For
 from tile.ops.creation import Iota, Literal
 from tile.ops.memory import Access, Atomic, Gather, IndexedAccess, Load, Scatter, Store
@@ -88,6 +90,39 @@ def suffers_misalignment(op: Access, facts: Facts) -> bool:
             for run, mask in zip(facts[index].runs, masks, strict=True)
         ]
     return max(width.width, width.cut_width) < min(max(runs), VECTOR_BYTES // itemsize)
+
+
+def is_field(array: Value) -> bool:
+    while isinstance(array.op, SliceArray):
+        array = array.op.array
+    return isinstance(array.op, FieldArray)
+
+
+def alignment_cure(op: Access, facts: Facts) -> str:
+    """What would align an access that is not, where the user has the choice."""
+    array, shape = facts.array(op.array), access_shape(op)
+    if is_field(op.array) or math.prod(shape) < _LARGE_TILE:
+        return ""
+    minor = array.contiguous_axis
+    strides = (divisor for axis, divisor in enumerate(array.stride_divisors) if axis != minor)
+    is_aligned = min([array.base_divisor, *strides]) >= VECTOR_BYTES
+    if minor is None or not is_aligned or pattern(op, facts).axis is None:
+        return ALIGN_ROWS
+    if not isinstance(op, Load | Store):  # either its rows are cut, or its data choose the places
+        row_divisor = array.extent_divisors[minor] * op.array.dtype.itemsize
+        return ALIGN_ROWS if row_divisor < VECTOR_BYTES else ""
+    return "" if _is_shifted(op.offsets[minor], facts) else ALIGN_OFFSET
+
+
+def _is_shifted(offset: Value, facts: Facts) -> bool:
+    """Whether a constant keeps an offset from being aligned, as it does that of a halo."""
+    match offset.op:
+        case Cast(x):
+            return _is_shifted(x, facts)
+        case Elementwise(function, (x, y)) if function.name in ("add", "sub"):
+            least = min((x, y), key=lambda term: facts[term].divisor)
+            return _is_shifted(least, facts)
+    return isinstance(offset.op, Literal)
 
 
 def _may_cut_vectors(op: IndexedAccess) -> bool:

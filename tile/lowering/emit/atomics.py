@@ -11,6 +11,7 @@ from tile.lowering.emit.addresses import indexed_vectors, vectors
 from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.convert import through_shared
 from tile.lowering.emit.ordering import ordered, semantics
+from tile.lowering.emit.reporting import report_atomic
 from tile.lowering.emit.widening import widen
 from tile.lowering.emit.writer import Typed, operand_list
 from tile.lowering.program import VECTOR_BYTES
@@ -125,6 +126,7 @@ def _reduce(op: Atomic, context: Context) -> None:
 def _atomic(op: Atomic, context: Context) -> None:
     _check_supported(op, context)
     loop = _loop_for(op)
+    report_atomic(op, bool(loop), context.module.notes)
     if is_reduction(op, context.uses) and not loop and op.order not in ACQUIRES:
         _reduce(op, context)
         return

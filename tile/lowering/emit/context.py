@@ -81,8 +81,10 @@ class Context:
     def run_op(self, op: Op) -> None:
         if len(op.results) != 1 or op.result not in self.layouts.free:
             self.module.locate(op.loc)
-            self.threads.memory.user = op
+            memory = self.threads.memory
+            outer, memory.user = memory.user, op
             emit_op(op, self)
+            memory.user = outer
 
     def define(self, value: Value, elements: Sequence[str], layout: Layout | None = None) -> None:
         self._tiles[value] = _Held(elements, layout or self.layouts[value], self.threads.loop_depth)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from tile.dtypes import DType
 from tile.lowering.emit import packing, shared
+from tile.lowering.emit.hazards import Move
 from tile.lowering.emit.threads import Threads
 from tile.lowering.emit.words import Word
 from tile.lowering.layouts.digits import Digits, place_values, row_major, span, sums
@@ -58,6 +59,8 @@ def move_within_warps(
     columns = [None if (column == own_lane).all() else column for column in lanes[:WARP].T]
     if not all(column is None or _is_affine(column) for column in columns):
         return None
+    if any(column is not None for column in columns):
+        threads.record(Move(is_by_shuffles=True))
     return [
         elements[register]
         if column is None
@@ -91,6 +94,7 @@ def through_shared(
     threads: Threads, dtype: DType, elements: Sequence[str], source: Layout, target: Layout
 ) -> list[str]:
     """Only the owners' elements count, so this also hands an owner's value to its copies."""
+    threads.record(Move())
     rounds: Digits = ()
     size = exchange(source, target, dtype.itemsize, rounds).bytes
     for digit in reversed(source.register):

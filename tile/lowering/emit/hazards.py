@@ -70,6 +70,13 @@ class Barrier:
     """A barrier that is there for reasons of its own."""
 
 
+@dataclass(eq=False)
+class Move:
+    """A tile's elements go to other threads. Only `explain()` looks at this."""
+
+    is_by_shuffles: bool = False
+
+
 @dataclass
 class Nest:
     """Control flow: one of the arms runs, or the only arm runs any number of times."""
@@ -80,7 +87,7 @@ class Nest:
     carried: frozenset[Use] = frozenset()  # from one trip into the next, as far as is known
 
 
-Event = Touch | InFlight | Turn | Barrier | Nest
+Event = Touch | InFlight | Turn | Barrier | Move | Nest
 
 
 def flattened(events: list[Event]) -> Iterator[Event]:

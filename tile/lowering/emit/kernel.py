@@ -24,6 +24,7 @@ from tile.lowering.emit.arrays import bind_parameters
 from tile.lowering.emit.context import Context
 from tile.lowering.emit.counters import borrow_counter
 from tile.lowering.emit.module import SHARED_BASE, Module
+from tile.lowering.emit.reporting import report_trace
 from tile.lowering.emit.rings import initialise_barriers
 from tile.lowering.emit.teams import start_teams
 from tile.lowering.emit.threads import Threads
@@ -90,6 +91,7 @@ def emit_kernel(module: Module, target: Target) -> tuple[int, int]:
         if each.place_barriers():
             text = "warpgroups do not take turns at the tensor cores: they must meet during a turn"
             module.notes.add(None, text)
+        report_trace(each, module.notes)
     return size, shared.scratch_bytes
 
 

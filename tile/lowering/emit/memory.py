@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tile.dtypes import DType
 from tile.enums import MemoryOrder
-from tile.lowering.analysis.accesses import pattern, suffers_misalignment
+from tile.lowering.analysis.accesses import alignment_cure, is_field, pattern, suffers_misalignment
 from tile.lowering.emit import packing
 from tile.lowering.emit.addresses import Vector, indexed_vectors, lies_inside, vectors
 from tile.lowering.emit.context import Context, emit_op
@@ -19,7 +19,6 @@ from tile.lowering.emit.writer import Typed
 from tile.lowering.layouts.digits import Digits, span
 from tile.lowering.layouts.patterns import Pattern
 from tile.lowering.layouts.registers import Layout, blocked
-from tile.lowering.notes import ALIGN_ROWS
 from tile.lowering.ops.memory import Prefetch
 from tile.lowering.program import VECTOR_BYTES
 from tile.lowering.schedule.routes import Route
@@ -61,8 +60,9 @@ def _in_widest_vectors(
     )
     size = span(wide) * dtype.itemsize
     could_be_wider = span(wide) < layout.registers and suffers_misalignment(op, context.facts)
-    text = f"{type(op).__name__.lower()} in {size}-byte accesses over {layout}"
-    context.module.notes.add(op, text, ALIGN_ROWS if could_be_wider else "", layout)
+    name = type(op).__name__.lower() + (" of one field" if is_field(op.array) else "")
+    cure = alignment_cure(op, context.facts) if could_be_wider else ""
+    context.module.notes.add(op, f"{name} in {size}-byte accesses over {layout}", cure, layout)
     # Beside a product the checks cost little, and a second copy of the code would cost registers.
     checks = op.check_bounds and not context.multiplies
     has_many = checks and layout.registers // span(wide) >= _MANY_VECTORS
@@ -90,7 +90,8 @@ def _in_widest_vectors(
 
 def _realigner(context: Context, op: Load | Store, access: Pattern) -> Realigner:
     text = f"{type(op).__name__.lower()} in {VECTOR_BYTES}-byte accesses, through shared memory"
-    context.module.notes.add(op, f"{text} since its rows are not aligned", ALIGN_ROWS)
+    cure = alignment_cure(op, context.facts)
+    context.module.notes.add(op, f"{text} since its rows are not aligned", cure)
     return Realigner(context, op, access)
 
 

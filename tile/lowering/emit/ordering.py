@@ -9,6 +9,7 @@ from tile.enums import ACQUIRES, RELEASES, MemoryOrder, MemoryScope
 from tile.errors import TileUnsupportedFeatureError
 from tile.lowering.analysis.accesses import pattern
 from tile.lowering.emit.context import Context
+from tile.lowering.emit.reporting import report_order
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.ops.memory import BulkStore
 from tile.ops.memory import Access
@@ -41,6 +42,7 @@ def ordered(context: Context, op: Access, layout: Layout) -> Iterator[None]:
     def fence() -> None:
         context.writer.ptx(f"fence.acq_rel.{_SCOPES[op.scope]};", when=threads.is_owner(layout))
 
+    report_order(op, context.module.notes)
     if op.order in RELEASES:
         if _follows_bulk_store(context, op):
             threads.drain_bulk_stores()

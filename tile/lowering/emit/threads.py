@@ -46,6 +46,7 @@ class Threads:
         self.lane, self.warp, self.warps = lane, warp, warps
         self.stays_converged = stays_converged
         self.trace: list[Event] = []
+        self.causes: dict[Event, Op | None] = {}  # the op that was being emitted
         self._events = self.trace
         self._preheaders: list[_Preheader] = []
         self._pieces: Op | None = None
@@ -92,6 +93,8 @@ class Threads:
 
     def record(self, event: Event) -> None:
         self._events.append(event)
+        if not isinstance(event, Nest):
+            self.causes[event] = self.memory.user
 
     @contextmanager
     def recording_into(self, events: list[Event]) -> Iterator[None]:

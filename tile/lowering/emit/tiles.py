@@ -10,6 +10,7 @@ from tile.ir.core import Value
 from tile.lowering.emit import packing, shared
 from tile.lowering.emit.context import Context, emit_op, operand_registers
 from tile.lowering.emit.convert import Table, move_within_warps
+from tile.lowering.emit.hazards import Move
 from tile.lowering.emit.scalar import literal_text
 from tile.lowering.emit.words import Word
 from tile.lowering.layouts.digits import row_major
@@ -84,6 +85,7 @@ def to_dense(context: Context, x: Value) -> shared.SharedTile:
 def _pick(context: Context, x: Value, result: Value, flat_indices: Iterable[Word]) -> None:
     tile = to_dense(context, x)
     context.threads.touch(tile.buffer, writes=False)
+    context.threads.record(Move())
     addresses = (tile.address + index * x.dtype.itemsize for index in flat_indices)
     context.define(result, [packing.load("shared", at, 0, x.dtype, 1)[0] for at in addresses])
 

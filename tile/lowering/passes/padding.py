@@ -16,7 +16,9 @@ from tile.ir.builder import append, appending_to, emit
 from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import rewrite
 from tile.ir.types import Shape, TileType
+from tile.lowering.analysis.free import free_values
 from tile.lowering.layouts.digits import binary_part
+from tile.lowering.notes import Notes
 from tile.lowering.ops.debug import PaddedPrint
 from tile.lowering.passes.building import coordinates, splat
 from tile.ops.arrays import SliceArray
@@ -30,6 +32,7 @@ from tile.ops.repeats import LastOfRepeats
 from tile.ops.views import Broadcast, Reshape, Take
 
 _MOST_ODD_ELEMENTS = 81
+_NOTABLE_WASTE = 1.25
 
 
 @dataclass(frozen=True)
@@ -66,13 +69,32 @@ def choose_padding(function: Function) -> Padding:
     return Padding(1)
 
 
-def pad_extents(function: Function) -> None:
+def pad_extents(function: Function, notes: Notes) -> None:
     padding, true_shapes = choose_padding(function), dict[Value, Shape]()
     for tile in _tiles(function):
         if (shape := padding.shape(tile.shape)) != tile.shape:
             true_shapes[tile], tile.type = tile.shape, TileType(tile.dtype, shape)
     if true_shapes:
+        _report(function, true_shapes, padding, notes)
         rewrite(function.body, _Padder(true_shapes).hide_padding)
+
+
+def _report(
+    function: Function, true_shapes: dict[Value, Shape], padding: Padding, notes: Notes
+) -> None:
+    """Name each shape where it is first made, unless its tiles are small beside the largest."""
+    largest, free = max(x.tile_type.size for x in _tiles(function)), free_values(function)
+    first: dict[Shape, Value] = {}
+    for tile, shape in true_shapes.items():
+        if tile.op and tile not in free and 4 * tile.tile_type.size >= largest:
+            first.setdefault(shape, tile)
+    for shape, tile in first.items():
+        waste, cure = tile.tile_type.size / math.prod(shape), ""
+        if waste >= _NOTABLE_WASTE:
+            below = tuple(next(n for n in range(x, 0, -1) if padding.extent(n) == n) for x in shape)
+            cure = f"If the shape is yours to choose, {below} and {tile.shape} need no padding."
+        text = f"a tile of {shape} is padded to {tile.shape}, which is {waste:.2f} times as large"
+        notes.add(tile.op, text, cure)
 
 
 class _Padder:

@@ -29,7 +29,7 @@ from tile.lowering.analysis.engines import products_of
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.free import free_values, is_zero
 from tile.lowering.analysis.registers import fits_registers
-from tile.lowering.notes import SMALLER_TILES, Notes, Obstacle
+from tile.lowering.notes import Notes, Obstacle
 from tile.lowering.ops.pieces import Join
 from tile.lowering.passes.building import is_call
 from tile.lowering.passes.product_pieces import split_passing_results
@@ -84,8 +84,8 @@ def split_oversized(
             function.body = attempt.body
             break
         else:
-            obstacle = Obstacle(", and ".join(reasons), SMALLER_TILES)
-            notes.decline(tile.op, "too large for the registers, and cannot be split", obstacle)
+            obstacle = Obstacle(", and ".join(reasons))  # if it does spill, that has a cure
+            notes.decline(tile.op, "it crowds the registers, and cannot be split", obstacle)
             return
 
 

@@ -9,13 +9,13 @@ from tile.dtypes import float32, tfloat32
 from tile.enums import RoundingMode
 from tile.ir.builder import append, emit
 from tile.ir.core import Op, Value
-from tile.lowering.analysis.accesses import pattern, suffers_misalignment
+from tile.lowering.analysis.accesses import alignment_cure, pattern, suffers_misalignment
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.free import is_zero
 from tile.lowering.layouts.digits import Digit, all_digits, invert, minor_first
 from tile.lowering.layouts.shared import SWIZZLE_PERIOD, SharedLayout, dense, panels
 from tile.lowering.layouts.views import operand_digits
-from tile.lowering.notes import ALIGN_ROWS, Notes, Obstacle
+from tile.lowering.notes import Notes, Obstacle
 from tile.lowering.ops.pieces import Join
 from tile.lowering.ops.rings import Copier, CopyBoxes, CopyGathered, CopyTile, Ring, SlotTile
 from tile.lowering.ops.shared import SharedType
@@ -86,7 +86,9 @@ class Member:
         if obstacle := part.why_not_tma:
             size = pattern(part.read, facts).width * part.layout.itemsize
             text += f" in {size}-byte accesses (no TMA: {obstacle.reason})"
-            cure = obstacle.cure or (ALIGN_ROWS if suffers_misalignment(part.read, facts) else "")
+            cure = obstacle.cure
+            if not cure and suffers_misalignment(part.read, facts):
+                cure = alignment_cure(part.read, facts)
         notes.add(part.read, text, cure if tile_bytes(self.tile) >= SMALL_BYTES else "")
 
 

@@ -14,7 +14,7 @@ from tile.ir.builder import append, appending_to
 from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import rewrite
 from tile.ir.uses import use_counts
-from tile.lowering.analysis.accesses import peers_of
+from tile.lowering.analysis.accesses import is_field, peers_of
 from tile.lowering.analysis.assignment import Layouts
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.facts import Facts
@@ -82,7 +82,7 @@ def plan_stores(
         minor, itemsize = facts.array(store.array).contiguous_axis, store.tile.dtype.itemsize
         if minor is None or not (staging := _staging(layout, minor, itemsize)):
             if tile_bytes(store.tile) > SMALL_BYTES:
-                notes.decline(op, f"{name} has no TMA", _why_no_box(store.tile, minor))
+                notes.decline(op, f"{name} has no TMA", _why_no_box(store.array, store.tile, minor))
             return None
         obstacle = tensor_maps.obstacle(store, staging, facts, target)
         if not obstacle and has_room is None:
@@ -114,7 +114,9 @@ def plan_stores(
     return storer.rings
 
 
-def _why_no_box(tile: Value, minor: int | None) -> Obstacle:
+def _why_no_box(array: Value, tile: Value, minor: int | None) -> Obstacle:
+    if is_field(array):
+        return Obstacle("the array is a field of records")
     if minor is None or tile.shape[minor] == 1:
         return Obstacle("the array has no contiguous axis along the tile", ALIGN_ROWS)
     if tile.shape[minor] * tile.dtype.itemsize < SECTOR_BYTES:

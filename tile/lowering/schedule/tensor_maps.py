@@ -10,7 +10,7 @@ from tile.dtypes import DType, int64
 from tile.enums import MemoryOrder
 from tile.ir.builder import emit
 from tile.ir.core import Value, Values
-from tile.lowering.analysis.accesses import access_shape
+from tile.lowering.analysis.accesses import access_shape, alignment_cure, is_field
 from tile.lowering.analysis.facts import REGULAR_EXTENTS, Facts
 from tile.lowering.layouts.digits import Digits, axis_digits, leading, minor_first, span
 from tile.lowering.layouts.shared import MAX_BOX_EXTENT, SharedLayout
@@ -90,9 +90,11 @@ def obstacle(
     clipped, is_store = source.clipped_axes(op), isinstance(op, Store)
     if not target.has(Feature.TMA):
         return Obstacle(f"{target.name} has none")
+    if is_field(op.array):
+        return Obstacle("the array is a field of records")
     if facts.parameter(source.argument) is None:
         cure = "Choose an index into one array or into a list, not between arrays."
-        return Obstacle("the array is chosen by a branch or a loop, or is a field", cure)
+        return Obstacle("the array is chosen by a branch or a loop", cure)
     if op.order is not MemoryOrder.WEAK:
         return Obstacle("the access has a memory order", "Order it by a separate atomic.")
     if not facts.array(source.argument).is_regular:
@@ -115,7 +117,7 @@ def obstacle(
         < VECTOR_BYTES
     ):
         reason = "the array's rows, or the tile in them, do not start at multiples of 16 bytes"
-        return Obstacle(reason, ALIGN_ROWS)
+        return Obstacle(reason, alignment_cure(op, facts))
     box_bytes, tile_bytes = (span(x) * itemsize for x in (box_digits(layout), layout.digits))
     if box[minor] * itemsize % VECTOR_BYTES or (
         box_bytes < tile_bytes and box_bytes % layout.alignment
