@@ -45,7 +45,8 @@ class Value:
 
     @property
     def shape(self) -> Shape:
-        return self.tile_type.shape
+        kind = self.type  # passes ask so often that one call fewer shows
+        return (kind if isinstance(kind, TileType) else self.tile_type).shape
 
     @property
     def is_scalar(self) -> bool:

@@ -94,7 +94,7 @@ def prepare(
     split_oversized(function, specialisation, target, notes)
     split_deep_products(function, target, notes)
     guard_masks(function, notes)  # after the split, which cannot see into a guard
-    if target.has(Feature.TMA):
+    if target.has(Feature.TMA) and products_of(function):
         separate_inner_stores(function, Facts(function, specialisation))
 
 

@@ -14,6 +14,8 @@ _NEGATION = re.compile(r"^\t(neg\.s16|abs\.s16|neg\.s32)\s+(%\w+), (%\w+);", re.
 
 
 def hide_negations(ptx: str) -> str:
+    if "\tneg.s" not in ptx and "\tabs.s16" not in ptx:  # much quicker than the searches below
+        return ptx
     has_extremes = re.search(r"\b(min|max)(\.relu)?\.[su]32", ptx) is not None
 
     def hidden(match: re.Match[str]) -> str:

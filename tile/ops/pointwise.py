@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -81,6 +82,7 @@ class ScalarFunction:
     commutes: bool = False
     undoes_itself: bool = False
 
+    @cache  # noqa: B019  (the functions last as long as the process)
     def code(self, dtype: DType) -> tuple[Code, DType] | None:
         """The GPU code for operands of `dtype`, and the dtype that it computes in."""
         for key, code in self.gpu.items():

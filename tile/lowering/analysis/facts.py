@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import lru_cache
 
-from tile.dtypes import Kind
+from tile.dtypes import DType, Kind
 from tile.ir.core import Function, Op, Region, Value
 from tile.ir.types import ArrayType, TileType
 from tile.lowering.analysis import integers
@@ -66,10 +67,12 @@ class Facts:
         for op in region.ops:
             if isinstance(op, Control):
                 self._settle(op)
-            elif len(op.results) == 1 and isinstance(op.result.type, ArrayType):
-                self._arrays[op.result] = self._array_result(op)
-            elif len(op.results) == 1 and (known := self._tile_result(op)):
-                self._integers[op.result] = known.within(op.result.dtype)
+            elif len(op.results) != 1:
+                continue
+            elif isinstance((result := op.results[0]).type, ArrayType):
+                self._arrays[result] = self._array_result(op)
+            elif known := self._tile_result(op):
+                self._integers[result] = known.within(result.dtype)
 
     def _settle(self, op: Control) -> None:
         """Visit the regions until the facts about merged values stop changing."""
@@ -144,6 +147,8 @@ class Facts:
 
     def _tile_result(self, op: Op) -> Integers | None:
         match op:
+            case Pointwise():  # the commonest first
+                return self._pointwise(op)
             case Literal(_, dtype) if dtype.kind in _COUNTABLE:
                 return exactly(int(op.array))
             case Iota(size):
@@ -183,19 +188,25 @@ class Facts:
                 return replace(self[x], runs=tuple(self[x].runs[axis] for axis in axes))
             case Reshape(x, shape):
                 return _reshaped(self[x], x.shape, shape)
-            case Pointwise():
-                return self._pointwise(op)
         return None
 
     def _pointwise(self, op: Pointwise) -> Integers:
-        inputs = [self[operand] for operand in op.operands]
-        if all(value.dtype.kind in _COUNTABLE for value in (*op.operands, op.result)):
-            if isinstance(op, Cast) and op.dtype.kind in Kind.INTEGER:
-                return integers.convert(inputs[0], op.x.dtype, op.dtype)
-            rule = isinstance(op, Elementwise) and integers.RULES.get(op.function.name)
-            if rule and (known := rule(*inputs)):
-                return known
-        return opaque(inputs, *limits(op.result.dtype))
+        operands = op.operands
+        name = op.function.name if isinstance(op, Elementwise) else "cast" * isinstance(op, Cast)
+        dtypes = tuple([value.type.dtype for value in (*operands, *op.results)])
+        return _computed(name, dtypes, *map(self.__getitem__, operands))
+
+
+@lru_cache(maxsize=8192)  # each pass asks again, mostly of the same ops
+def _computed(name: str, dtypes: tuple[DType, ...], *inputs: Integers) -> Integers:
+    """`dtypes` are those of the operands, and then the result's."""
+    if all(dtype.kind in _COUNTABLE for dtype in dtypes):
+        if name == "cast" and dtypes[1].kind in Kind.INTEGER:
+            return integers.convert(inputs[0], *dtypes)
+        rule = integers.RULES.get(name)
+        if rule and (known := rule(*inputs)):
+            return known
+    return opaque(inputs, *limits(dtypes[-1]))
 
 
 def _scalar_argument(parameter: Value, known: ScalarFacts) -> Integers:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -57,12 +58,14 @@ class Integers:
         return Integers(low, high, min(self.divisor, other.divisor), tuple(runs))
 
 
+@lru_cache(maxsize=64)
 def limits(dtype: DType) -> tuple[int, int]:
     if dtype.kind is Kind.SIGNED:
         return -(1 << (dtype.bitwidth - 1)), (1 << (dtype.bitwidth - 1)) - 1
     return 0, 1 if dtype.kind is Kind.BOOL else (1 << dtype.bitwidth) - 1
 
 
+@lru_cache(maxsize=256)
 def unknown(dtype: DType, rank: int) -> Integers:
     return Integers(*limits(dtype), runs=(Runs(),) * rank)
 

@@ -74,7 +74,7 @@ class Layout:
 
     def offsets(self, digits: Sequence[Digit]) -> list[int]:
         """How the register number changes as `digits` count. Those it lacks change nothing."""
-        return list(map(int, sums(digits, place_values(self.register))))
+        return list(_offsets(self.register, tuple(digits)))
 
     def groups(self, digits: Sequence[Digit]) -> list[list[int]]:
         """All the registers, in groups within which just `digits` count."""
@@ -128,6 +128,12 @@ class Layout:
             for name, digits in parts.items()
         }
         return ", ".join(f"{extent or 1} {name}" for name, extent in extents.items())
+
+
+@lru_cache(maxsize=4096)
+def _offsets(register: Digits, digits: Digits) -> list[int]:
+    offsets: list[int] = sums(digits, place_values(register)).tolist()
+    return offsets
 
 
 def deal(candidates: Sequence[Digit], wanted: Sequence[int]) -> Digits:

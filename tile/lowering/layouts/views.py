@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,11 +18,18 @@ def operand_digits(op: View) -> Renaming | None:
     Digits that a broadcast adds are absent. A reshape that regroups an odd factor, such as
     (2, 3) to (3, 2), is no renaming at all and gives None.
     """
-    source, result = op.x.shape, op.result.shape
+    axes = op.axes if isinstance(op, Permute) else None
+    return _renaming(op.x.shape, op.result.shape, axes, isinstance(op, Reshape))
+
+
+@lru_cache(maxsize=4096)
+def _renaming(
+    source: Shape, result: Shape, axes: tuple[int, ...] | None, is_reshaped: bool
+) -> Renaming | None:
     digits = all_digits(result)
-    if isinstance(op, Permute):
-        return {digit: digit._replace(axis=op.axes[digit.axis]) for digit in digits}
-    if isinstance(op, Reshape):
+    if axes is not None:
+        return {digit: digit._replace(axis=axes[digit.axis]) for digit in digits}
+    if is_reshaped:
         renaming = match_digits(result, row_major(result), source)
         return renaming if len(renaming) == len(digits) else None
     return {digit: digit for digit in all_digits(source)}

@@ -33,23 +33,22 @@ def relax_orders(function: Function) -> None:
 
     def acquires(op: Access) -> bool:
         """It matters only if the block may access memory after it, knowing what it saw."""
-        is_followed = any(dependences.may_precede(op, other) for other in accesses)
-        return op.order in ACQUIRES and is_followed and not only_accumulates
+        later = (dependences.may_precede(op, other) for other in reversed(accesses))
+        return op.order in ACQUIRES and not only_accumulates and any(later)
 
     def releases(op: Access) -> bool:
         """It matters only if the block may have accessed memory before it.
 
         A tile that is only accumulated signals nothing about its own inputs and earlier terms.
         """
-        earlier = {other for other in accesses if dependences.may_precede(other, op)}
-        if isinstance(op, Atomic) and op.mask.tile_type.size > 1 and only_accumulates:
-            terms = [
-                x
-                for x in earlier
-                if isinstance(x, Atomic) and (x.array, x.kind) == (op.array, op.kind)
-            ]
-            earlier -= dependences.needed_for((), [op, *terms])
-        return op.order in RELEASES and bool(earlier)
+        if op.order not in RELEASES:
+            return False
+        earlier = (other for other in accesses if dependences.may_precede(other, op))
+        if not (isinstance(op, Atomic) and op.mask.tile_type.size > 1 and only_accumulates):
+            return any(True for _ in earlier)
+        found, own = set(earlier), (op.array, op.kind)
+        terms = [x for x in found if isinstance(x, Atomic) and (x.array, x.kind) == own]
+        return bool(found - dependences.needed_for((), [op, *terms]))
 
     for op in atomic:
         op.order = _ORDERS[acquires(op), releases(op)]

@@ -33,7 +33,7 @@ from tile.lowering.ops.pieces import Piece
 from tile.lowering.ops.products import Engine, Product
 from tile.lowering.ops.shared import FromShared, ToShared
 from tile.lowering.passes.building import append_retyped
-from tile.lowering.program import VECTOR_BYTES
+from tile.lowering.program import VECTOR_BYTES, Specialisation
 from tile.lowering.target import Feature, Target
 from tile.ops.control import For
 from tile.ops.creation import literal
@@ -82,10 +82,12 @@ def _wide_maker(op: Mma) -> Pointwise | None:
     return maker if isinstance(maker, Pointwise) else None
 
 
-def share_depth(function: Function, facts: Facts, warps: int, target: Target, notes: Notes) -> None:
+def share_depth(
+    function: Function, specialisation: Specialisation, warps: int, target: Target, notes: Notes
+) -> None:
     if (loop := thin_sum(function, target, warps)) is None:
         return
-    mmas = products_of(function)
+    mmas, facts = products_of(function), Facts(function, specialisation)
     place, is_turned = loop.carried.index(mmas[0].acc), _is_wide_on_the_right(mmas[0])
     axes = (1, 0) if is_turned else (0, 1)
     shape = warps, *(mmas[0].acc.shape[axis] for axis in axes)

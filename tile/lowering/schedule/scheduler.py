@@ -77,7 +77,7 @@ class _Scheduler:
             self.notes,
         )
         legalise_products(function, target, warps)  # again, now that sizes and warps are final
-        share_depth(function, self.facts(), warps, target, notes)
+        share_depth(function, self.specialisation, warps, target, notes)
         choose_engines(function, warps, target, notes)
         keep_partial_sums(function, self.specialisation, warps)
         split_epilogues(function, self.facts(), warps)
