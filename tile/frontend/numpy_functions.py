@@ -12,6 +12,8 @@ from tile.errors import TileTypeError
 from tile.frontend.containers import List, as_tuples
 from tile.frontend.folding import Meaning, folding
 from tile.frontend.functions import Direct, Partial
+from tile.frontend.numpy_einsum import einsum
+from tile.frontend.numpy_fourier import TRANSFORMS
 from tile.frontend.numpy_meanings import MEANINGS, OF_SCIPY, as_array, operation
 from tile.frontend.objects import HostObject
 from tile.library.aggregates import leaves, map_leaves
@@ -76,7 +78,8 @@ def _on_tiles() -> dict[Any, Meaning]:
     meanings[np.meshgrid] = lambda *axes, **options: _move(
         lambda vectors, **named: np.meshgrid(*vectors, **named), axes, **options
     )
-    return meanings | {np.linalg.norm: MEANINGS["linalg.norm"]}
+    meanings |= {getattr(np.fft, name): each for name, each in TRANSFORMS.items()}
+    return meanings | {np.linalg.norm: MEANINGS["linalg.norm"], np.einsum: einsum}
 
 
 def _limits(name: str, dtype: Any) -> HostObject:
