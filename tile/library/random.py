@@ -26,6 +26,19 @@ _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 _NORMAL_KEYS = (0xA4093822 << 32, 0x299F31D0 << 32)  # flipped in the seed, for float32 and float64
 
+# For float32, Chebyshev's fits of -2 log(1 + x) / x in x, and of sin(x) / x in x^2.
+_LOG_FIT = (
+    -1.9999999,
+    1.0000075,
+    -0.66669214,
+    0.49937814,
+    -0.39826697,
+    0.34556413,
+    -0.32252496,
+    0.19790702,
+)
+_SINE_FIT = 1.0, -0.16666658, 0.00833305, -0.00019809017, 2.6051077e-06
+
 
 def _wide(x: Operand, name: str) -> Tile:
     if dtype_of(x).kind not in Kind.INTEGER:
@@ -87,28 +100,31 @@ def _polynomial(x: Tile, coefficients: Sequence[float]) -> Tile:
     return result
 
 
-def _log(x: Tile) -> Tile:
-    """The logarithm of a positive 2^n * m, from the series of atanh((m - 1) / (m + 1))."""
+def _squared_radius(x: Tile) -> Tile:
+    """-2 log(x), for a positive x = 2^n * m with m near 1."""
     integer, shift = (int64 if x.dtype is float64 else int32), x.dtype.fraction_bits
     bits = bitcast(x, integer)
     n = (bits - bitcast(astype(math.sqrt(0.5), x.dtype), integer)) >> shift
     m = bitcast(bits - (n << shift), x.dtype)
-    ratio = truediv(m - 1, m + 1, rounding_mode=RoundingMode.RN)
-    terms = range(10 if x.dtype is float64 else 5)
-    series = _polynomial(ratio * ratio, [2 / (2 * k + 1) for k in terms])
-    return fma(n.astype(int32).astype(x.dtype), math.log(2), ratio * series)
+    if x.dtype is float64:  # by the series of atanh
+        small = truediv(m - 1, m + 1, rounding_mode=RoundingMode.RN)
+        series = _polynomial(small * small, [-4 / (2 * k + 1) for k in range(10)])
+    else:
+        small = m - 1
+        series = _polynomial(small, _LOG_FIT)
+    return fma(n.astype(int32).astype(x.dtype), -2 * math.log(2), small * series)
 
 
 def _box_muller(first: Tile, second: Tile, is_turned: Tile, dtype: DType) -> Tile:
     """A normal from two words of the width of `dtype`. A quarter turn gives an independent one."""
     width, signed = dtype.bitwidth, int64 if dtype is float64 else int32
-    radius = sqrt(-2 * _log(fma(first.astype(dtype), 2.0**-width, 2.0 ** -(width + 1))))
+    radius = sqrt(_squared_radius(fma(first.astype(dtype), 2.0**-width, 2.0 ** -(width + 1))))
     # The word's range is one turn. The cosine is the sine of an angle of at most a quarter turn.
     turns = wrapping_add(bitcast(second, signed), is_turned.astype(signed) << (width - 2))
-    quarters = wrapping_sub(1 << (width - 2), turns ^ (turns >> (width - 1)))
+    quarters = wrapping_sub(1 << (width - 2), abs(turns))
     angle = fma(quarters.astype(dtype), math.tau * 2.0**-width, 0.0)
-    terms = range(11 if dtype is float64 else 6)
-    series = _polynomial(angle * angle, [(-1) ** k / math.factorial(2 * k + 1) for k in terms])
+    taylor = [(-1) ** k / math.factorial(2 * k + 1) for k in range(11)]
+    series = _polynomial(angle * angle, taylor if dtype is float64 else _SINE_FIT)
     return fma(radius * angle, series, 0.0)  # an fma, so that it cannot fuse with what follows
 
 
