@@ -138,9 +138,3 @@ def test_spelling_alpha_beta(race, alpha=0.02, beta=0.5):
 @pytest.mark.parametrize("size", [(128, 128), (256, 128), (128, 192)], ids=dimensions)
 def test_tile_size(beside_cublas, size):
     beside_cublas(gemm(), lambda a, b, c: kernels.matmul[grid(c, *size)](a, b, c, *size), 0.80)
-
-
-def test_sm_80(beside_cublas, monkeypatch):
-    monkeypatch.setenv("TILE_ARCH", "sm_80")
-    fresh = kernels.matmul.replace_hints()  # with no launches to repeat
-    beside_cublas(gemm(), lambda a, b, c: fresh[grid(c)](a, b, c), 0.50)

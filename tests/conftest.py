@@ -1,10 +1,10 @@
 """One suite, four devices.
 
 A test that takes the `device` fixture simply launches on NumPy arrays. It runs on the interpreter,
-on the simulator for each architecture, and on the GPU for each architecture if there is one.
-Compiling for the CPU takes longer than most tests do, so by default a fixed sample of them runs
-natively, beside those that name that device. `--device cpu` runs them all. `--device` and TILE_ARCH
-also narrow the choice.
+and for sm_80 and sm_90 on the simulator and on the GPU if there is one. Compiling for the CPU takes
+longer than most tests do, so by default a fixed sample of them runs natively, beside those that
+name that device. A smaller sample runs for each other set of a GPU's features. `--device` and
+`--arch` run all the tests that they name.
 """
 
 import gc
@@ -13,9 +13,11 @@ import zlib
 
 import pytest
 
-from tests.devices import KINDS, Device, all_devices, has_gpu
+from tests.devices import ARCHS, KINDS, OTHER_ARCHS, Device, all_devices, has_gpu
+from tile.lowering.target import TARGETS
 
 NATIVE_SAMPLE = 10  # one test in so many
+ARCH_SAMPLE = 100
 
 
 def pytest_addoption(parser):
@@ -25,6 +27,12 @@ def pytest_addoption(parser):
         choices=KINDS,
         help="where kernels run; may be repeated (default: all that this machine has)",
     )
+    parser.addoption(
+        "--arch",
+        action="append",
+        choices=["all", *(target.name for target in TARGETS)],
+        help="what GPU code is compiled for; may be repeated. `all` is one of each set of features",
+    )
     parser.addoption("--sim-seed", type=int, default=0, help="how the simulator interleaves warps")
     parser.addoption("--fuzz", type=int, help="how many random kernels to try on each device")
     parser.addoption("--fuzz-seed", type=int, default=0, help="which random kernels")
@@ -33,6 +41,11 @@ def pytest_addoption(parser):
 
 def chosen_kinds(config):
     return config.getoption("device") or (KINDS if has_gpu() else KINDS[:-1])
+
+
+def chosen_archs(config):
+    archs = config.getoption("arch") or list(filter(None, [os.environ.get("TILE_ARCH")]))
+    return (*ARCHS, *OTHER_ARCHS) if "all" in archs else tuple(archs)
 
 
 def pytest_configure(config):
@@ -51,16 +64,20 @@ def pytest_generate_tests(metafunc):
         kinds, archs = marker.args or KINDS, marker.kwargs.get("arch")
     if metafunc.definition.get_closest_marker("cuda"):
         kinds = ("cuda",)
-    devices = [
-        each
-        for each in all_devices()
-        if each.kind in kinds and (archs is None or each.arch in (None, archs))
-    ]
+    chosen, named = chosen_archs(metafunc.config), [archs] if isinstance(archs, str) else archs
+    archs = [x for x in named if x in (chosen or named)] if named else chosen or ARCHS + OTHER_ARCHS
+    devices = [each for each in all_devices(archs) if each.kind in kinds]
     metafunc.parametrize("device", devices, ids=str, indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):
-    kinds, arch = chosen_kinds(config), os.environ.get("TILE_ARCH")
+    kinds = chosen_kinds(config)
+
+    def is_left_out(item, device):
+        marker = item.get_closest_marker("devices")
+        if device.arch not in OTHER_ARCHS or chosen_archs(config) or (marker and marker.kwargs):
+            return False
+        return zlib.crc32(item.nodeid.encode()) % ARCH_SAMPLE != 0
 
     def is_chosen(item):
         device = getattr(item, "callspec", None) and item.callspec.params.get("device")
@@ -69,7 +86,9 @@ def pytest_collection_modifyitems(config, items):
             is_named = marker is not None and "cpu" in marker.args
             return is_named or zlib.crc32(item.nodeid.encode()) % NATIVE_SAMPLE == 0
         if isinstance(device, Device):
-            return device.kind in kinds and device.is_available(arch)
+            return device.kind in kinds and device.is_available() and not is_left_out(item, device)
+        if device is not None and not isinstance(device, Device) and "device" in item.fixturenames:
+            return False  # it has none for the chosen architectures
         if item.get_closest_marker("cuda"):
             return "cuda" in kinds
         return tuple(kinds) != ("cuda",)  # GPU time is for the tests that need it

@@ -11,16 +11,18 @@ import numpy as np
 
 import tile
 from tile.interop.view import view_of_numpy
+from tile.lowering.target import find_target
 from tile.runtime.compiling.ptxas import assemble
 from tile.runtime.cuda.driver import cuda_driver
 from tile.runtime.driver import DriverError
 from tile.runtime.drivers import use_driver
 from tile.runtime.launch.staging import Staging
 
-__all__ = ["ARCHS", "KINDS", "Device", "all_devices", "assemble", "has_gpu"]
+__all__ = ["ARCHS", "KINDS", "OTHER_ARCHS", "Device", "all_devices", "assemble", "has_gpu"]
 
 KINDS = ("interpreter", "cpu", "sim", "cuda")
 ARCHS = ("sm_80", "sm_90")
+OTHER_ARCHS = ("sm_75", "sm_89", "sm_100", "sm_120")  # one for each other set of features
 
 
 @cache
@@ -43,11 +45,9 @@ class Device:
     def is_host(self):
         return self.kind in KINDS[:2]
 
-    def is_available(self, only_arch=None):
-        if self.arch and only_arch not in (None, "", self.arch):
-            return False
+    def is_available(self):
         if self.kind == "cuda":
-            return has_gpu() and self.arch in ("sm_80", cuda_driver().cards()[0].arch)
+            return has_gpu() and find_target(self.arch).runs_on(cuda_driver().cards()[0].arch)
         return True
 
     @contextmanager
@@ -66,8 +66,8 @@ class Device:
             yield self
 
 
-def all_devices():
-    return [*map(Device, KINDS[:2]), *(Device(kind, arch) for kind in KINDS[2:] for arch in ARCHS)]
+def all_devices(archs=ARCHS):
+    return [*map(Device, KINDS[:2]), *(Device(kind, arch) for kind in KINDS[2:] for arch in archs)]
 
 
 def assembling_simulator(arch, seed):

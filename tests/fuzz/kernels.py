@@ -15,8 +15,8 @@ from tests.fuzz.writer import Term, Writer
 
 
 @st.composite
-def cases(draw, has_float8, is_quick):
-    w = Writer(draw, has_float8, is_quick)
+def cases(draw, is_quick):
+    w = Writer(draw, is_quick)
     if w.one_in(6):
         w.pick([activated_product, walk_over_grid, products.thin_product_loop])(w)
     else:

@@ -21,7 +21,7 @@ def _product_types(w):
         tile.int8,
         tile.float64,
     ]
-    dtype = w.pick(dtypes + FLOAT8S * w.has_float8)
+    dtype = w.pick(dtypes + FLOAT8S)
     return dtype, {tile.int8: tile.int32, tile.float64: tile.float64}.get(dtype, tile.float32)
 
 
@@ -52,7 +52,7 @@ def product(w):
 @statement()
 def scaled_product(w):
     """Its scales are 1 or 2, so its sums are exact."""
-    dtype = w.pick([tile.float4_e2m1fn] * 2 + FLOAT8S * w.has_float8)
+    dtype = w.pick([tile.float4_e2m1fn] * 2 + FLOAT8S)
     scale = w.pick(SCALES) if dtype is tile.float4_e2m1fn else SCALES[0]
     run = w.pick([32, 16]) if dtype is tile.float4_e2m1fn else 32
     m, n, runs = w.pick([16, 64, 5]), w.pick([8, 16, 32, 1]), w.pick([1, 2, 3])
@@ -198,7 +198,7 @@ def thin_product_loop(w):
 
 
 def _narrow_type(w):
-    return w.pick([tile.float16, tile.bfloat16] * 3 + FLOAT8S * w.has_float8)
+    return w.pick([tile.float16, tile.bfloat16] * 3 + FLOAT8S)
 
 
 def _weights(w, x):

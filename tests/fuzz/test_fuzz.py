@@ -45,7 +45,7 @@ def fuzz(check, arch, shard, config):
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    @given(cases(has_float8=arch != "sm_80", is_quick=not config.getoption("fuzz")))
+    @given(cases(is_quick=not config.getoption("fuzz")))
     def holds(case):
         assume(case.body not in passed)  # Hypothesis often varies only the arguments
         check(case)

@@ -53,8 +53,8 @@ def tuple_text(items):
 
 
 class Writer:
-    def __init__(self, draw, has_float8, is_quick=False):
-        self.draw, self.has_float8, self.is_quick = draw, has_float8, is_quick
+    def __init__(self, draw, is_quick=False):
+        self.draw, self.is_quick = draw, is_quick
         self.blocks, self.n = self.pick([1, 2, 3]), self.pick([2, 0, 1, 3, 5, -1])
         self.lines, self.views, self.depth = [], [], 1
         self.variables, self.unused = [], set()

@@ -87,10 +87,6 @@ def test_narrow_and_wide_operands_are_copied(device, plan, b_shape):
 )
 def test_dtypes(device, a_dtype, b_dtype, compute_dtype, result_dtype):
     a, b = small_integers((40, 48), a_dtype), small_integers((24, 48), b_dtype).T
-    if a_dtype is ml_dtypes.float8_e4m3fn and device.arch == "sm_80":
-        with pytest.raises(tile.TileUnsupportedFeatureError):
-            matmul(a, b)
-        return
     result = matmul(a, b, compute_dtype=compute_dtype)
     assert result.dtype == result_dtype
     np.testing.assert_array_equal(result.astype(np.float64), exact(a, b))

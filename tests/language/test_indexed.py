@@ -89,10 +89,6 @@ def test_every_atomic(device, dtype, count):
     start = np.array([5, 6, -7, 12, -1, 3, 9, 9]).astype(dtype)
     updates = np.array([3, 1, 2, -10, -4, 3, 1, 1]).astype(dtype)
     a, olds = np.tile(start, (count, 1)), np.ones((count, 8), dtype)
-    if dtype is ml_dtypes.bfloat16 and device.arch == "sm_80":
-        with pytest.raises(tile.TileUnsupportedFeatureError, match="needs sm_90"):
-            update[1](a, updates, olds)
-        return
     update[1](a[:, :6], updates, olds)
     active = np.array([1, 0, 1, 1, 1, 1, 0, 0], bool)
     for row, function in enumerate(functions):

@@ -1,10 +1,9 @@
-"""Rings that their readers fill: before Hopper, and in loops with no product."""
+"""Rings that their readers fill: in loops with no product."""
 
 import numpy as np
 import pytest
 
 import tile
-from benchmarks.gemm_kernels import matmul
 from tests.devices import ARCHS
 from tests.lowering.schedules import COPIES, Schedule
 
@@ -91,10 +90,3 @@ def test_a_producer_is_only_for_places_that_the_index_does_not_give(function, ar
     assert schedule.slots["ring 0"] == 3
     assert bool(schedule.producer.find(*COPIES)) == (function in WITH_A_PRODUCER)
     assert bool(schedule.consumer.find(*COPIES)) == (function in ALONE)
-
-
-def test_before_hopper_the_warps_that_multiply_also_copy():
-    compiled = matmul.compile(*(np.zeros((512, 512), np.float16) for _ in range(3)), arch="sm_80")
-    steps = [op.name for op in Schedule(compiled).main_loop.find("product", "release", "reserve")]
-    assert steps == ["product", "release", "reserve"]
-    assert compiled.program.threads == 256

@@ -25,7 +25,7 @@ from tile.lowering.passes.records import merge_records
 from tile.lowering.passes.slices import separate_inner_stores
 from tile.lowering.passes.splitting import split_oversized
 from tile.lowering.schedule.distribution import Distribution
-from tile.lowering.target import SM_89, SM_90
+from tile.lowering.target import SM_86, SM_90
 from tile.ops.creation import literal
 from tile.passes.dead_code import remove_dead_code
 from tile.passes.verifier import verify
@@ -130,7 +130,7 @@ def test_padding_never_gets_out(function):
     assert "[100" not in text
 
 
-@pytest.mark.parametrize(("target", "operand"), [(SM_90, "float8_e4m3fn"), (SM_89, "float16")])
+@pytest.mark.parametrize(("target", "operand"), [(SM_90, "float8_e4m3fn"), (SM_86, "float16")])
 def test_float8_products(target, operand):
     def kernel(x, out):
         a = tile.load(x, (0, 0), (64, 32))

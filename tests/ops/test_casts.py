@@ -9,7 +9,7 @@ import pytest
 
 import tile
 from tests.ops.exact import rounded, rounded_array
-from tests.ops.harness import FLOAT8S, FLOATS, INTEGERS, check, edges, evaluate, random_bits, typed
+from tests.ops.harness import FLOAT8S, FLOATS, INTEGERS, check, edges, random_bits, typed
 from tile.dtypes import DTYPES, Kind
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -78,11 +78,9 @@ def cast_cases(source):
 @pytest.mark.parametrize("source", [each for each in OWN if each not in FLOAT8S], ids=str)
 def test_every_cast(device, source):
     x, cases = cast_cases(source)
-    skipped = FLOAT8S if device.arch == "sm_80" else []
-    check({key: case for key, case in cases.items() if key[0] not in skipped}, x)
+    check(cases, x)
 
 
-@pytest.mark.devices(arch="sm_90")
 @pytest.mark.parametrize("source", FLOAT8S, ids=str)
 def test_every_cast_and_comparison_of_float8(device, source):
     x, cases = cast_cases(source)
@@ -91,12 +89,6 @@ def test_every_cast_and_comparison_of_float8(device, source):
         "where": (lambda x: tile.where(x == x, x, 0.0), np.where(x == x, x, np.zeros_like(x))),
     }
     check(cases | tests, x)
-
-
-@pytest.mark.devices("sim", "cuda", arch="sm_80")
-def test_float8_needs_a_later_target(device):
-    with pytest.raises(tile.TileUnsupportedFeatureError, match="float8_e5m2"):
-        evaluate(lambda x: x.astype(tile.float8_e5m2), np.ones(4, np.float32))
 
 
 @pytest.mark.parametrize("source", [tile.int32, tile.uint64, tile.float32, tile.float64], ids=str)

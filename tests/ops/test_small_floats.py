@@ -135,8 +135,6 @@ def scaled(x, scale, axis):
     ids=str,
 )
 def test_scaled_products_are_exact(device, left, right, scale, run, shape):
-    if device.arch == "sm_80" and E4M3 in (right, scale):
-        pytest.skip("float8_e4m3fn needs sm_89")
     (*batch, m, n, k), random = shape, np.random.default_rng(0)
     x = random_bits(E2M1, (*batch, m, k)).astype(np.float32).astype(left.numpy)
     y = random_bits(E2M1, (k, n), 1).astype(np.float32).astype(right.numpy)

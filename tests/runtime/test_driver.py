@@ -47,10 +47,10 @@ def test_ptx_that_is_newer_than_the_driver():
 
 
 def test_host_arrays_leave_a_gpu_that_is_too_old_with_a_warning(monkeypatch):
-    old = SimpleNamespace(cards=lambda: [Card("Tesla T4", "sm_75", 40)])
+    old = SimpleNamespace(cards=lambda: [Card("Tesla V100", "sm_70", 40)])
     with monkeypatch.context() as patch, use_driver(old):
         patch.delenv("TILE_DEVICE")
-        with pytest.warns(RuntimeWarning, match="needs sm_80"):
+        with pytest.warns(RuntimeWarning, match="needs sm_75"):
             assert contextvars.Context().run(tile.current_device) == "cpu"
 
 
@@ -102,11 +102,13 @@ def test_driver_failures_are_reported():
 @pytest.mark.parametrize(
     ("arch", "dtype", "version"),
     [
-        ("sm_80", tile.float16, "7.1"),
+        ("sm_75", tile.float16, "7.0"),
+        ("sm_80", tile.float16, "7.5"),
         ("sm_89", tile.float16, "7.8"),
-        ("sm_89", tile.float8_e4m3fn, "8.1"),
-        ("sm_89", tile.float8_e5m2, "8.1"),
+        ("sm_89", tile.float8_e4m3fn, "8.4"),
+        ("sm_89", tile.float8_e5m2, "8.4"),
         ("sm_90", tile.float8_e4m3fn, "8.0"),
+        ("sm_120", tile.float8_e4m3fn, "8.6"),
     ],
 )
 def test_ptx_is_as_old_as_will_serve(arch, dtype, version):

@@ -134,8 +134,8 @@ def test_compile_needs_no_gpu():
         assert f".target {arch}" in compiled.ptx
         assert compiled.explain().startswith(f"copy on {arch}: ")
         assert "tile.store(out, tile.bid(0)" in compiled.explain()
-    with pytest.raises(tile.TileUnsupportedFeatureError, match="sm_80"):
-        copy.compile(x, x, arch="sm_75")
+    with pytest.raises(tile.TileUnsupportedFeatureError, match="sm_75"):
+        copy.compile(x, x, arch="sm_70")
 
 
 def test_compiler_timeout(monkeypatch):

@@ -140,8 +140,8 @@ def test_by_target():
     kernel = count.replace_hints(warps=tile.ByTarget(sm_80=np.int64(2), sm_86=None, default=6))
     found = [kernel.compile(zeros(96), arch=f"sm_{n}").program.threads for n in (80, 86, 90)]
     assert found == [64, 32, 192]
-    with pytest.raises(ValueError, match="sm_120 runs the programs of sm_89"):
-        count.replace_hints(warps=tile.ByTarget(sm_120=2))
+    with pytest.raises(ValueError, match="sm_130 runs the programs of sm_120"):
+        count.replace_hints(warps=tile.ByTarget(sm_130=2))
 
 
 def test_pickles_and_the_disk_cache_tell_them_apart(tmp_path, monkeypatch):

@@ -23,15 +23,26 @@ _MAX_TRIPS = 1_000_000
 class Architecture:
     capability: tuple[int, int]
     shared_per_block: int
+    threads_per_sm: int = 2048
+    reserved_per_block: int = 1024
 
     @property
     def shared_per_sm(self):
-        return self.shared_per_block + 1024
+        return self.shared_per_block + self.reserved_per_block
 
 
 ARCHITECTURES = {
+    "sm_75": Architecture((7, 5), 64 * 1024, 1024, reserved_per_block=0),
     "sm_80": Architecture((8, 0), 163 * 1024),
+    "sm_86": Architecture((8, 6), 99 * 1024, 1536),
+    "sm_87": Architecture((8, 7), 163 * 1024, 1536),
+    "sm_89": Architecture((8, 9), 99 * 1024, 1536),
     "sm_90": Architecture((9, 0), 227 * 1024),
+    "sm_100": Architecture((10, 0), 227 * 1024),
+    "sm_103": Architecture((10, 3), 227 * 1024),
+    "sm_110": Architecture((11, 0), 227 * 1024, 1536),
+    "sm_120": Architecture((12, 0), 99 * 1024, 1536),
+    "sm_121": Architecture((12, 1), 99 * 1024, 1536),
 }
 
 
@@ -62,14 +73,20 @@ class Device:
     def load(self, ptx):
         """The kernels of a PTX module, by name."""
         module = Module(ptx)
-        if divmod(int(module.target[3:].rstrip("af") or 0), 10) > self.architecture.capability:
+        least, own = (
+            divmod(int(module.target[3:].rstrip("af") or 0), 10),
+            self.architecture.capability,
+        )
+        if least > own or (module.target.endswith("a") and least != own):
             raise UsageError(f"PTX for {module.target} does not run on this device")
         addresses = place_globals(module, self.memory)
         entries = [function for function in module.functions.values() if function.is_entry]
         return {entry.name: Kernel(module, entry, addresses) for entry in entries}
 
     def blocks_per_processor(self, threads, shared_bytes):
-        return min(32, 2048 // threads, self.architecture.shared_per_sm // (shared_bytes + 1024))
+        card = self.architecture
+        by_memory = card.shared_per_sm // max(shared_bytes + card.reserved_per_block, 1)
+        return min(32, card.threads_per_sm // threads, by_memory)
 
     def launch(self, kernel, grid, shape, shared_bytes, parameters):
         """Run a kernel, given its parameters packed as the driver takes them."""

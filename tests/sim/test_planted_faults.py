@@ -76,7 +76,8 @@ def test_the_good_kernels_pass(simulate, check, arch):
     ("check", "arch", "removed", "message"),
     [
         (check_transpose, "sm_80", r"bar\.sync[^;]*;", "no barrier orders them"),
-        (check_multiply, "sm_80", r"bar\.sync 0, \d+;", "initiali"),
+        (check_multiply, "sm_80", r"cp\.async\.wait_group \d;", "cp.async"),
+        (check_multiply, "sm_100", r"bar\.sync 0, \d+;", "initiali"),
         (check_multiply, "sm_90", r"bar\.warp\.sync[^;]*;", "no barrier orders them"),
         (check_multiply, "sm_90", r"fence\.proxy\.async[^;]*;", "no fence.proxy.async"),
         (check_multiply, "sm_90", r"wgmma\.wait_group\S* 0;", "before the wait for the wgmma"),
@@ -96,7 +97,7 @@ def test_a_wrong_swizzle(simulate):
         simulate(check_multiply, "sm_90", descriptor, changed)
 
 
-@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("arch", ["sm_90", "sm_100"])
 @pytest.mark.parametrize("role", ["consumer", "producer"])
 @pytest.mark.parametrize(
     "parity", [r"xor.b32 wrong, \2, 1", "mov.b32 wrong, 0"], ids=["flipped", "stuck"]
@@ -121,7 +122,7 @@ def test_a_stage_released_before_its_last_ldmatrix(simulate):
     """The last `ldmatrix` before the release is repeated after it."""
     pattern = r"(?s)(ldmatrix[^;]*;)((?:(?!ldmatrix).)*?mbarrier\.arrive\.shared[^;]*;)"
     with pytest.raises(RaceError, match="ldmatrix"):
-        simulate(check_multiply, "sm_80", pattern, r"\1\2\1")
+        simulate(check_multiply, "sm_100", pattern, r"\1\2\1")
 
 
 @pytest.mark.parametrize("access", ["ld", "st"])

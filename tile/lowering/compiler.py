@@ -23,7 +23,7 @@ from tile.lowering.passes.masks import guard_masks
 from tile.lowering.passes.orders import relax_orders
 from tile.lowering.passes.orientation import orient_products
 from tile.lowering.passes.padding import pad_extents
-from tile.lowering.passes.product_pieces import split_deep_products
+from tile.lowering.passes.product_pieces import split_deep_products, split_staged_products
 from tile.lowering.passes.products import legalise_products
 from tile.lowering.passes.records import merge_records
 from tile.lowering.passes.repeats import drop_distinct_indices, keep_packed_fields_whole
@@ -116,8 +116,9 @@ def _schedule_and_emit(
     notes: Notes,
 ) -> tuple[Module, int]:
     """Only emission shows how much scratch memory the moves between layouts take. If that crowds
-    the rings, the kernel is scheduled again with so much set aside, and at last with no rings."""
-    reserved = 0
+    the rings, the kernel is scheduled again with so much set aside, then with no rings, and at
+    last with its products in pieces."""
+    reserved, may_split = 0, not (demands.stages or demands.blocks_per_sm)
     while True:
         own_notes = notes.copy()
         plan = schedule(function, specialisation, target, demands, reserved, own_notes)
@@ -130,6 +131,9 @@ def _schedule_and_emit(
         except OutOfSharedMemory as shortage:
             scratch_bytes, keeps_rings = shortage.scratch_bytes, (demands.stages or 1) > 1
             is_last = reserved >= (scratch_bytes if keeps_rings else target.shared_bytes)
+            if is_last and may_split and split_staged_products(function, target, notes):
+                reserved, may_split = 0, False
+                continue
             if is_last or not (plan.rings or products_of(function)):
                 raise shared_memory_refusal(plan, target, shortage.need, shortage.users) from None
         reserved = scratch_bytes if scratch_bytes > reserved else target.shared_bytes

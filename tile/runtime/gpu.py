@@ -13,7 +13,7 @@ from tile.interop.libraries import ambient_stream
 from tile.interop.streams import DEFAULT
 from tile.interop.tracing import untraced
 from tile.lowering.program import Program
-from tile.lowering.target import Target, find_target
+from tile.lowering.target import Target, closest_target, find_target
 from tile.runtime.driver import Driver, DriverError
 from tile.runtime.drivers import current_driver
 from tile.runtime.holding import Holding
@@ -45,8 +45,7 @@ class Gpu:
             raise DriverError(
                 f"TILE_ARCH is {asked}, which the {self.card.name} ({self.card.arch}) cannot run"
             )
-        # A later card may have less shared memory than an earlier one.
-        return target if target.shared_bytes <= own.shared_bytes else find_target("sm_86")
+        return closest_target(target, own)
 
     def load(self, program: Program) -> Loaded:
         return self.modules.load(program)

@@ -27,7 +27,7 @@ from tile.lowering.layouts.shared import SharedLayout
 from tile.lowering.layouts.views import operand_digits, taken_digits
 from tile.lowering.ops.memory import BulkStore
 from tile.lowering.ops.pieces import Join, Piece
-from tile.lowering.ops.products import AsPending, Await, Product
+from tile.lowering.ops.products import AsPending, Await, Fragments, Product
 from tile.lowering.ops.records import RecordAccess
 from tile.lowering.ops.rings import WriteSlot
 from tile.lowering.ops.shared import FromShared, ToShared, shared_layout
@@ -148,6 +148,8 @@ class Layouts:
                 yield (2,), op.a, products.left_operand(op.layout, op.a.shape, op.a.dtype.itemsize)
             if isinstance(op.b.type, TileType) and op.has_own_operands:
                 yield (2,), op.b, products.right_operand(op.layout, op.b.shape, op.b.dtype.itemsize)
+        elif isinstance(op, Fragments):
+            yield (3, 0), op.result, op.layout
         elif isinstance(op, BulkStore):
             yield (2,), op.tile, op.layout
         elif isinstance(op, RecordAccess):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tile.dtypes import Kind, float32, float64, int32
+from tile.dtypes import DType, Kind, bfloat16, float32, float64, int32, tfloat32
 from tile.ir.core import Function
 from tile.lowering.layouts import products
 from tile.lowering.target import Feature, Target
@@ -11,10 +11,16 @@ from tile.ops.matmul import Mma
 DEEPEST_UNROLLED = 2048  # tensor cores unroll all of K; multiply-adds run in a loop
 
 
-def suits_tensor_cores(op: Mma) -> bool:
+def has_tensor_cores(dtype: DType, target: Target) -> bool:
+    if dtype in (bfloat16, tfloat32, float64):
+        return target.has(Feature.DEEP_MMA)
+    return dtype not in (float32, int32)
+
+
+def suits_tensor_cores(op: Mma, target: Target) -> bool:
     half_depth = products.depth(op.a.dtype.itemsize) // 2
     k = op.a.shape[-1]
-    return op.a.dtype not in (float32, int32) and k % half_depth == 0 and k <= DEEPEST_UNROLLED
+    return has_tensor_cores(op.a.dtype, target) and k % half_depth == 0 and k <= DEEPEST_UNROLLED
 
 
 def suits_warpgroups(op: Mma, target: Target, rows: int = 0) -> bool:
@@ -28,7 +34,7 @@ def suits_warpgroups(op: Mma, target: Target, rows: int = 0) -> bool:
         target.has(Feature.WGMMA)
         and is_whole
         and not is_mixed
-        and suits_tensor_cores(op)
+        and suits_tensor_cores(op, target)
         and dtype is not float64
     )
 

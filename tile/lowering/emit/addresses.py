@@ -62,7 +62,7 @@ def _tile_vectors(
     own = [context.threads.sum(layout, along(axis)) for axis in axes]
     for axis in axes:
         address += (context.word(op.offsets[axis]) + own[axis].to("i64")) * strides[axis]
-    if isinstance(op, CopyTile) and op.copier is Copier.ASYNC:
+    if isinstance(op, CopyTile) and (op.copier is Copier.ASYNC or op.when):
         # Or LLVM would carry the address of each row from trip to trip, which would spill.
         address = address.like(context.writer.ptx("mov.b64 $0, $1;", address, outputs=["i64"])[0])
     checks = [

@@ -60,14 +60,14 @@ class SharedMemory:
                 LateConstant(writer),
                 LateConstant(writer),
                 LateConstant(writer),
-                self._barriers(),
-                self._barriers(),
+                self._barriers(ring),
+                self._barriers(ring),
             )
             for ring in plan.rings
         }
 
-    def _barriers(self) -> Buffer:
-        return self.permanent(MAX_SLOTS * MBARRIER_BYTES, MBARRIER_BYTES)
+    def _barriers(self, ring: Ring) -> Buffer:
+        return self.permanent(0 if ring.is_lockstep else MAX_SLOTS * MBARRIER_BYTES, MBARRIER_BYTES)
 
     def scratch(self, size: int, alignment: int) -> Buffer:
         """A buffer that lives from its first touch to its last."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from tile.dtypes import DType, Kind, bfloat16, float16, float32, float64
 from tile.enums import ACQUIRES
-from tile.errors import TileUnsupportedFeatureError
 from tile.lowering.analysis.accesses import is_reduction, pattern
 from tile.lowering.emit import packing
 from tile.lowering.emit.addresses import indexed_vectors, vectors
@@ -31,13 +30,32 @@ def _operation(op: Atomic) -> str:
     return f"{op.kind}.{'s' if is_signed else 'u'}{dtype.bitwidth}"
 
 
-def _swap_loop(op: Atomic) -> str:
-    """No instruction takes a float maximum. Operands: old value, address, update, is active."""
-    bits, space = op.array.dtype.bitwidth, semantics(op)
+# From the 16 bits `x` to the float `y`, and back. A bfloat16 is rounded on its bit pattern.
+_WIDENINGS: dict[DType, str] = {
+    float16: "cvt.f32.f16 {y}, {x};",
+    bfloat16: "cvt.u32.u16 {y}, {x}; shl.b32 {y}, {y}, 16;",
+}
+_NARROWINGS: dict[DType, str] = {
+    float16: "cvt.rn.f16.f32 {x}, {y};",
+    bfloat16: "setp.nan.f32 p, {y}, {y}; bfe.u32 t, {y}, 16, 1; add.u32 t, t, 32767; "
+    "add.u32 t, t, {y}; shr.u32 t, t, 16; selp.b32 t, 32767, t, p; cvt.u16.u32 {x}, t;",
+}
+
+
+def _swap_loop(op: Atomic, target: Target) -> str:
+    """A float update with no instruction. Operands: old value, address, update, is active."""
+    dtype, space = op.array.dtype, semantics(op)
+    bits, update = dtype.bitwidth, f"{op.kind}.{_FLOATS[dtype]} best, $0, $2;"
+    if bits == 16 and (op.kind == "add" or not target.has(Feature.BFLOAT16)):
+        widened = (_WIDENINGS[dtype].format(x=x, y=y) for x, y in (("$0", "a"), ("$2", "b")))
+        narrowed = _NARROWINGS[dtype].format(x="best", y="a")
+        update = f"{' '.join(widened)} {op.kind}.f32 a, a, b; {narrowed}"
+    # A sum is written even if it is unchanged, since the write may be a release.
+    skip = "" if op.kind == "add" else f"setp.eq.b{bits} p, best, $0; @p bra DONE; "
     return (
-        f"{{ .reg .pred p; .reg .b{bits} seen, best; @!$3 bra DONE; ld.{space}.b{bits} $0, [$1]; "
-        f"AGAIN: {op.kind}.{_FLOATS[op.array.dtype]} best, $0, $2; setp.eq.b{bits} p, best, $0; "
-        f"@p bra DONE; atom.{space}.cas.b{bits} seen, [$1], $0, best; setp.ne.b{bits} p, seen, $0; "
+        f"{{ .reg .pred p; .reg .b{bits} seen, best; .reg .b32 a, b, t; @!$3 bra DONE; "
+        f"ld.{space}.b{bits} $0, [$1]; AGAIN: {update} {skip}"
+        f"atom.{space}.cas.b{bits} seen, [$1], $0, best; setp.ne.b{bits} p, seen, $0; "
         f"mov.b{bits} $0, seen; @p bra AGAIN; DONE: }}"
     )
 
@@ -74,23 +92,12 @@ def _narrow_loop(op: Atomic) -> str:
     )
 
 
-def _loop_for(op: Atomic) -> str:
+def _loop_for(op: Atomic, target: Target) -> str:
     """The code of an update that has no instruction."""
     if op.array.dtype in _FLOATS and op.kind in ("add", "max", "min"):
-        return "" if op.kind == "add" else _swap_loop(op)
+        can_add = op.array.dtype is not bfloat16 or target.has(Feature.WIDE_ATOMICS)
+        return "" if op.kind == "add" and can_add else _swap_loop(op, target)
     return _narrow_loop(op) if op.array.dtype.itemsize < 4 else ""
-
-
-def _check_supported(op: Atomic, context: Context) -> None:
-    if (
-        op.array.dtype is bfloat16
-        and op.kind == "add"
-        and not context.target.has(Feature.WIDE_ATOMICS)
-    ):
-        message = (
-            f"atomic addition of bfloat16 needs sm_90, and the target is {context.target.name}"
-        )
-        raise TileUnsupportedFeatureError(message, op.loc)
 
 
 def _vector_bytes(op: Atomic, target: Target) -> int:
@@ -124,8 +131,7 @@ def _reduce(op: Atomic, context: Context) -> None:
 
 @emit_op.register
 def _atomic(op: Atomic, context: Context) -> None:
-    _check_supported(op, context)
-    loop = _loop_for(op)
+    loop = _loop_for(op, context.target)
     report_atomic(op, bool(loop), context.module.notes)
     if is_reduction(op, context.uses) and not loop and op.order not in ACQUIRES:
         _reduce(op, context)

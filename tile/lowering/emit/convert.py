@@ -17,6 +17,7 @@ from tile.dtypes import DType
 from tile.lowering.emit import packing, shared
 from tile.lowering.emit.hazards import Move
 from tile.lowering.emit.threads import Threads
+from tile.lowering.emit.windows import flat_indices, needs_windows, pick_in_windows
 from tile.lowering.emit.words import Word
 from tile.lowering.layouts.digits import Digits, place_values, row_major, span, sums
 from tile.lowering.layouts.registers import LANE_DIGITS, Layout
@@ -100,6 +101,8 @@ def through_shared(
     for digit in reversed(source.register):
         if digit in target.register and size // span(rounds) > _SCRATCH_BYTES:
             rounds += (digit,)
+    if needs_windows(threads, size // span(rounds)):
+        return pick_in_windows(threads, dtype, elements, source, flat_indices(threads, target))
     tile = shared.new_tile(threads, dtype, exchange(source, target, dtype.itemsize, rounds))
     stays = source.warp == target.warp and not any(digit.is_copy for digit in source.warp)
     if stays and tile.buffer and threads.warps > 1:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from functools import partial
 
 from tile.lowering.emit import packing, tma
@@ -12,12 +13,16 @@ from tile.lowering.emit.memory import load_vector
 from tile.lowering.emit.rings import full_barrier
 from tile.lowering.emit.shared import Addresses
 from tile.lowering.emit.shared_rows import row_vectors
+from tile.lowering.emit.unfinished import unfinished_copies
+from tile.lowering.emit.writer import Typed
 from tile.lowering.layouts.digits import span
 from tile.lowering.layouts.registers import blocked
 from tile.lowering.ops.rings import Copier, CopyBoxes, CopyGathered, CopyTile
-from tile.lowering.target import WARP
+from tile.lowering.target import WARP, Feature
 
 _MANY_VECTORS = 4
+_EARLY_SHARE = 1 / 3  # of a product, for copies that are needed as soon as it ends
+_ZEROING_PTX_VERSION = 75  # of `cp.async` with a predicate in place of a size
 _LOADS_IN_FLIGHT = 32  # per producer thread, when it copies through its few registers
 
 
@@ -27,10 +32,12 @@ def _copy_boxes(op: CopyBoxes, context: Context) -> None:
     full = full_barrier(context, op.ring, context.word(op.slot))
     tensor_map = tma.map_address(context, op.array, op.tensor_map)
     end = narrow_offset(context.word(op.ends[0])) if op.ends else None
+    # Some cards would make each copy to a cluster's address by a call into the driver.
+    space = "cluster" if context.target.has(Feature.CLUSTERS) else "cta"
     for address, corner in tma.boxes(tile, origin):
         at = tma.coordinates(context.arrays[op.array], op.tensor_map, corner, end)
         source, operands = tma.box_operands(tensor_map, at, 2)
-        instruction = f"cp.async.bulk.tensor.{len(at)}d.shared::cluster.global"
+        instruction = f"cp.async.bulk.tensor.{len(at)}d.shared::{space}.global"
         context.writer.ptx(
             f"{instruction}.mbarrier::complete_tx::bytes [$0], {source}, [$1];",
             address,
@@ -47,19 +54,32 @@ def _copy_by_threads(op: CopyTile | CopyGathered, context: Context) -> None:
         op.access.checked_width * context.threads.warps * WARP
     )
     has_many = op.copier is Copier.ASYNC and vectors_each >= _MANY_VECTORS
-    if isinstance(op, CopyTile) and op.check_bounds and has_many:
-        arms = (partial(_copy_vectors, op, context, is_whole) for is_whole in (True, False))
+    if isinstance(op, CopyTile) and op.when and op.copier is Copier.ASYNC:
+        share = 1 if op.ring.least_slots > 2 else _EARLY_SHARE
+        steps = _copy_vectors(op, context, is_whole=False)
+        next(steps)
+        unfinished_copies(context).spread(steps, max(vectors_each, 1), share)
+    elif isinstance(op, CopyTile) and op.check_bounds and has_many:
+        arms = (partial(_copy_now, op, context, is_whole) for is_whole in (True, False))
         context.writer.branch(lies_inside(context, op), *arms)
     else:
-        _copy_vectors(op, context, is_whole=False)
+        _copy_now(op, context, is_whole=False)
 
 
-def _copy_vectors(op: CopyTile | CopyGathered, context: Context, is_whole: bool) -> None:
+def _copy_now(op: CopyTile | CopyGathered, context: Context, is_whole: bool) -> None:
+    for _ in _copy_vectors(op, context, is_whole):
+        pass
+
+
+def _copy_vectors(op: CopyTile | CopyGathered, context: Context, is_whole: bool) -> Iterator[None]:
+    """It pauses before each asynchronous copy, whose address is then at hand."""
     threads, access, tile = context.threads, op.access, context.shared[op.destination]
     # Whole vectors, even if that leaves threads idle: `cp.async` moves at least four bytes.
     layout = blocked(access.shape, threads.warps, access.axis, access.checked_width, shrinks=False)
     digits = layout.vector(access.axis, access.checked_width)
     size, owner = span(digits) * tile.dtype.itemsize, threads.is_owner(layout)
+    conditions = [context.scalar(x) for x in op.when] if isinstance(op, CopyTile) else []
+    owner = context.writer.all_of(owner, *conditions)
     destinations = Addresses(threads, tile, layout)
     loaded: list[tuple[int, list[str]]] = []
 
@@ -72,15 +92,21 @@ def _copy_vectors(op: CopyTile | CopyGathered, context: Context, is_whole: bool)
     for vector in rows or vectors(context, op, layout, digits, is_whole):
         if op.copier is Copier.ASYNC:
             address, offset = destinations[vector.registers[0]]
-            read_bytes = threads.word(size).where(vector.is_active, 0)  # the rest is zeroed
+            is_zeroed = Typed("i1", context.writer.pure(f"xor i1 {vector.is_active}, true"))
+            context.writer.require_ptx(_ZEROING_PTX_VERSION)
             cache = "cg" if size == 16 else "ca"
             text = (
                 f"cp.async.{cache}.shared.global [$0+{offset}], [$1+{vector.offset}], {size}, $2;"
             )
-            context.writer.ptx(text, address, vector.address, read_bytes, when=owner)
+            yield
+            context.writer.ptx(text, address, vector.address, is_zeroed, when=owner)
             continue
         padding = [context.element(op.padding, layout, register) for register in vector.registers]
-        loaded.append((vector.registers[0], load_vector(op, access, vector, padding)))
         if len(loaded) * max(1, size // 4) >= _LOADS_IN_FLIGHT:
             flush()
-    flush()
+        vector = vector._replace(is_active=context.writer.all_of(vector.is_active, *conditions))
+        loaded.append((vector.registers[0], load_vector(op, access, vector, padding)))
+    if conditions:  # the product hides the loads' latency
+        unfinished_copies(context).leave(flush)
+    else:
+        flush()

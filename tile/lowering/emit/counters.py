@@ -54,7 +54,7 @@ def borrow_counter(context: Context) -> None:
                 updates=[owner.like(0).typed],
                 when=threads.is_first,
             )
-            return _in_any_lane(context, owner.like(before).test("ne", 0)), [(entry + 1).name]
+            return _in_first_lane(context, owner.like(before).test("ne", 0)), [(entry + 1).name]
 
         writer.repeat([owner.to("i32").typed], attempt)
 
@@ -64,9 +64,9 @@ def borrow_counter(context: Context) -> None:
     )
 
 
-def _in_any_lane(context: Context, condition: str) -> str:
+def _in_first_lane(context: Context, condition: str) -> str:
     """Loops end on this, so that ptxas sees that a warp stays together."""
-    return uniform(context.threads.word(1).where(condition, 0)).test("ne", 0)
+    return uniform(context.threads.word(1).where(condition, 0), context.target).test("ne", 0)
 
 
 def _find_entry(context: Context) -> Word:
@@ -84,7 +84,7 @@ def _find_entry(context: Context) -> Word:
         )
         goes_on = step < reach
         following = (step + 1).where(goes_on, 0), reach.where(goes_on, reach + 1), entry
-        return _in_any_lane(context, owner.test("ne", owner.like(found))), [
+        return _in_first_lane(context, owner.test("ne", owner.like(found))), [
             each.name for each in following
         ]
 
@@ -116,5 +116,5 @@ def _draw_position(op: DrawPosition, context: Context) -> None:
     writer.ptx("st.release.gpu.global.u64 [$0], 0;", address, when=is_last)
     if threads.warps > 1:
         drawn = through_shared(threads, uint32, drawn, layout, layout)
-    position = uniform(threads.word(drawn[0])) + context.word(op.first)
+    position = uniform(threads.word(drawn[0]), context.target) + context.word(op.first)
     context.define(op.result, [position.where(has_blocks_left, context.word(op.otherwise)).name])

@@ -17,6 +17,7 @@ from tile.lowering.emit.scalar import llvm_type
 from tile.lowering.emit.writer import Typed
 from tile.lowering.layouts.digits import Digit, Digits, all_digits, axis_digits, place_values, sums
 from tile.lowering.layouts.registers import Layout
+from tile.lowering.target import Feature
 from tile.ops.pointwise import Elementwise
 from tile.ops.reductions import Fold, Reduce, Scan
 
@@ -108,7 +109,8 @@ def _reduce(op: Reduce, context: Context) -> None:
     digits, start = axis_digits(op.tiles[0].shape, op.axis), folder.layout
     if op.commutes:
         digits = tuple(digit for digit in start.register + start.thread if digit in digits)
-    instruction = _redux_instruction(op) if set(start.lane) <= set(digits) else None
+    has_redux = context.target.has(Feature.WARP_REDUCE) and set(start.lane) <= set(digits)
+    instruction = _redux_instruction(op) if has_redux else None
     for digit in digits:
         if instruction and digit in start.lane:
             if digit in folder.layout.lane:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from tile.ir.core import Op
 from tile.lowering.emit.words import LateConstant
 from tile.lowering.emit.writer import Lines
+from tile.lowering.ops.rings import Ring
 
 
 @dataclass(eq=False)
@@ -28,8 +29,11 @@ class Buffer:
         return self.offset < other.offset + other.size and other.offset < self.offset + self.size
 
 
+Memory = Buffer | Ring | frozenset[int]  # the last are alias groups of global memory
+
+
 class Use(NamedTuple):
-    memory: Buffer | frozenset[int]  # a buffer, or alias groups of global memory
+    memory: Memory
     writes: bool
     is_bulk: bool = False  # a TMA store, which goes on after the instruction
     # Uses with equal peers need no order: the pieces of one op, or one kind of commuting update.
@@ -40,6 +44,8 @@ class Use(NamedTuple):
             return False
         if isinstance(self.memory, Buffer):
             return isinstance(other.memory, Buffer) and self.memory.overlaps(other.memory)
+        if isinstance(self.memory, Ring):
+            return self.memory is other.memory
         return isinstance(other.memory, frozenset) and bool(self.memory & other.memory)
 
 
@@ -142,7 +148,7 @@ def _mark_nest(nest: Nest, pending: frozenset[Use]) -> frozenset[Use]:
             use._replace(peers=None) if isinstance(use.peers, Op) else use for use in left
         )
         if nest.is_block_loop:
-            left = frozenset(use for use in left if isinstance(use.memory, Buffer))
+            left = frozenset(use for use in left if not isinstance(use.memory, frozenset))
         if left <= pending:
             return pending
         nest.carried |= left - pending

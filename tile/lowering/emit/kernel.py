@@ -46,12 +46,12 @@ def emit_kernel(module: Module, target: Target) -> tuple[int, int]:
         team, _ = _team_and_warp(roles[0], thread >> 5)  # for addresses that every role uses
     lane, warp = thread & (WARP - 1), thread >> 5
     if rings:
-        warp = uniform(warp) & 31
+        warp = uniform(warp, target) & 31
     block = Threads(
         shared, target, lane, warp, module.plan.threads // WARP, barrier_id=0, stays_converged=True
     )
     prefetches, known = writer.placeholder(), writer.known.copy()
-    if rings:
+    if not all(ring.is_lockstep for ring in rings):
         initialise_barriers(block, module.plan)
         if target.has(Feature.TMA):
             writer.ptx("fence.mbarrier_init.release.cluster;")

@@ -11,7 +11,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tile.dtypes import DType, bfloat16, float4_e2m1fn, float8_e8m0fnu, float16, float32
+from tile.dtypes import (
+    DType,
+    bfloat16,
+    float4_e2m1fn,
+    float8_e5m2,
+    float8_e8m0fnu,
+    float16,
+    float32,
+)
 from tile.enums import RoundingMode
 from tile.ir.core import Value
 from tile.ir.types import TileType
@@ -32,12 +40,15 @@ _AND_XOR = 0x6A  # the table of `lop3` for (a & b) ^ c
 
 def works_in_pairs(op: Pointwise, target: Target) -> bool:
     source, dtype = op.operands[0].dtype, op.result.dtype
+    if dtype is bfloat16 and not target.has(Feature.BFLOAT16):
+        return False
     if not isinstance(op, Cast):
         return dtype in _HALVES and function_name(op) in (*_INSTRUCTIONS, "fma")
     if op.rounding not in (None, RoundingMode.RN):
         return False
     if source in FLOAT8_PAIRS or dtype in FLOAT8_PAIRS:
-        return target.has(Feature.FLOAT8) and bool({source, dtype} & {*_HALVES, float32})
+        has_pairs = target.has(Feature.FLOAT8) or source in FLOAT8_PAIRS
+        return has_pairs and bool({source, dtype} & {*_HALVES, float32})
     return dtype in _HALVES
 
 
@@ -242,8 +253,7 @@ class Packer:
 
     def _float8(self, source: DType, dtype: DType, elements: list[str]) -> list[str]:
         if source in FLOAT8_PAIRS:  # float16 holds every float8
-            text = f"cvt.rn.f16x2.{FLOAT8_PAIRS[source]} $0, $1;"
-            word = self._writer.pure_ptx(text, "i32", *packing.pack(self._writer, source, elements))
+            word = self._widened_float8(source, *packing.pack(self._writer, source, elements))
             halves = packing.unpack(self._writer, float16, [word], 2)
             return [self._cast(half, float16, dtype) for half in halves]
         instruction = f"cvt.rn.satfinite.{FLOAT8_PAIRS[dtype]}"
@@ -254,6 +264,21 @@ class Packer:
             text = "f32 $0, $2, $1;"
         word = self._writer.pure_ptx(f"{instruction}.{text}", "i16", *inputs)
         return packing.unpack(self._writer, dtype, [word], 2)
+
+    def _widened_float8(self, source: DType, pair: Typed) -> str:
+        """As a word of float16. With no instruction, each byte becomes the upper one of a half."""
+        writer = self._writer
+        if self._target.has(Feature.FLOAT8):
+            return writer.pure_ptx(f"cvt.rn.f16x2.{FLOAT8_PAIRS[source]} $0, $1;", "i32", pair)
+        wide = Typed("i32", writer.pure(f"zext {pair} to i32"))
+        word = Word(writer, "i32", writer.pure_ptx("prmt.b32 $0, $1, 0, 0x1404;", "i32", wide))
+        if source is float8_e5m2:
+            return word.name
+        signs, size = _joined([0x8000] * 2), word & _joined([0x7F00] * 2)
+        is_nan = (size + _joined([0x0100] * 2)) & signs  # which fills the exponent, once shifted
+        small = ((size | is_nan) >> 1) | (word & signs)
+        factor = _bits(2 ** (FORMATS[float16].bias - FORMATS[source].bias), float16)
+        return self._apply("mul", float16, small.name, str(_joined([factor] * 2)))
 
     def _cast(self, name: str, source: DType, dtype: DType) -> str:
         op = Cast(Value(TileType(source)), dtype)

@@ -24,7 +24,7 @@ from tile.lowering.layouts.digits import row_major, span
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.ops.records import FieldLayout, LoadRecords, RecordAccess, Records, StoreRecords
 from tile.lowering.program import VECTOR_BYTES
-from tile.lowering.target import SECTOR_BYTES, WARP
+from tile.lowering.target import SECTOR_BYTES, WARP, Feature
 
 
 class _Bytes(NamedTuple):
@@ -125,10 +125,20 @@ def _load_records(op: LoadRecords, context: Context) -> None:
     )
     threads.touch(context.facts.groups(op.array), writes=False)
     threads.touch(buffer, writes=True)
-    for offset, address, when in _chunks(context, op, size, wanted):
-        text = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global [$0], [$1], {size};"
-        writer.ptx(text, buffer.address.word + offset, address, when=when)
-    writer.ptx("cp.async.wait_all;")
+    chunks = _chunks(context, op, size, wanted)
+    if context.target.has(Feature.ASYNC_COPY):
+        for offset, address, when in chunks:
+            text = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global [$0], [$1], {size};"
+            writer.ptx(text, buffer.address.word + offset, address, when=when)
+        writer.ptx("cp.async.wait_all;")
+    else:
+        unit, count = _units(size)
+        loaded = [
+            (offset, packing.load("global", address, 0, unit, count, when, ["0"] * count), when)
+            for offset, address, when in chunks
+        ]
+        for offset, words, when in loaded:
+            packing.store("shared", buffer.address.word + offset, 0, unit, words, when)
 
     threads.touch(buffer, writes=False)
     own, width = _own_records(context, records, buffer)

@@ -1,7 +1,7 @@
 """Emits the rings between roles.
 
 Each slot has a `full` and an `empty` mbarrier. Both sides go round the slots in order, and flip
-the phase that they wait for on every lap.
+the phase that they wait for on every lap. A ring in lockstep has none: see `lockstep.py`.
 """
 
 from __future__ import annotations
@@ -9,13 +9,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tile.dtypes import int32
-from tile.lowering.emit import packing, shared
+from tile.lowering.emit import lockstep, packing, shared
 from tile.lowering.emit.allocation import MBARRIER_BYTES, RingStorage
 from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.hazards import Buffer
 from tile.lowering.emit.shared import SharedTile
 from tile.lowering.emit.threads import Threads
 from tile.lowering.emit.words import Variable, Word, uniform
+from tile.lowering.emit.writer import Typed
 from tile.lowering.ops.rings import (
     Copier,
     Post,
@@ -42,6 +43,8 @@ def initialise_barriers(threads: Threads, plan: Plan) -> None:
     """`threads` are the whole block's. A warp sets up one barrier at a time, so all take part."""
     turn = 0
     for ring, storage in threads.memory.rings.items():
+        if ring.is_lockstep:
+            continue
         writers = plan.role(ring.writer).warps * WARP
         fillers = sum(1 if copier in _BY_ONE_THREAD else writers for copier in ring.copiers)
         warps = sum(plan.role(name).warps for name in ring.readers)
@@ -123,6 +126,19 @@ def _take_next(context: Context, op: Reserve | Receive) -> Word:
 
 @emit_op.register
 def _reserve(op: Reserve, context: Context) -> None:
+    if op.ring.is_lockstep:
+        lockstep.reserve(op, context)
+    elif (
+        context.multiplies and op.ring.writer in op.ring.readers and op.ring.copiers == {Copier.TMA}
+    ):
+        # Only the warp that copies need wait. The others go on multiplying.
+        arms = lambda: [_take_empty(op, context).typed], lambda: [Typed("i32", "0")]
+        context.define(op.result, context.writer.branch(context.threads.warp.equals(0), *arms))
+    else:
+        _take_empty(op, context)
+
+
+def _take_empty(op: Reserve, context: Context) -> Word:
     slot = _take_next(context, op)
     if op.ring.copiers & _BY_ONE_THREAD and op.ring.writer not in op.ring.readers:
         # The others may not fall a lap behind that thread, and wait for a phase that has gone by.
@@ -133,6 +149,7 @@ def _reserve(op: Reserve, context: Context) -> None:
         text = f"mbarrier.arrive.expect_tx.shared.b64 _, [$0], {op.tma_bytes};"
         full = full_barrier(context, op.ring, slot)
         context.writer.ptx(text, full, when=context.threads.is_first)
+    return slot
 
 
 @emit_op.register
@@ -179,7 +196,7 @@ def _post(op: Post, context: Context) -> None:
 def _read_post(op: ReadPost, context: Context) -> None:
     scalars = packing.load("shared", context.shared[op.x].address, 0, int32, 4)
     for result, scalar in zip(op.results, scalars, strict=False):
-        context.define(result, [uniform(context.threads.word(scalar)).name])
+        context.define(result, [uniform(context.threads.word(scalar), context.target).name])
 
 
 @emit_op.register
@@ -199,11 +216,17 @@ def _publish(op: Publish, context: Context) -> None:
 
 @emit_op.register
 def _receive(op: Receive, context: Context) -> None:
-    _take_next(context, op)
+    if op.ring.is_lockstep:
+        lockstep.receive(op, context)
+    else:
+        _take_next(context, op)
 
 
 @emit_op.register
 def _release(op: Release, context: Context) -> None:
+    if op.ring.is_lockstep:
+        lockstep.release(op, context)
+        return
     writer, slot = context.writer, context.word(op.slot)
     when = slot >= 0 if op.may_be_none else "true"
     if not _is_released_by_every_lane(op.ring):

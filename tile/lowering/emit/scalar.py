@@ -21,7 +21,7 @@ from tile.dtypes import (
     tfloat32,
 )
 from tile.enums import RoundingMode
-from tile.errors import TileInternalError, TileUnsupportedFeatureError
+from tile.errors import TileInternalError
 from tile.lowering.emit.assembly import emit_inline_ptx
 from tile.lowering.emit.small_floats import decoding, encoding
 from tile.lowering.emit.tables import emit_lookup
@@ -41,6 +41,7 @@ _SPECIAL_TYPES: dict[DType, str] = {
     tfloat32: "float",
     float64: "double",
 }
+_BOTH_WAYS = RoundingMode.RM, RoundingMode.RP
 FLOAT8_PAIRS: dict[DType, str] = {float8_e4m3fn: "e4m3x2", float8_e5m2: "e5m2x2"}
 
 
@@ -161,6 +162,11 @@ class _Emitter:
         if op.flush_to_zero or op.rounding not in (None, *function.modes[:1]):
             assert function.modal is not None
             code, wide = function.modal, float64 if dtype is float64 else float32
+        elif dtype is bfloat16 and function.name == "fma" and not self.target.has(Feature.BFLOAT16):
+            assert function.modal is not None  # LLVM would round twice
+            operands = [self.to_float32(x, dtype) for x in inputs]
+            ends = [self.expand(function.modal, float32, operands, mode) for mode in _BOTH_WAYS]
+            return self.from_float32(self.odd_one(ends), dtype, None)
         operands = [self.cast(x, dtype, wide) for x in inputs]
         result = self.expand(code, wide, operands, op.rounding, op.flush_to_zero)
         mode = op.rounding if op.rounding in DIRECTED else None
@@ -236,10 +242,10 @@ class _Emitter:
         return self.asm(text, "float", llvm_type(source), x)
 
     def to_odd_float32(self, x: str, source: DType) -> str:
-        """The neighbour with an odd last bit, which then rounds just as `x` itself would."""
-        neighbours = [
-            self.rounded_to_float32(x, source, mode) for mode in (RoundingMode.RM, RoundingMode.RP)
-        ]
+        return self.odd_one([self.rounded_to_float32(x, source, mode) for mode in _BOTH_WAYS])
+
+    def odd_one(self, neighbours: Sequence[str]) -> str:
+        """Of a number's two float32 neighbours, the odd one rounds as the number would."""
         choice = Llvm("""
             $pattern = bitcast float $x to i32
             $is_odd = trunc i32 $pattern to i1
@@ -247,19 +253,10 @@ class _Emitter:
         """)
         return self.expand(choice, float32, neighbours)
 
-    def float8_pair(self, dtype: DType) -> str:
-        if not self.target.has(Feature.FLOAT8):
-            raise TileUnsupportedFeatureError(
-                f"{dtype} needs sm_89 or later, but the target is {self.target.name}", self.op.loc
-            )
-        return FLOAT8_PAIRS[dtype]
-
     def to_float32(self, x: str, source: DType) -> str:
-        if source in FLOAT8_PAIRS:
+        if source in FLOAT8_PAIRS and self.target.has(Feature.FLOAT8):
             pair = self.writer.pure(f"zext i8 {x} to i16")
-            halves = self.asm(
-                f"cvt.rn.f16x2.{self.float8_pair(source)} $0, $1;", "i32", "i16", pair
-            )
+            halves = self.asm(f"cvt.rn.f16x2.{FLOAT8_PAIRS[source]} $0, $1;", "i32", "i16", pair)
             low = self.writer.pure(f"trunc i32 {halves} to i16")
             x, source = self.writer.pure(f"bitcast i16 {low} to half"), float16
         elif source.itemsize == 1:
@@ -268,8 +265,8 @@ class _Emitter:
 
     def from_float32(self, x: str, target: DType, mode: RoundingMode | None) -> str:
         mode = mode or RoundingMode.RN
-        if target in FLOAT8_PAIRS:
-            text = f"cvt.rn.satfinite.{self.float8_pair(target)}.f32 $0, $1, $1;"
+        if target in FLOAT8_PAIRS and self.target.has(Feature.FLOAT8):
+            text = f"cvt.rn.satfinite.{FLOAT8_PAIRS[target]}.f32 $0, $1, $1;"
             return self.writer.pure(f"trunc i16 {self.asm(text, 'i16', 'float', x)} to i8")
         if target.itemsize == 1:
             return self.expand(encoding(target, mode), float32, [x])

@@ -50,4 +50,6 @@ def _take_over(op: TakeOver, context: Context) -> None:
         f"bar.sync $0, {2 * threads.warps * WARP};", threads.team + FIRST_TURN_BARRIER
     )
     for cursor, address in _places(context, threads.team):
-        cursor.set(uniform(threads.word(packing.load("shared", address, 0, int32, 1)[0])))
+        cursor.set(
+            uniform(threads.word(packing.load("shared", address, 0, int32, 1)[0]), context.target)
+        )

@@ -145,7 +145,7 @@ class Threads:
 
     def _use(
         self,
-        memory: Buffer | frozenset[int],
+        memory: hazards.Memory,
         writes: bool,
         is_bulk: bool = False,
         commutes_as: str | None = None,
@@ -156,12 +156,12 @@ class Threads:
 
     def touch(
         self,
-        memory: Buffer | frozenset[int] | None,
+        memory: hazards.Memory | None,
         writes: bool,
         is_bulk: bool = False,
         commutes_as: str | None = None,
     ) -> None:
-        """Announce an access. A ring's slot has no buffer: its mbarriers order it."""
+        """Announce an access. A ring's slot has no buffer: the ring's own ops order it."""
         if memory is not None:
             use = self._use(memory, writes, is_bulk, commutes_as)
             self.record(Touch(use, self.writer.placeholder()))
@@ -169,7 +169,7 @@ class Threads:
                 self.writer.ptx(_WARP_SYNC)
 
     @contextmanager
-    def touching(self, memory: Buffer | frozenset[int] | None, writes: bool) -> Iterator[None]:
+    def touching(self, memory: hazards.Memory | None, writes: bool) -> Iterator[None]:
         """Around an access that makes other touches on its way, any of which may be a barrier."""
         self.touch(memory, writes)
         yield

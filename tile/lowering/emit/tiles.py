@@ -12,8 +12,8 @@ from tile.lowering.emit.context import Context, emit_op, operand_registers
 from tile.lowering.emit.convert import Table, move_within_warps
 from tile.lowering.emit.hazards import Move
 from tile.lowering.emit.scalar import literal_text
+from tile.lowering.emit.windows import flat_indices, needs_windows, pick_in_windows
 from tile.lowering.emit.words import Word
-from tile.lowering.layouts.digits import row_major
 from tile.lowering.layouts.shared import dense
 from tile.lowering.layouts.views import operand_digits
 from tile.lowering.ops.hints import InRange
@@ -49,8 +49,7 @@ def _view(op: View, context: Context) -> None:
         elements = context.tile(op.x, source)
         context.define(op.result, [elements[register] for register in registers])
     elif not _move_cheaply(context, op.x, op.result, layout.elements):
-        first = context.threads.sum(layout, row_major(layout.shape))
-        _pick(context, op.x, op.result, (first + int(offset) for offset in layout.elements[0]))
+        _pick(context, op.x, op.result, flat_indices(context.threads, layout))
 
 
 @emit_op.register
@@ -82,11 +81,16 @@ def to_dense(context: Context, x: Value) -> shared.SharedTile:
     return tile
 
 
-def _pick(context: Context, x: Value, result: Value, flat_indices: Iterable[Word]) -> None:
+def _pick(context: Context, x: Value, result: Value, wanted: Iterable[Word]) -> None:
+    if needs_windows(context.threads, x.tile_type.size * x.dtype.itemsize):
+        source = context.held_layout(x)
+        picked = pick_in_windows(context.threads, x.dtype, context.tile(x, source), source, wanted)
+        context.define(result, picked)
+        return
     tile = to_dense(context, x)
     context.threads.touch(tile.buffer, writes=False)
     context.threads.record(Move())
-    addresses = (tile.address + index * x.dtype.itemsize for index in flat_indices)
+    addresses = (tile.address + index * x.dtype.itemsize for index in wanted)
     context.define(result, [packing.load("shared", at, 0, x.dtype, 1)[0] for at in addresses])
 
 

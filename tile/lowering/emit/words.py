@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tile.lowering.emit.writer import Typed, Writer
+from tile.lowering.target import Feature, Target
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,6 +124,9 @@ def special_register(writer: Writer, name: str) -> Word:
     return Word(writer, "i32", writer.once(read, lambda: writer.call("i32", read)))
 
 
-def uniform(word: Word) -> Word:
-    """The bits set in any lane's word. If lanes agree, this only shows ptxas that they do."""
-    return word.like(word.writer.ptx("redux.sync.or.b32 $0, $1, -1;", word, outputs=["i32"])[0])
+def uniform(word: Word, target: Target) -> Word:
+    """Lane 0's word, where the others have the same or zero. It shows ptxas that lanes agree."""
+    text = "redux.sync.or.b32 $0, $1, -1;"
+    if not target.has(Feature.WARP_REDUCE):
+        text = "shfl.sync.idx.b32 $0, $1, 0, 31, -1;"
+    return word.like(word.writer.ptx(text, word, outputs=["i32"])[0])

@@ -38,6 +38,8 @@ class Product(Op):
     acc: Value
     engine: Engine
     layout: Layout
+    depth: int = 0  # if not all of K: so much from its start
+    is_held_step: bool = False  # the rest of an earlier product: see `fragments.py`
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.acc.dtype, self.acc.shape)]
@@ -48,6 +50,20 @@ class Product(Op):
         batch, warp = shape_of(self.b)[:-2], self.layout.warp
         is_apart = all(not x.is_copy and x.axis < len(batch) and batch[x.axis] > 1 for x in warp)
         return self.engine is Engine.WARP and bool(warp) and is_apart
+
+
+@op
+class Fragments(Op):
+    """One step of a shared operand, from `start` along `axis`, as `mma.sync` wants it."""
+
+    x: Value
+    axis: int
+    start: int
+    layout: Layout
+    whole: Layout  # in which the product reads the operand
+
+    def result_types(self) -> Sequence[Type]:
+        return [TileType(self.x.dtype, self.layout.shape)]
 
 
 @op

@@ -38,6 +38,7 @@ class Ring:
     in_loop: bool = False
     feeds_wgmma: bool = False  # which reads through the asynchronous proxy
     is_read_by_threads: bool = False  # whose reads, unlike those of `wgmma`, TMA could overtake
+    is_lockstep: bool = False  # the readers fill it, and meet at barriers: see `multistage.py`
     least_slots: int = 1  # the most that a reader holds at one time
     most_slots: int = MAX_SLOTS  # unless more are demanded
     slots: int = 0  # chosen last, from the space left
@@ -67,6 +68,7 @@ class Reserve(Filling):
 
     ring: Ring
     tma_bytes: int = 0
+    when: Values = ()  # in lockstep, a condition without which no slot is taken
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(int32)]
@@ -126,8 +128,9 @@ class AcquireMap(Filling):
 
 @op
 class CopyTile(Copy, Load):
-    """By the writer's threads."""
+    """By the writer's threads. If it has a condition, it goes on until the next `Commit`."""
 
+    when: Values = field(kw_only=True, default=())
     destination: Value = field(kw_only=True)
     ring: Ring = field(kw_only=True)
     copier: Copier = field(kw_only=True)
@@ -209,11 +212,19 @@ class Publish(Filling):
 
 
 @op
+class Commit(Filling):
+    """For a ring in lockstep, in place of `Publish`: close a group of copies, even an empty one."""
+
+    ring: Ring
+
+
+@op
 class Receive(RingOp):
     """Wait until the next slot is full, and give its number."""
 
     ring: Ring
     joins_next: bool = False  # the wait is left to the next `Receive`, which tests both at once
+    pending: int | None = None  # in lockstep, how many later groups of copies may be in flight
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(int32)]

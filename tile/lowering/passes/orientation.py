@@ -50,7 +50,7 @@ class _Origin(NamedTuple):
 def orient_products(function: Function, target: Target, notes: Notes) -> None:
     dependences = Dependences(function)
     products = [op for op in dependences.region if isinstance(op, Mma) and dependences.loops(op)]
-    obstacles = {op: _obstacle(op, target) for op in products if _could_gain(op)}
+    obstacles = {op: _obstacle(op, target) for op in products if _could_gain(op, target)}
     choices = [op for op, obstacle in obstacles.items() if obstacle is None]
     if len(choices) > _MOST_PRODUCTS:
         reason = f"the loops have more than {_MOST_PRODUCTS} products"
@@ -87,8 +87,8 @@ def orient_products(function: Function, target: Target, notes: Notes) -> None:
         simplify(function)
 
 
-def _could_gain(op: Mma) -> bool:
-    return len(op.acc.shape) == 2 and suits_tensor_cores(op) and op.a.dtype.itemsize <= 2
+def _could_gain(op: Mma, target: Target) -> bool:
+    return len(op.acc.shape) == 2 and suits_tensor_cores(op, target) and op.a.dtype.itemsize <= 2
 
 
 def _obstacle(op: Mma, target: Target) -> Obstacle | None:

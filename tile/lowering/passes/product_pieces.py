@@ -42,11 +42,7 @@ def _slicer(makers: set[Op], free: set[Value]) -> Slicer:
 
 
 def split_deep_products(function: Function, target: Target, notes: Notes) -> None:
-    dependences, uses, free = (
-        Dependences(function),
-        use_counts(function.body),
-        free_values(function),
-    )
+    dependences, uses = Dependences(function), use_counts(function.body)
     plans: dict[Op, tuple[set[Op], Digits]] = {}
     for op, region in dependences.region.items():
         if isinstance(op, Mma) and op.a is not op.b:
@@ -61,6 +57,30 @@ def split_deep_products(function: Function, target: Target, notes: Notes) -> Non
             elif whole and _bytes(_reads(makers) | whole.intersection(region.ops)) > room:
                 obstacle = Obstacle("one of them has other uses", "Use a smaller tile along K.")
                 notes.decline(op, "the operands are large, but are not taken in parts", obstacle)
+    _split_along_k(function, plans, notes)
+
+
+def split_staged_products(function: Function, target: Target, notes: Notes) -> bool:
+    """The last resort, which cuts even operands that stay whole in registers. Say if it cut any."""
+    uses, room = use_counts(function.body), target.shared_bytes // 2
+    plans: dict[Op, tuple[set[Op], Digits]] = {}
+    for op, region in Dependences(function).region.items():
+        if isinstance(op, Mma):
+            size = sum(x.tile_type.size * x.dtype.itemsize for x in (op.a, op.b))
+            # All of them, since an operand that is not cut may be staged for a whole loop.
+            if digits := _depth_digits(op, size, min(room, size // 2), least=1):
+                makers = (
+                    exclusive_makers(region, op, (op.a, op.b), uses) if op.a is not op.b else set()
+                )
+                plans[op] = makers, digits
+    _split_along_k(function, plans, notes)
+    return bool(plans)
+
+
+def _split_along_k(
+    function: Function, plans: dict[Op, tuple[set[Op], Digits]], notes: Notes
+) -> None:
+    free = free_values(function)
 
     def split(op: Op) -> Sequence[Value] | None:
         if op not in plans or not isinstance(op, Mma):
@@ -90,13 +110,13 @@ def _bytes(reads: set[Op]) -> int:
     return sum(op.result.tile_type.size * op.result.dtype.itemsize for op in reads)
 
 
-def _depth_digits(op: Mma, size: int, room: int) -> Digits:
+def _depth_digits(op: Mma, size: int, room: int, least: int = 0) -> Digits:
     """The digits of K to cut, so that a piece of the `size` bytes that it loads fits in `room`."""
     if size <= room:
         return ()
     itemsize = op.a.dtype.itemsize
     digits: Digits = ()
-    least = min(BANK_BYTES // itemsize, 2 * depth(itemsize))
+    least = least or min(BANK_BYTES // itemsize, 2 * depth(itemsize))
     for digit in reversed(axis_digits(op.a.shape, len(op.a.shape) - 1)):
         if digit.step >= least and size > span(digits) * min(room, 64 << 10):
             digits += (digit,)

@@ -13,7 +13,7 @@ from tile.lowering.analysis.engines import suits_tensor_cores, suits_warpgroups
 from tile.lowering.analysis.free import is_zero
 from tile.lowering.analysis.registers import fits_warpgroups
 from tile.lowering.passes.building import splat
-from tile.lowering.target import Target
+from tile.lowering.target import Feature, Target
 from tile.ops.matmul import Mma
 from tile.ops.pointwise import Cast, apply
 from tile.ops.views import View
@@ -23,8 +23,8 @@ def legalise_products(function: Function, target: Target, warps: int | None = No
     """Widen operands that no tensor core takes, and keep float8 sums out of the tensor core.
 
     `wgmma` adds float8 products with too few bits for a long sum, so unless the user asked for
-    speed,  mma(a, b, acc)  becomes  acc + mma(a, b, 0). Only `wgmma` takes float8 at all, so a
-    product that does not suit it, or is too large for it on so many `warps`, runs in float16.
+    speed,  mma(a, b, acc)  becomes  acc + mma(a, b, 0). Unless `mma.sync` takes float8, a
+    product that does not suit `wgmma`, or is too large for it on so many `warps`, runs in float16.
     """
 
     def legalise(op: Op) -> Sequence[Value] | None:
@@ -32,12 +32,12 @@ def legalise_products(function: Function, target: Target, warps: int | None = No
             return None
         if (narrow := _widened_from(op.a)) and narrow is _widened_from(op.b):
             op.a, op.b = _unwidened(op.a), _unwidened(op.b)
-        if _is_float8(op.a):
+        if _is_float8(op.a) and not target.has(Feature.FLOAT8_MMA):
             if not (fits_warpgroups(op, warps, target) if warps else suits_warpgroups(op, target)):
                 op.a, op.b = emit(Cast(op.a, float16)), emit(Cast(op.b, float16))
             elif not op.fast_accumulation and not is_zero(op.acc):
                 return [apply("add", op.acc, emit(Mma(op.a, op.b, splat(0, op.acc))))]
-        if not suits_tensor_cores(op):
+        if not suits_tensor_cores(op, target):
             op.a, op.b = (
                 x if x.dtype is op.acc.dtype else emit(Cast(x, op.acc.dtype)) for x in (op.a, op.b)
             )

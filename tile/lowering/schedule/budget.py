@@ -14,11 +14,13 @@ _BARRIERS_AND_PADDING = 1024
 
 @dataclass
 class Budget:
-    room: int  # negative if not even the second slots fit
+    limit: int
+    scratch_bytes: int  # set aside for the tiles that move between warps
     stages: int | None  # that the user demands
 
     def __post_init__(self) -> None:
-        self.room -= _BARRIERS_AND_PADDING
+        # It becomes negative if not even the second slots fit.
+        self.room = self.limit - self.scratch_bytes - _BARRIERS_AND_PADDING
 
     def wanted_slots(self, in_loop: bool) -> int:
         return (self.stages or 2) if in_loop else 1

@@ -51,7 +51,7 @@ _STEP = products.depth(2)
 def thin_sum(function: Function, target: Target, parts: int = PARTS) -> For | None:
     """The loop that adds all the products to one sum, if `parts` warps can share their K."""
     mmas = products_of(function)
-    if not all(_is_thin(op, parts) for op in mmas):
+    if not all(_is_thin(op, parts, target) for op in mmas):
         return None
     if target.has(Feature.WGMMA) and any(is_loaded(op.a) or is_loaded(op.b) for op in mmas):
         return None  # `wgmma` reads that one straight from its ring: see `passes/stacking.py`
@@ -64,8 +64,8 @@ def thin_sum(function: Function, target: Target, parts: int = PARTS) -> For | No
     return loop if is_chain and is_carried else None
 
 
-def _is_thin(op: Mma, parts: int) -> bool:
-    if len(op.acc.shape) != 2 or op.a.dtype.itemsize != 2 or not suits_tensor_cores(op):
+def _is_thin(op: Mma, parts: int, target: Target) -> bool:
+    if len(op.acc.shape) != 2 or op.a.dtype.itemsize != 2 or not suits_tensor_cores(op, target):
         return False
     (columns, rows), depth = sorted(op.acc.shape), op.a.shape[-1]
     can_cut = parts > 1 and (parts * depth).bit_count() == 1 and depth >= parts * _STEP

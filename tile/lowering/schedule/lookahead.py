@@ -1,12 +1,12 @@
 """Lets the consumers fill their own rings, some trips ahead, so that no producer is needed.
 
                                        for k in the first d trips:  fill(k)
-    for k:  fill(k)          ->        for k:  receive;  work;  release
-            receive;  work;  release           if trip k + d exists:  fill(k + d)
+    for k:  fill(k)          ->        for k:  if trip k + d exists:  fill(k + d)
+            receive;  work;  release           receive;  work;  release
 
 A producer costs warps, and where registers cannot move between roles it takes a full share of
-them. A fill waits until every warp has released the slot of the trip before. Beside products it
-comes last in the trip, when that has long happened, if the ring is deep enough for that.
+them. A fill waits until every warp has released the slot of the trip before. This file serves
+loops with no product, and `multistage.py` the others.
 """
 
 from __future__ import annotations
@@ -22,11 +22,11 @@ from tile.ir.rewrite import clone
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.ops.hints import InRange
-from tile.lowering.ops.products import Product
 from tile.lowering.ops.rings import (
     CONSUMER,
     PRODUCER,
     AcquireMap,
+    Commit,
     Filling,
     Publish,
     Reserve,
@@ -34,16 +34,18 @@ from tile.lowering.ops.rings import (
     SlotCount,
 )
 from tile.lowering.passes.building import precedes
-from tile.lowering.schedule.budget import Budget
 from tile.ops.control import BlockCount, For, If
 from tile.ops.creation import literal
 from tile.ops.pointwise import apply, cast
 from tile.passes.dead_code import remove_dead_code
 
 
-class _Fill(NamedTuple):
+class Fill(NamedTuple):
     own: list[Op]  # from a `Reserve` to its `Publish`
     steps: list[Op]  # those, and all else of the trip that they need
+
+
+Fills = dict[tuple[For, Ring], list[Fill]]
 
 
 def strides_over_grid(function: Function) -> bool:
@@ -55,61 +57,64 @@ def strides_over_grid(function: Function) -> bool:
     return any(isinstance(op, BlockCount) for op in needed)
 
 
-def fill_ahead(function: Function, facts: Facts, rings: Sequence[Ring], budget: Budget) -> bool:
-    """Say whether that could be done for all the rings. If not, nothing has changed."""
+def find_fills(function: Function) -> tuple[Fills, bool]:
+    """The fills of the rings that can run ahead of their loops, and whether all rings can."""
     dependences = Dependences(function)
-    has_lists = any(isinstance(op, AcquireMap) for op in dependences.region)
-    if has_lists or any(PRODUCER in ring.readers for ring in rings):
-        return False
-    sites: dict[tuple[For, Ring], list[_Fill]] = defaultdict(list)
+    fills: Fills = defaultdict(list)
+    stuck: set[Ring] = set()
     for op in dependences.region:
-        if isinstance(op, Reserve) and op.ring.writer == PRODUCER and op.ring.in_loop:
+        if isinstance(op, AcquireMap) or (isinstance(op, Reserve) and PRODUCER in op.ring.readers):
+            stuck.add(op.ring)
+        elif isinstance(op, Reserve) and op.ring.in_loop:
             loop = dependences.owner.get(dependences.region[op])
-            if not isinstance(loop, For) or not (fill := _fill_at(op, loop, dependences)):
-                return False
-            sites[loop, op.ring].append(fill)
-    if any(
-        ring is other and outer in dependences.enclosing(loop)
-        for loop, ring in sites
-        for outer, other in sites
-    ):
-        return False  # the slots would not be filled in the order in which they are received
+            if isinstance(loop, For) and (fill := _fill_at(op, loop, dependences)):
+                fills[loop, op.ring].append(fill)
+            else:
+                stuck.add(op.ring)
+    for loop, ring in fills:  # the slots must be filled in the order in which they are received
+        if any((outer, ring) in fills for outer in dependences.enclosing(loop)):
+            stuck.add(ring)
+    return {site: own for site, own in fills.items() if site[1] not in stuck}, not stuck
 
-    multiplies = any(isinstance(op, Product) for op in dependences.region)
-    looped = {ring for _, ring in sites}
-    has_third = (
-        budget.stages > 2 if budget.stages else budget.room >= sum(x.slot_bytes for x in looped)
-    )
+
+def fill_ahead(function: Function, facts: Facts, rings: Sequence[Ring]) -> bool:
+    """Say whether that could be done for all the rings. If not, nothing has changed."""
+    fills, are_all = find_fills(function)
+    if not are_all:
+        return False
+    region_of = Dependences(function).region
     for ring in rings:
         ring.writer = CONSUMER
-    for (loop, ring), fills in sites.items():
-        is_late = has_third and multiplies and len(fills) == 1
-        ring.least_slots = max(ring.least_slots, 1 + is_late)
-        _move_ahead(loop, dependences.region[loop], ring, fills, is_late, facts)
+    for (loop, ring), own in fills.items():
+        _move_ahead(loop, region_of[loop], ring, own, facts)
     remove_dead_code(function)
     return True
 
 
-def _fill_at(reserve: Reserve, loop: For, dependences: Dependences) -> _Fill | None:
+def fill_for(fill: Fill, loop: For, index: Value, facts: Facts) -> list[Op]:
+    """A copy of the fill for another trip, which must exist."""
+    known = facts[loop.index]
+    with appending_to(ops := list[Op](), fill.own[0].loc):
+        copies = {loop.index: emit(InRange(cast(index, loop.index.dtype), known.low, known.high))}
+    return ops + [clone(op, copies) for op in fill.steps]
+
+
+def _fill_at(reserve: Reserve, loop: For, dependences: Dependences) -> Fill | None:
     """None unless a fill can be made for any trip, from the index alone."""
     ops = loop.body.ops[loop.body.ops.index(reserve) :]
-    end = next(i for i, op in enumerate(ops) if isinstance(op, Publish))
+    end = next(i for i, op in enumerate(ops) if isinstance(op, Publish | Commit))
     own: list[Op] = [op for op in ops[: end + 1] if isinstance(op, Filling)]
     needed, values = dependences.slice((), own, ignores_control=True)
     steps = [op for op in loop.body.ops if op in needed]
     merged = (x for op in loop.body.ops if op.regions for x in op.results)
     is_plain = values.isdisjoint([*loop.carried, *merged]) and loop.index.dtype.bitwidth < 64
-    return _Fill(own, steps) if is_plain else None
+    return Fill(own, steps) if is_plain else None
 
 
-def _move_ahead(
-    loop: For, outside: Region, ring: Ring, fills: list[_Fill], is_late: bool, facts: Facts
-) -> None:
-    def emit_fill(fill: _Fill, index: Value) -> None:
-        known = facts[loop.index]
-        copies = {loop.index: emit(InRange(cast(index, loop.index.dtype), known.low, known.high))}
-        for op in fill.steps:
-            append(clone(op, copies))
+def _move_ahead(loop: For, outside: Region, ring: Ring, fills: list[Fill], facts: Facts) -> None:
+    def emit_fill(fill: Fill, index: Value) -> None:
+        for op in fill_for(fill, loop, index, facts):
+            append(op)
 
     before: list[Op] = []
     with appending_to(before, loop.loc):
@@ -134,5 +139,5 @@ def _move_ahead(
                 emit_fill(fill, index)
             append(If(precedes(index, stop, step), body, Region()))
         ops = loop.body.ops
-        place = len(ops) if is_late else ops.index(fill.own[0])
+        place = ops.index(fill.own[0])
         loop.body.ops = [op for op in (*ops[:place], *ahead, *ops[place:]) if op not in fill.own]

@@ -178,7 +178,8 @@ def _choose_copier(
         return Copier.TMA, None
     access, itemsize = pattern(read, facts), layout.itemsize
     is_wide = access.alignment == itemsize and access.checked_width * itemsize >= 4
-    return Copier.ASYNC if pads_with_zero and is_wide else Copier.PLAIN, obstacle
+    is_async = pads_with_zero and is_wide and target.has(Feature.ASYNC_COPY)
+    return Copier.ASYNC if is_async else Copier.PLAIN, obstacle
 
 
 def absorb_rounding(member: Member, users: Users) -> None:

@@ -10,7 +10,7 @@ from tile.ir.core import Function, Op, Value
 from tile.ir.types import TileType
 from tile.lowering.layouts.registers import Layout, blocked
 from tile.lowering.notes import SMALLER_TILES, Notes
-from tile.lowering.ops.rings import Copy, WriteSlot
+from tile.lowering.ops.rings import Copy, CopyTile, WriteSlot
 from tile.lowering.ops.shared import ToShared, shape_of, shared_layout
 from tile.lowering.program import Demands
 from tile.lowering.schedule.plan import Plan
@@ -54,7 +54,8 @@ def report_rings(plan: Plan, notes: Notes) -> None:
         stages = "stages" if ring.slots > 1 else "stage"
         notes.add(None, f"{ring}: {ring.slots} {stages} of {ring.slot_bytes} bytes")
     for op in _ops(plan):
-        if isinstance(op, Copy) and op.ring.in_loop and op.ring.slots == 1:
+        is_overlapped = isinstance(op, CopyTile) and op.when
+        if isinstance(op, Copy) and op.ring.in_loop and op.ring.slots == 1 and not is_overlapped:
             text = "it has a single stage, so the next tile is loaded only once this one is used"
             notes.add(op, text, "" if plan.demands.stages else _smaller_tiles(plan.demands))
 

@@ -45,7 +45,7 @@ from tile.lowering.schedule.members import (
     plan_member,
     tile_bytes,
 )
-from tile.lowering.target import WARPGROUP, Target
+from tile.lowering.target import WARPGROUP, Feature, Target
 from tile.ops.control import Loop
 from tile.ops.memory import Gather, Load
 from tile.ops.views import View
@@ -194,6 +194,8 @@ class _Planner:
         found = {read: finder.needs(read) for read in self.uses if isinstance(read, Read)}
         operands = (needs for read, needs in found.items() if self.uses[read] in _REQUIRED)
         waited = {x for needs in operands if isinstance(needs, Needs) for x in needs.waits}
+        if not target.has(Feature.MBARRIER):  # so there is no producer to wait
+            waited.clear()
         for read, needs in found.items():
             # A wait for a lesser input alone would hold up the operands behind it.
             if isinstance(needs, Needs) and not waited.issuperset(needs.waits):

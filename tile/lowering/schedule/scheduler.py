@@ -22,7 +22,9 @@ from tile.lowering.schedule.demands import check_demands, check_warps, shared_by
 from tile.lowering.schedule.depth_parts import share_depth
 from tile.lowering.schedule.distribution import choose_distribution
 from tile.lowering.schedule.epilogues import split_epilogues, split_updates
-from tile.lowering.schedule.lookahead import fill_ahead, strides_over_grid
+from tile.lowering.schedule.fragments import hold_last_steps
+from tile.lowering.schedule.lookahead import fill_ahead, find_fills, strides_over_grid
+from tile.lowering.schedule.multistage import choose_slots, keep_in_step, run_ahead
 from tile.lowering.schedule.operands import place_operands
 from tile.lowering.schedule.ordering import Machine
 from tile.lowering.schedule.partial_sums import keep_partial_sums
@@ -58,7 +60,7 @@ class _Scheduler:
     ) -> None:
         self.function, self.specialisation, self.target = function, specialisation, target
         self.demands, self.notes = demands, notes
-        self.budget = Budget(shared_bytes(target, demands) - scratch_bytes, demands.stages)
+        self.budget = Budget(shared_bytes(target, demands), scratch_bytes, demands.stages)
         self.warps = check_warps(function, demands, target) or choose_warps(
             function, self.facts(), target
         )
@@ -78,16 +80,21 @@ class _Scheduler:
         )
         legalise_products(function, target, warps)  # again, now that sizes and warps are final
         share_depth(function, self.specialisation, warps, target, notes)
+        in_tiles = peak_words(function) / (warps * WARP)
+        each = thread_registers(warps, self.demands.blocks_per_sm or 1)
         choose_engines(function, warps, target, notes)
         keep_partial_sums(function, self.specialisation, warps)
         split_epilogues(function, self.facts(), warps)
         split_updates(function, self.specialisation, warps)
-        self.pipelines = form_rings(function, self.facts(), target, budget, notes, self.teams == 1)
+        # The pieces of an epilogue need a producer, which is dear unless registers move.
+        takes_epilogues = self.teams == 1 and target.has(Feature.MOVABLE_REGISTERS)
+        self.pipelines = form_rings(function, self.facts(), target, budget, notes, takes_epilogues)
         rings = self.pipelines.rings
         rings += place_operands(function, self.facts(), warps, budget, notes)
         remove_dead_code(function)  # so that a slot is not held for a read that nothing uses
+        is_alone = self._needs_no_producer()
         if target.has(Feature.TMA):
-            has_producer = any(ring.writer == PRODUCER for ring in rings)
+            has_producer = not is_alone and any(ring.writer == PRODUCER for ring in rings)
             has_spare_warp = has_producer and self.pipelines.copying_warps(warps) == 1
             rings += plan_stores(
                 function,
@@ -101,9 +108,25 @@ class _Scheduler:
             )
         place_releases(function.body)
         self.distribution = choose_distribution(function, target.costs, notes)
-        if rings and not target.has(Feature.TMA) and self.pipelines.is_asynchronous:
-            fill_ahead(function, self.facts(), rings, budget)
+        if is_alone:
+            self._fill_own_rings()
+            # Copies that pass through registers need as many again for addresses and conditions.
+            in_copies = 0 if self.pipelines.is_asynchronous else self.pipelines.thread_bytes / 2
+            hold_last_steps(function, each - BESIDE_TILES - in_tiles - in_copies / (warps * WARP))
         return True
+
+    def _needs_no_producer(self) -> bool:
+        """Where one would take registers from the consumers, if they can do without it."""
+        if self.target.has(Feature.MOVABLE_REGISTERS) or not self.pipelines.rings:
+            return False
+        can_overlap = self.pipelines.is_asynchronous and find_fills(self.function)[1]
+        return can_overlap or not self.target.has(Feature.MBARRIER)
+
+    def _fill_own_rings(self) -> None:
+        function, rings = self.function, self.pipelines.rings
+        keep_in_step(function, rings)
+        choose_slots(function, rings, self.budget, self.warps, self.target)
+        run_ahead(function, self.facts(), find_fills(function)[0])
 
     def in_teams(self) -> bool:
         self.warps, self.teams = WARPGROUP, TEAMS
@@ -124,7 +147,10 @@ class _Scheduler:
         self._without_products()
         self.pipelines = form_rings(function, self.facts(), self.target, budget, self.notes, True)
         place_releases(function.body)
-        is_alone = fill_ahead(function, self.facts(), rings := self.pipelines.rings, budget)
+        if not self.target.has(Feature.MBARRIER):
+            self._fill_own_rings()
+            return bool(self.demands.stages)
+        is_alone = fill_ahead(function, self.facts(), rings := self.pipelines.rings)
         if not is_alone:
             self.distribution = choose_distribution(function, self.target.costs, self.notes)
         for ring in (ring for ring in rings if ring.in_loop):

@@ -49,13 +49,14 @@ def _ring_of(slot: Value | None) -> Ring:
 def join_waits(function: Function) -> None:
     """A warp stalls on each test of a barrier, so those that follow each other are made at once."""
     for region in all_regions(function):
-        ops = [op for op in region.ops if not _is_addressing(op)]
+        ops = [op for op in region.ops if not is_addressing(op)]
         for op, following in pairwise(ops):
             if isinstance(op, Receive) and isinstance(following, Receive):
-                op.joins_next = op.ring is not following.ring
+                is_alike = op.ring.is_lockstep == following.ring.is_lockstep
+                op.joins_next = is_alike and op.ring is not following.ring
 
 
-def _is_addressing(op: Op) -> bool:
+def is_addressing(op: Op) -> bool:
     is_index = isinstance(op, Pointwise) and op.result.dtype.kind not in Kind.ANY_FLOAT
     is_small = is_index and not is_matrix(op.result)
     return is_small or isinstance(op, Literal | View | Iota | SlotTile | SharedView)

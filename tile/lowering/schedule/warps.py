@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tile.dtypes import float32, float64
+from tile.dtypes import bfloat16, float32, float64, tfloat32
 from tile.ir.builder import emit
 from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import rewrite
@@ -13,6 +13,7 @@ from tile.lowering.analysis.accesses import is_narrow
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.engines import (
     DEEPEST_UNROLLED,
+    has_tensor_cores,
     products_of,
     suits_tensor_cores,
     suits_warpgroups,
@@ -109,7 +110,7 @@ def _engine(
         return Engine.WARPGROUP, products.warpgroup_accumulator(
             shape, warps, 64 if is_reused else 32
         )
-    if suits_tensor_cores(op):
+    if suits_tensor_cores(op, target):
         return Engine.WARP, products.warp_accumulator(shape, warps, has_folds)
     return Engine.SCALAR, products.scalar_accumulator(shape, warps)
 
@@ -119,6 +120,8 @@ def _why_slower(op: Mma, engine: Engine, warps: int, target: Target) -> Obstacle
     (m, k), n, dtype = op.a.shape[-2:], op.b.shape[-1], op.a.dtype
     if engine is Engine.SCALAR:
         given = op.a.op.x.dtype if isinstance(op.a.op, Cast) else dtype  # before it was widened
+        if given in (bfloat16, tfloat32, float64) and not has_tensor_cores(given, target):
+            return Obstacle(f"those of {target.name} do not take {given}", "Use float16.")
         if k * given.itemsize % 16 or k > DEEPEST_UNROLLED:
             cure = f"Make the inner size a multiple of 32 bytes, and at most {DEEPEST_UNROLLED}."
             return Obstacle(f"its inner size is {k}", cure)

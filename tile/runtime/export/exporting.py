@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tile.errors import TileError, TileInternalError
-from tile.lowering.target import find_target
+from tile.errors import TileError, TileInternalError, TileUnsupportedFeatureError
+from tile.lowering.target import SM_86, closest_target, find_target
 from tile.runtime.binding.arguments import Binding
 from tile.runtime.binding.parameters import Rule
 from tile.runtime.compiling.translation import Translation
@@ -32,7 +34,6 @@ def export(
     targets = {find_target(each) for each in ([archs] if isinstance(archs, str) else archs)}
     if not targets:
         raise ValueError("give at least one architecture, such as 'sm_90'")
-    newest_first = sorted(targets, key=lambda target: -target.number)
 
     binding = Examples(rules, values, are_large=False)
     ordinary, large = translate(binding), None
@@ -43,11 +44,16 @@ def export(
         raise
     except TileError:
         pass  # it needs int32 extents, so it would refuse such arrays in Python too
-    compiled = [
-        variant
-        for target in newest_first
-        for variant in variants(ordinary, large, binding.arguments, interface.alignments, target)
-    ]
+    variants_for = partial(variants, ordinary, large, binding.arguments, interface.alignments)
+    found = {target: list(variants_for(target)) for target in targets}
+    for target in (x for x in targets if not x.is_for_one_arch):
+        smaller = closest_target(target, SM_86)  # since later cards may have less shared memory
+        need = max(variant.program.shared_bytes for variant in found[target])
+        if need > smaller.shared_bytes and smaller not in found:
+            with suppress(TileUnsupportedFeatureError):  # its options may need the larger card
+                found[smaller] = list(variants_for(smaller))
+    newest_first = sorted(found, key=lambda target: -target.number)
+    compiled = [variant for target in newest_first for variant in found[target]]
 
     constants = dict(zip(rules, binding.template, strict=True))
     header = interface.header(ordinary.function.name, [x.name for x in newest_first], constants)

@@ -1,0 +1,105 @@
+"""Emits matrix products by `mma.sync`, 16x8 results and 32 bytes of K at a time."""
+
+from __future__ import annotations
+
+import itertools
+
+from tile.dtypes import Kind, float16, float64
+from tile.lowering.emit import packing
+from tile.lowering.emit.context import Context, emit_op
+from tile.lowering.emit.operands import Operand
+from tile.lowering.emit.scalar import llvm_type
+from tile.lowering.emit.unfinished import unfinished_copies
+from tile.lowering.emit.wgmma import OPERAND_NAMES
+from tile.lowering.emit.writer import Typed, Writer, operand_list
+from tile.lowering.layouts import products
+from tile.lowering.layouts.digits import Digits, binary_part
+from tile.lowering.layouts.products import COLUMNS, ROWS
+from tile.lowering.ops.products import Fragments, Product
+from tile.lowering.ops.shared import shape_of
+from tile.lowering.target import Feature
+
+_FLOAT8_PTX_VERSION = 84
+_LONG_STEP = 16  # instructions, half of which hide a read
+
+
+def emit_mma_sync(op: Product, context: Context) -> list[str]:
+    layout, itemsize = op.layout, op.a.dtype.itemsize
+    a_shape, b_shape = shape_of(op.a), shape_of(op.b)
+    acc = list(context.tile(op.acc, layout))
+    left = Operand(context, op.a, products.left_operand(layout, a_shape, itemsize), COLUMNS)
+    right = Operand(context, op.b, products.right_operand(layout, b_shape, itemsize), ROWS)
+    a_digits = products.left_digits(a_shape, itemsize)
+    b_digits = products.right_digits(b_shape, itemsize)
+    groups = layout.groups(products.accumulator_digits(layout.shape))
+    step = min(products.depth(itemsize), binary_part(a_shape[-1]))
+    # Older cards lack the whole instruction. They do one half of K for all results, then the other.
+    feature = Feature.WIDE_FLOAT64_MMA if op.a.dtype is float64 else Feature.DEEP_MMA
+    halves = [None] if context.target.has(feature) else [0, 1]
+    work = list(itertools.product(range(0, op.depth or a_shape[-1], step), halves, groups))
+    per_step = len(halves) * len(groups)
+    # Arithmetic for an operand in registers should mix with the steps, so that gets no fences.
+    are_shared = op.b in context.shared and (op.a in context.shared or len(halves) > 1)
+    is_paced = are_shared and per_step >= _LONG_STEP and not context.target.has(Feature.WGMMA)
+    for done, (k, half, group) in enumerate(work, 1):
+        corner = layout.coordinates[group[0]]
+        a = _fragment(left, corner, k, a_digits)
+        b = _fragment(right, corner, k, b_digits)
+        old = [Typed(llvm_type(op.acc.dtype), acc[register]) for register in group]
+        for register, element in zip(
+            group, _multiply(op, context.writer, a, b, old, half), strict=True
+        ):
+            acc[register] = element
+        # So that ptxas reads only one step ahead, and does not spill for the sake of more.
+        if is_paced and done % per_step == per_step // 2:
+            context.writer.fence_schedule()
+        unfinished_copies(context).advance(done / len(work))
+    if not (op.depth or op.is_held_step):
+        context.writer.fence_schedule()  # or the next product's operands are read early, and spill
+    return acc
+
+
+@emit_op.register
+def _fragments(op: Fragments, context: Context) -> None:
+    whole = Operand(context, op.x, op.whole, op.axis)
+    elements = (whole.elements(at, op.start + at[op.axis])[0] for at in op.layout.coordinates)
+    context.define(op.result, list(elements), op.layout)
+
+
+def _fragment(operand: Operand, corner: tuple[int, ...], k: int, digits: Digits) -> list[Typed]:
+    """An instruction's words. The last digit is the second half of K, which may be missing."""
+    words = packing.pack(operand.writer, operand.dtype, operand.elements(corner, k, digits))
+    if digits[-1] not in operand.layout.register:
+        words[len(words) // 2 :] = [Typed(words[0].type, "0")] * (len(words) // 2)
+    return words
+
+
+def _multiply(
+    op: Product, writer: Writer, a: list[Typed], b: list[Typed], acc: list[Typed], half: int | None
+) -> list[str]:
+    dtype = op.a.dtype
+    depth, is_integer = products.depth(dtype.itemsize), dtype.kind in Kind.INTEGER
+    if dtype is float64:
+        types = "f64.f64.f64.f64"
+    else:
+        operands = f"{OPERAND_NAMES[dtype]}.{OPERAND_NAMES[op.b.dtype]}"
+        types = f"satfinite.s32.{operands}.s32" if is_integer else f"f32.{operands}.f32"
+    if dtype.itemsize == 1 and not is_integer:  # the tensor cores would add with too few bits
+        writer.require_ptx(_FLOAT8_PTX_VERSION)
+        part = _mma(writer, f"m16n8k{depth}", types, a, b, [Typed("float", "0.0")] * len(acc))
+        return [writer.pure(f"fadd {old}, {new}") for old, new in zip(acc, part, strict=True)]
+    if half is None:
+        return _mma(writer, f"m16n8k{depth}", types, a, b, acc)
+    a, b = a[2 * half : 2 * half + 2], [b[half]]
+    if dtype is float16:
+        return _mma(writer, f"m16n8k{depth // 2}", types, a, b, acc)
+    upper = _mma(writer, f"m8n8k{depth // 2}", types, a[:1], b, acc[:2])
+    return upper + _mma(writer, f"m8n8k{depth // 2}", types, a[1:], b, acc[2:])
+
+
+def _mma(
+    writer: Writer, shape: str, types: str, a: list[Typed], b: list[Typed], acc: list[Typed]
+) -> list[str]:
+    result, n = operand_list(0, len(acc)), len(acc)
+    operands = f"{result}, {operand_list(n, len(a))}, {operand_list(n + len(a), len(b))}, {result}"
+    return writer.ptx(f"mma.sync.aligned.{shape}.row.col.{types} {operands};", *a, *b, updates=acc)
