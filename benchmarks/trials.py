@@ -22,7 +22,7 @@ import tile
 from benchmarks.entrants import WORKLOADS, Course
 from benchmarks.peers.common import allocate_descriptors_with_torch
 from benchmarks.workloads.workload import clear
-from tile.runtime.compiling.ptxas import assemble
+from tile.runtime.compiling.ptxas import assemble, forget_assemblies
 from tile.runtime.gpu import find_gpu
 
 PATIENCE = 30  # seconds for one entrant
@@ -48,7 +48,7 @@ def _operands(name):
 
 def _try_tile(entrant, x):
     launches, spill_bytes = WORKLOADS[entrant.workload].launches(x, **entrant.config), 0
-    assemble.cache_clear()
+    forget_assemblies()
     start = time.perf_counter()
     for launch in launches:
         launch.kernel = launch.kernel.replace_hints()  # which remembers no programs

@@ -26,9 +26,10 @@ QUICK_TESTS = """
     tests/runtime/test_arguments.py tests/runtime/test_cuda_driver.py
     tests/runtime/test_device_array.py tests/runtime/test_driver.py tests/runtime/test_staging.py
 """
-BYTECODE = "-m compileall -q tile"  # for the tests that start a process
+BYTECODE = "-m compileall -q tile tests/sim"  # for the tests that start a process
 IMPORT_RULES = "-c __import__('importlinter.cli').cli.lint_imports_command()"  # it has no -m
-PYTEST = "-m pytest --numprocesses=auto --maxprocesses=8"
+# With worksteal, neighbouring tests run in one process, and so share what it has compiled.
+PYTEST = "-m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal"
 
 # The extras that each task needs, and what it gives to Python.
 TASKS = {

@@ -13,6 +13,9 @@ import zlib
 
 import pytest
 
+# Matrices here are small and the other cores busy. NumPy reads this as it loads.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 from tests.devices import ARCHS, KINDS, OTHER_ARCHS, Device, all_devices, has_gpu
 from tile.lowering.target import TARGETS
 
@@ -53,7 +56,16 @@ def pytest_configure(config):
         raise pytest.UsageError("--device cuda needs a GPU")
     # A test must never pass on what an earlier run compiled.
     os.environ["TILE_CACHE_DIR"] = "off"
-    gc.set_threshold(100_000)  # the collector took a tenth of the time
+    # Inductor would start a process for each vector extension that it might use, to try it.
+    os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
+    gc.set_threshold(1_000_000)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_logfinish():
+    """What outlives a test is seldom garbage later, and looking through it again is slow."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_generate_tests(metafunc):

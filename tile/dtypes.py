@@ -37,6 +37,9 @@ class Kind(Flag):
     ANY_FLOAT = FLOAT | RESTRICTED
     ANY = BOOL | NUMBER | RESTRICTED
 
+    def __contains__(self, other: Kind) -> bool:
+        return other._value_ & self._value_ == other._value_  # quicker than Flag's own
+
 
 class DType(type):
     """The class of all dtypes."""
@@ -64,9 +67,7 @@ class DType(type):
     @property
     def integers(cls) -> range:
         """The values of a bool or integer dtype."""
-        if cls.kind is Kind.SIGNED:
-            return range(-(1 << (cls.bitwidth - 1)), 1 << (cls.bitwidth - 1))
-        return range(2 if cls.kind is Kind.BOOL else 1 << cls.bitwidth)
+        return _integers(cls)
 
     def __call__(cls, value: Tile | float | str = 0) -> Tile:
         """In a kernel, convert one scalar, or the text of a number, to this dtype."""
@@ -89,6 +90,13 @@ class DType(type):
 def construct(dtype: DType, *arguments: Any) -> Tile:
     """What calling a dtype does. The library, which is built on dtypes, registers that."""
     raise NotImplementedError
+
+
+@cache
+def _integers(dtype: DType) -> range:
+    if dtype.kind is Kind.SIGNED:
+        return range(-(1 << (dtype.bitwidth - 1)), 1 << (dtype.bitwidth - 1))
+    return range(2 if dtype.kind is Kind.BOOL else 1 << dtype.bitwidth)
 
 
 @cache

@@ -11,7 +11,7 @@ from typing import Any
 _MOST_CALLERS_SHOWN = 8
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one is slow to make
 class Location:
     """A span of the user's source, with the chain of calls that led to it."""
 

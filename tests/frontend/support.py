@@ -36,6 +36,7 @@ PARAMETERS = {
     "n": Placeholder(TileType(tile.int32)),
 }
 
+_COMPILED_PRELUDE = compile(PRELUDE, "<prelude>", "exec")
 _serial = itertools.count()
 
 
@@ -43,20 +44,20 @@ def define(source, **names):
     """Run source text as a notebook runs a cell, and return its globals."""
     file = f"<cell {next(_serial)}>/example.py"
     linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
-    exec(PRELUDE, names)
+    exec(_COMPILED_PRELUDE, names)
     exec(compile(source, file, "exec"), names)
     return names
 
 
-def kernel_of(body, outside=""):
+def kernel_of(body, outside="", **names):
     """The function `kernel` with this body, from line 2 on. `outside` follows it."""
     body = textwrap.indent(textwrap.dedent(body).strip("\n"), "    ")
     source = f"def kernel({', '.join(PARAMETERS)}):\n{body}\n{textwrap.dedent(outside)}\n"
-    return define(source)["kernel"]
+    return define(source, **names)["kernel"]
 
 
-def ir_of(body, outside=""):
-    function = translate(kernel_of(body, outside), list(PARAMETERS.values()))
+def ir_of(body, outside="", **names):
+    function = translate(kernel_of(body, outside, **names), list(PARAMETERS.values()))
     verify(function)
     return function
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 import tile
-from tests.frontend.support import ir_of
+from tests.frontend.support import define, ir_of
 from tile.passes.simplify import optimise
 from tile.passes.verifier import verify
 
@@ -114,9 +114,8 @@ STRANGERS = """
 """.split()  # noqa: SIM905
 
 
-def mutant(source, generator):
-    tree = ast.parse(source)
-    places = [
+def places_in(tree):
+    return [
         (parent, name, child)
         for parent in ast.walk(tree)
         if not isinstance(parent, ast.JoinedStr | ast.FormattedValue)
@@ -124,6 +123,9 @@ def mutant(source, generator):
         for child in (field if isinstance(field, list) else [field])
         if isinstance(child, ast.expr) and not isinstance(getattr(child, "ctx", None), ast.Store)
     ]
+
+
+def mutant(tree, places, generator):
     parent, name, child = generator.choice(places)
     neighbours = [other for _, _, other in places if isinstance(other, ast.Name | ast.Call)]
     text = generator.choice(
@@ -131,20 +133,23 @@ def mutant(source, generator):
     )
     replacement, field = ast.parse(text, mode="eval").body, getattr(parent, name)
     if isinstance(field, list):
-        field[field.index(child)] = replacement
-    else:
-        setattr(parent, name, replacement)
-    return ast.unparse(tree)
+        replacement = [replacement if each is child else each for each in field]
+    setattr(parent, name, replacement)
+    changed = ast.unparse(tree)
+    setattr(parent, name, field)
+    return changed
 
 
 def faults_among_mutants(source, count):
     generator, faults = random.Random(0), {}
     source = "\n".join(line[4:] for line in source.splitlines())
-    ir_of(source, OUTSIDE)
+    names = define(OUTSIDE)
+    ir_of(source, **names)
+    places = places_in(tree := ast.parse(source))
     for _ in range(count):
-        body = mutant(source, generator)
+        body = mutant(tree, places, generator)
         try:
-            function = ir_of(body, OUTSIDE)
+            function = ir_of(body, **names)
             optimise(function)
             verify(function)
         except tile.TileError as error:

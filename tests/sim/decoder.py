@@ -7,6 +7,7 @@ A modifier that it leaves unread is an error, so nothing is ignored by accident.
 
 import re
 import struct
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
@@ -44,6 +45,16 @@ def no_effect(block, lanes):
     return None
 
 
+@cache
+def _split_opcode(opcode):
+    """The longest name that has a builder, then the modifiers."""
+    words = opcode.split(".")
+    known = (n for n in range(min(len(words), 5), 1, -1) if ".".join(words[:n]) in _BUILDERS)
+    length = next(known, 1)
+    return ".".join(words[:length]), *words[length:]
+
+
+@lru_cache(maxsize=4096)
 def parse_number(text):
     """An integer or a float literal; hexadecimal floats give their bits."""
     if text[:2] in ("0f", "0F", "0d", "0D"):
@@ -58,7 +69,7 @@ def parse_number(text):
 
 
 def uniform(values, what):
-    if (values != values[0]).any():
+    if np.count_nonzero(values != values[0]):
         raise UsageError(f"{what} differs between threads that must agree on it")
     return int(values[0])
 
@@ -69,11 +80,7 @@ class Decoder:
         self.statement = program.statements[pc]
         self.scope = self.statement.scope
         self.guard, opcode, self.operands = self.statement.parts()
-        words = opcode.split(".")
-        for length in range(min(len(words), 5), 0, -1):
-            self.name, self.modifiers = ".".join(words[:length]), words[length:]
-            if self.name in _BUILDERS:
-                break
+        self.name, *self.modifiers = _split_opcode(opcode)
         self.read, self.written = [], []  # the keys of the registers that are used
 
     def build(self):
@@ -180,10 +187,10 @@ class Decoder:
             return self.source(operand[1:-1].strip(), type_name)
         found = self.scope.find(operand)
         if isinstance(found, Register):
-            key, bits = self._sized_register(operand, dtype)
+            key, bits = self._sized_register(operand, found, dtype)
             self.read.append(key)
             if bits <= 8 * dtype.itemsize:
-                return lambda registers: registers[key].view(dtype)
+                return lambda held: x if (x := held[key]).dtype is dtype else x.view(dtype)
             wide, narrow = DTYPES[f"b{bits}"], DTYPES[f"b{8 * dtype.itemsize}"]
             return lambda registers: registers[key].view(wide).astype(narrow).view(dtype)
         if operand[0] == "%":
@@ -201,7 +208,7 @@ class Decoder:
         if operand == "_":
             return lambda registers, lanes, values: None
         dtype = DTYPES[type_name]
-        key, bits = self._sized_register(operand, dtype)
+        key, bits = self._sized_register(operand, self.register(operand), dtype)
         self.written.append(key)
         wider = DTYPES[f"b{bits}"] if bits > 8 * dtype.itemsize else None
 
@@ -216,8 +223,8 @@ class Decoder:
 
         return write
 
-    def _sized_register(self, operand, dtype):
-        register = self.register(operand)
+    def _sized_register(self, operand, register, dtype):
+        self.program.register_bits[register.key] = register.bits
         if dtype.kind == "b":
             fits = register.bits == 1
         elif self.name in ("ld", "ldu", "st", "cvt"):
@@ -272,21 +279,28 @@ class Decoder:
             raise UnsupportedError(f"expected {1 + len(source_types)} operands")
         readers = list(map(self.source, self.operands[1:], source_types))
         write = self.target(self.operands[0], result_type)
-        a, b, c = [*readers, None, None][:3]
+        return partial(_STEPS.get(len(readers), _general), function, write, *readers)
 
-        def unary(block, lanes):
-            registers = block.registers
-            write(registers, lanes, function(a(registers)))
 
-        def binary(block, lanes):
-            registers = block.registers
-            write(registers, lanes, function(a(registers), b(registers)))
+# A partial of one of these is quicker to make than a closure, and most steps run only a few times.
+def _unary(function, write, a, block, lanes):
+    registers = block.registers
+    write(registers, lanes, function(a(registers)))
 
-        def ternary(block, lanes):
-            registers = block.registers
-            write(registers, lanes, function(a(registers), b(registers), c(registers)))
 
-        def general(block, lanes):
-            write(block.registers, lanes, function(*(read(block.registers) for read in readers)))
+def _binary(function, write, a, b, block, lanes):
+    registers = block.registers
+    write(registers, lanes, function(a(registers), b(registers)))
 
-        return {1: unary, 2: binary, 3: ternary}.get(len(readers), general)
+
+def _ternary(function, write, a, b, c, block, lanes):
+    registers = block.registers
+    write(registers, lanes, function(a(registers), b(registers), c(registers)))
+
+
+def _general(function, write, *rest):
+    *readers, block, lanes = rest
+    write(block.registers, lanes, function(*(read(block.registers) for read in readers)))
+
+
+_STEPS = {1: _unary, 2: _binary, 3: _ternary}

@@ -47,7 +47,8 @@ class Format:
             return x.view(self.bits)
         if mode != "rn" or saturate or self.unused_bits or self.dtype.char not in "ef":
             x = self._round(x, mode, saturate)
-        return np.where(x == x, x.astype(self.dtype).view(self.bits), self.nan)
+        bits, is_nan = x.astype(self.dtype).view(self.bits), np.isnan(x)
+        return np.where(is_nan, self.nan, bits) if np.count_nonzero(is_nan) else bits
 
     def flush(self, x):
         return np.where(np.abs(x) < self.smallest_normal, x * 0.0, x)
@@ -90,7 +91,7 @@ def two_sum(a, b):
 def odd_sum(a, b):
     total, error = two_sum(a, b)
     moves = (np.abs(error) > 0) & (total.view(np.uint64) & 1 == 0)
-    if not moves.any():
+    if not np.count_nonzero(moves):
         return total
     return np.where(moves, np.nextafter(total, np.copysign(np.inf, error)), total)
 

@@ -10,6 +10,7 @@ POISON = 0xFF  # a NaN in every float format
 REGION_BITS = 40
 SHARED_WINDOW, LOCAL_WINDOW, PARAMETERS = (region << REGION_BITS for region in (1, 2, 3))
 _FIRST_ALLOCATION = 4
+_ROWS = {size: np.dtype(f"V{size}") for size in (1, 2, 4, 8, 16, 32)}
 
 
 class Buffer:
@@ -18,12 +19,13 @@ class Buffer:
     def __init__(self, name, base, size, writable=True):
         self.name, self.base, self.size, self.writable = name, base, size, writable
         self.bytes = np.full(-(-size // 32) * 32, POISON, np.uint8)
+        self._rows = {size: self.bytes.view(row) for size, row in _ROWS.items()}
 
     def offsets(self, addresses, size, threads, alignment=None):
         """Check accesses of `size` bytes, and give their offsets in this buffer."""
         offsets = addresses - self.base
-        low_bits = (alignment or size) - 1
-        if int(offsets.view(np.uint64).max()) + size > self.size:
+        low_bits, unsigned = (alignment or size) - 1, offsets.view(np.uint64).ravel()
+        if int(unsigned[unsigned.argmax()]) + size > self.size:  # quicker than `max`
             self._refuse((offsets < 0) | (offsets > self.size - size), offsets, size, threads)
         if low_bits and np.bitwise_or.reduce(addresses) & low_bits:
             self._refuse(addresses & low_bits != 0, offsets, size, threads, "misaligned")
@@ -39,13 +41,13 @@ class Buffer:
 
     def read(self, offsets, size):
         """One row of `size` bytes for each offset, which must be a multiple of `size`."""
-        return self.bytes.view(f"V{size}").take(offsets // size).view(np.uint8).reshape(-1, size)
+        return self._rows[size].take(offsets // size).view(np.uint8).reshape(-1, size)
 
     def write(self, offsets, rows):
         if not self.writable:
             raise AccessError(f"a store to {self.name}, which is read-only")
         size = rows.shape[1]
-        self.bytes.view(f"V{size}")[offsets // size] = rows.view(f"V{size}")[:, 0]
+        self._rows[size][offsets // size] = rows.view(_ROWS[size])[:, 0]
 
 
 class GlobalMemory:

@@ -62,13 +62,13 @@ class Scope:
         self.families = {}  # `%r<9>` is {"%r": (9, bits)}
 
     def find(self, name):
-        if name in self.names:
-            return self.names[name]
+        if (found := self.names.get(name)) is not None:
+            return found
         prefix = name.rstrip("0123456789")
         count, bits = self.families.get(prefix, (0, 0))
         if prefix != name and int(name[len(prefix) :]) < count:
-            self.names[name] = self._register(name, bits)
-            return self.names[name]
+            found = self.names[name] = self._register(name, bits)
+            return found
         return self.parent.find(name) if self.parent else None
 
     def declare_registers(self, type_name, names):
@@ -112,6 +112,8 @@ class Function:
 
 
 def split_operands(text):
+    if text and not ("{" in text or "[" in text or "(" in text):
+        return [operand for operand in map(str.strip, text.split(",")) if operand]
     return [operand.strip() for operand in _OPERAND.findall(text)]
 
 

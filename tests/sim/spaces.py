@@ -59,7 +59,7 @@ class Spaces:
             offsets = self._frame.offsets(addresses, size, threads, alignment)
             return [(self.local, offsets + threads * self.local_bytes, _EVERY)]
         regions = addresses >> REGION_BITS
-        if (regions != regions[0]).any():
+        if np.count_nonzero(regions != regions[0]):
             parts = [regions == region for region in np.unique(regions)]
             return [
                 (*self.locate(space, addresses[part], size, threads[part], alignment)[0][:2], part)

@@ -76,6 +76,12 @@ def _names_in(function: FunctionNode) -> frozenset[str]:
     return frozenset(each.id for each in ast.walk(function) if isinstance(each, ast.Name))
 
 
+@lru_cache(maxsize=1024)
+def _names_assigned_in(function: FunctionNode) -> frozenset[str]:
+    body = [function.body] if isinstance(function, ast.Lambda) else function.body
+    return frozenset(assigned_names(body))
+
+
 def _used_beyond_themselves(node: ast.AST) -> set[str]:
     """The names in `node`, but for `t` in an assignment such as `t[i] = t[i - 1]`."""
     if isinstance(node, ast.Name):
@@ -131,7 +137,7 @@ class Closure(Inlinable, Group):
 
     @cached_property
     def local_names(self) -> frozenset[str]:
-        return frozenset([*self.signature.parameters, *assigned_names(self.body)])
+        return frozenset([*self.signature.parameters, *_names_assigned_in(self.node)])
 
     @cached_property
     def borrowed_names(self) -> frozenset[str]:

@@ -125,7 +125,7 @@ class Op:
 
     def __post_init__(self) -> None:
         self.loc = None
-        self.results = tuple(Value(type, self) for type in self.result_types())
+        self.results = tuple([Value(type, self) for type in self.result_types()])
 
     @property
     def result(self) -> Value:
@@ -144,7 +144,8 @@ class Op:
 
     @property
     def regions(self) -> list[Region]:
-        return [getattr(self, name) for name in self._region_names] if self._region_names else []
+        names = self._region_names
+        return [getattr(self, name) for name in names] if names else []
 
     @property
     def attributes(self) -> dict[str, Any]:

@@ -38,7 +38,7 @@ class Group:
 
 def is_dataclass_instance(value: object) -> bool:
     """Whether `value` is an instance of a dataclass."""
-    return dataclasses.is_dataclass(value) and not isinstance(value, type)
+    return hasattr(type(value), "__dataclass_fields__")
 
 
 def check_attributes(instance: Any) -> None:

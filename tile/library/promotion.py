@@ -95,6 +95,8 @@ def is_operand(x: object) -> bool:
 
 def operand(x: object) -> Operand:
     """Check that `x` is a tile or a number. A NumPy scalar becomes a typed constant."""
+    if type(x) is Tile:
+        return x
     if isinstance(x, np.generic) and (dtype := find_dtype(x.dtype)):
         return Tile(literal(x, dtype))
     if not isinstance(x, Operand):
@@ -160,6 +162,10 @@ def _promote_dtypes(a: DType, b: DType) -> DType:
 def promote(*operands: object) -> DType:
     """The dtype that operands are brought to. A loose constant counts only if of a higher kind."""
     checked = [operand(x) for x in operands]
+    if len(checked) == 2:  # as most are, and of one dtype
+        first, second = checked
+        if type(first) is Tile and type(second) is Tile and first.dtype is second.dtype:
+            return first.dtype
     typed = [x for x in checked if isinstance(x, Tile) and not isinstance(x, LooseTile)]
     if typed and any(isinstance(x, LooseTile) for x in checked):
         dtype = promote(*typed)

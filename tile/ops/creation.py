@@ -28,12 +28,17 @@ class Literal(Op):
             return cls(cls.of(number, float32).bits >> 16, dtype)
         if isinstance(number, int | float) and float(number).hex() == (0.0).hex():
             return cls(0, dtype)
+        if type(number) is int and dtype.kind in Kind.INTEGER and number in dtype.integers:
+            return cls(number % (1 << dtype.bitwidth), dtype)
         return cls(int(np.array(number, dtype.numpy).view(f"u{dtype.itemsize}")), dtype)
 
     @property
     def number(self) -> bool | int | float:
         if self.dtype.kind not in Kind.ANY_FLOAT:
-            return bool(self.bits) if self.dtype.kind is Kind.BOOL else int(self.array)
+            if self.dtype.kind is Kind.BOOL:
+                return bool(self.bits)
+            is_negative = self.bits not in self.dtype.integers
+            return self.bits - (1 << self.dtype.bitwidth) if is_negative else self.bits
         if self.dtype is bfloat16:
             return Literal(self.bits << 16, float32).number
         return float(self.array) if self.bits or self.dtype is float8_e8m0fnu else 0.0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import zip_longest
 from typing import Any
 
@@ -98,6 +99,7 @@ def permuted(x: Value, axes: tuple[int, ...]) -> Value:
     return x if axes == tuple(range(len(x.shape))) else emit(Permute(x, axes))
 
 
+@lru_cache(maxsize=1024)
 def stretches(shape: Shape, target: Shape) -> bool:
     """Whether `shape` broadcasts to `target`."""
     pairs = zip(reversed(shape), reversed(target), strict=False)
@@ -109,6 +111,7 @@ def with_rank(x: Value, rank: int) -> Value:
     return reshaped(x, (1,) * (rank - len(x.shape)) + x.shape)
 
 
+@lru_cache(maxsize=1024)
 def broadcast_shapes(*shapes: Shape) -> Shape:
     from_the_end = zip_longest(*map(reversed, shapes), fillvalue=1)
     common = tuple(max(extents) for extents in from_the_end)[::-1]

@@ -23,8 +23,11 @@ def needed_by(function: Function, roots: Iterable[Op | Value]) -> set[Op | Value
 
     def record(region: Region, owners: list[Op | Value]) -> None:
         for op in region.ops:
-            needs.update({result: [op] for result in op.results})
-            inputs = [*op.operands, *(value for inner in op.regions for value in inner.yields)]
+            inputs, regions = op.operands, op.regions
+            for result in op.results:
+                needs[result] = [op]
+            for inner in regions:
+                inputs += inner.yields
             if isinstance(op, Control):
                 merged: set[Value] = set()
                 for holders, sources in op.merges():
@@ -36,7 +39,7 @@ def needed_by(function: Function, roots: Iterable[Op | Value]) -> set[Op | Value
                 for holders, sources in op.lanes():
                     needs.update({holder: [op, *holders, *sources] for holder in holders})
             needs[op] = [*owners, *inputs]
-            for inner in op.regions:
+            for inner in regions:
                 record(inner, [op])
 
     record(function.body, [])

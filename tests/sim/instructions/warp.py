@@ -34,7 +34,8 @@ def collective(step, size=32, members=None):
     def run(block, lanes):
         if size in lanes.converged:
             return step(block, lanes)
-        if np.array_equal(_whole_units(lanes.mask, size), lanes.mask):
+        is_everyone = len(lanes.index) == block.size and not block.size % size
+        if is_everyone or np.array_equal(_whole_units(lanes.mask, size), lanes.mask):
             lanes.converged.add(size)
             return step(block, lanes)
         earlier = block.unpark_here(awaited)

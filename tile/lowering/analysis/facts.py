@@ -150,7 +150,7 @@ class Facts:
             case Pointwise():  # the commonest first
                 return self._pointwise(op)
             case Literal(_, dtype) if dtype.kind in _COUNTABLE:
-                return exactly(int(op.array))
+                return exactly(int(op.number))
             case Iota(size):
                 start = integers.MAX_DIVISOR if size == binary_part(size) else binary_part(size)
                 return Integers(0, size - 1, 1, (Runs(binary_part(size), 1, start),))

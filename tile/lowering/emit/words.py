@@ -8,7 +8,7 @@ from tile.lowering.emit.writer import Typed, Writer
 from tile.lowering.target import Feature, Target
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)  # not frozen, which would take three times as long to make
 class Word:
     """A 32-bit or 64-bit integer. Division and `>>` are unsigned; comparisons are signed."""
 

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -92,9 +92,14 @@ def without(digits: Iterable[Digit], unwanted: Iterable[Digit]) -> Digits:
 
 def sums(digits: Sequence[Digit], weight: Weight) -> NDArray[np.int64]:
     """The weighted sum of the digits, for each value that they can take; the first runs fastest."""
+    return _sums(tuple((digit.radix, weight(digit)) for digit in digits)).copy()
+
+
+@lru_cache(maxsize=256)
+def _sums(terms: tuple[tuple[int, int], ...]) -> NDArray[np.int64]:
     table = np.zeros(1, np.int64)
-    for digit in digits:
-        table = np.add.outer(np.arange(digit.radix) * weight(digit), table).ravel()
+    for radix, weight in terms:
+        table = np.add.outer(np.arange(radix) * weight, table).ravel()
     return table
 
 

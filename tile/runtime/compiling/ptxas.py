@@ -10,11 +10,13 @@ import os
 import re
 import shutil
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from pathlib import Path
 
 from tile.errors import TileCompilerExecutionError
+
+_SOURCE_LINES = re.compile(r"\n(?:\t\.loc\t|\t\.file\t|\$L__tmp\d+:$).*", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -36,16 +38,36 @@ def find_ptxas() -> str | None:
     return shutil.which("ptxas", path=os.pathsep.join(folders))
 
 
-@lru_cache(maxsize=1024)
+@dataclass(frozen=True)
+class _Module:
+    """Two are equal if they differ only in the kernel's name and source lines."""
+
+    arch: str
+    instructions: str
+    ptx: str = field(compare=False)
+
+
 def assemble(ptx: str, arch: str | None = None) -> Assembly:
     """Assemble for `arch`, by default the PTX's own target."""
+    target = ptx.partition(".target ")[2].split(maxsplit=1)[0].rstrip(",")
+    name = ptx.partition(".entry ")[2].partition("(")[0]
+    instructions = _SOURCE_LINES.sub("", ptx.replace(name, "kernel") if name else ptx)
+    return _assemble(
+        _Module(target if arch in (None, target.rstrip("a")) else arch, instructions, ptx)
+    )
+
+
+def forget_assemblies() -> None:
+    _assemble.cache_clear()
+
+
+@lru_cache(maxsize=1024)
+def _assemble(module: _Module) -> Assembly:
     ptxas = find_ptxas()
     if ptxas is None:
         raise FileNotFoundError("ptxas was not found; `pip install nvidia-cuda-nvcc` provides it")
-    target = ptx.partition(".target ")[2].split(maxsplit=1)[0].rstrip(",")
-    arch = target if arch in (None, target.rstrip("a")) else arch
-    command = [ptxas, "-v", f"-arch={arch}", "-o", os.devnull, "-"]
-    result = subprocess.run(command, input=ptx, capture_output=True, text=True, check=False)
+    command = [ptxas, "-v", f"-arch={module.arch}", "-o", os.devnull, "-"]
+    result = subprocess.run(command, input=module.ptx, capture_output=True, text=True, check=False)
     log = result.stdout + result.stderr
     if result.returncode:
         raise TileCompilerExecutionError(f"ptxas refused the PTX:\n{log}")
