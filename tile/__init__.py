@@ -144,6 +144,7 @@ from tile.library.printing import printf
 from tile.library.random import philox, random_normal, random_uniform
 from tile.library.records.complex_numbers import angle, conj, imag, real
 from tile.library.records.operations import replace
+from tile.library.scattering import scatter_add
 from tile.library.searching import searchsorted
 from tile.library.shapes import broadcast_to, expand_dims, permute, reshape, transpose
 from tile.library.sorting import argsort, sort, topk
@@ -186,6 +187,7 @@ __all__ = [  # noqa: RUF022
     "multicast_atomic_store_or", "multicast_atomic_store_xor", "multicast_store", "num_blocks",
     "num_tiles", "ones", "opaque", "pack_to_bytes", "permute", "philox", "print", "printf", "prod",
     "random_normal", "random_uniform", "reduce", "replace", "reshape", "roll", "scan", "scatter",
+    "scatter_add",
     "scratch", "sort", "static_assert", "static_eval", "static_exception", "static_iter", "store",
     "store_advanced_indexing", "struct", "sum", "synchronize", "take_along_axis", "tfloat32",
     "to_device", "topk", "transpose", "tune", "uint16", "uint32", "uint64", "uint8",

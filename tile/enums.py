@@ -12,6 +12,14 @@ class PaddingMode(Enum):
     NAN = "nan"
     POS_INF = "pos_inf"
     NEG_INF = "neg_inf"
+    WRAP = "wrap"
+    CLAMP = "clamp"
+    REFLECT = "reflect"
+    SYMMETRIC = "symmetric"
+
+
+# These give elements of the array itself, and not a constant.
+EDGE_MODES = (PaddingMode.WRAP, PaddingMode.CLAMP, PaddingMode.REFLECT, PaddingMode.SYMMETRIC)
 
 
 class RoundingMode(Enum):

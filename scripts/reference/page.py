@@ -36,7 +36,7 @@ SECTIONS = {
     "Gathers, scatters and atomics": "library.memory.indexed library.memory.atomics",
     "Arrays": "library.memory.arrays library.memory.raw",
     "Making tiles": "library.values library.constructors library.random",
-    "Shapes and indexing": "library.shapes library.indexing library.matrices",
+    "Shapes and indexing": "library.shapes library.indexing library.matrices library.scattering",
     "Conversions": "dtypes library.conversion",
     "Arithmetic": "library.elementwise.(arithmetic|powers|bitwise|comparisons)",
     "Mathematical functions": "library.elementwise.(mathematics|special)",

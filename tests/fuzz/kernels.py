@@ -8,7 +8,7 @@ So every other value must come out the same, to the bit.
 from hypothesis import strategies as st
 
 import tile
-from tests.fuzz import memory, products, records, values  # noqa: F401 (they add their statements)
+from tests.fuzz import memory, products, records, science, values  # noqa: F401 (they add their statements)
 from tests.fuzz.statements import statement, statements
 from tests.fuzz.whole_kernels import activated_product, walk_over_grid
 from tests.fuzz.writer import Term, Writer
@@ -19,6 +19,8 @@ def cases(draw, is_quick):
     w = Writer(draw, is_quick)
     if w.one_in(6):
         w.pick([activated_product, walk_over_grid, products.thin_product_loop])(w)
+    elif w.one_in(6):
+        science.without_products(w)
     else:
         statements(w, 8 if is_quick else 12)
     return w.case()

@@ -77,7 +77,8 @@ def test_rows(device, finish, is_product, dtype):
 def test_rows_move_sixteen_bytes_at_a_time(finish, is_product, dtype):
     kernel, arguments = rows_kernel(finish, is_product, dtype)
     ptx = kernel.compile(*arguments, arch="sm_90").ptx
-    (form,) = accesses(ptx, "st") | accesses(ptx, "red") | accesses(ptx, "atom")
+    work = ptx.rpartition("bar.sync 0;")[0] if "cta.shared" in ptx else ptx  # not the bins' end
+    (form,) = accesses(work, "st") | accesses(work, "red") | accesses(work, "atom")
     assert re.search(r"v4\.(b32|f32|b?f16x2)$", form)
     assert assemble(ptx).spill_bytes == 0
 
@@ -100,6 +101,10 @@ def deposit(x, bins, flag):
 
 def ticket(x, bins, flag):
     tile.store(bins, tile.atomic_add(flag, 0, 1), tile.arange(1024))
+
+
+def ticket_to_read(x, bins, flag):
+    tile.store(bins, tile.bid(0), tile.load(x, tile.atomic_add(flag, 0, 1), 1024))
 
 
 def signal(x, bins, flag):
@@ -127,7 +132,8 @@ def histogram_for_the_host(x, bins, flag):
     [
         (histogram, "red"),
         (deposit, "red"),
-        (ticket, "atom fence"),
+        (ticket, "atom"),
+        (ticket_to_read, "atom fence"),
         (signal, "fence red"),
         (signal_after_adding, "red fence red"),
         (last_block_finishes, "red fence atom fence"),

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from tile.dtypes import Kind, int32, int64
 from tile.errors import TileTypeError
+from tile.ir.core import Value
 from tile.ir.types import Shape
 from tile.library.builtin import builtin
 from tile.library.constants import (
@@ -34,13 +35,31 @@ def take(x: Tile, coordinates: Mapping[int, Tile]) -> Tile:
 
     The coordinates are int32 tiles of the rank of `x`, in range, that broadcast together.
     """
-    if not coordinates:
-        return x
+    return Tile(taken(x.value, _flat_index(x, coordinates))) if coordinates else x
+
+
+def _flat_index(x: Tile, coordinates: Mapping[int, Tile]) -> Value:
     index = zeros((), int32)
     for axis, extent in enumerate(x.shape):
         along = coordinates[axis] if axis in coordinates else positions(extent, axis, x.ndim)
         index += along * math.prod(x.shape[axis + 1 :])
-    return Tile(taken(x.value, index.value))
+    return index.value
+
+
+def stepping(start: int | Tile, step: int, length: int, extent: int, axis: int, rank: int) -> Tile:
+    """The coordinates of a slice. With a run-time `start`, they are kept within `extent`."""
+    along = positions(length, axis, rank) * (step if length > 1 else 0) + start
+    return clip(along, 0, extent - 1) if isinstance(start, Tile) else along
+
+
+def take_box(x: Tile, runs: Mapping[int, tuple[int | Tile, int, int]]) -> Tile:
+    """Slice some axes of `x`, each by a start, a step and a length."""
+    if not runs:
+        return x
+    coordinates = {axis: stepping(*run, x.shape[axis], axis, x.ndim) for axis, run in runs.items()}
+    starts, steps, _ = zip(*(runs.get(axis, (0, 1, 0)) for axis in range(x.ndim)), strict=True)
+    firsts = tuple(fit(start, int32) for start in starts)
+    return Tile(taken(x.value, _flat_index(x, coordinates), firsts, steps))
 
 
 def clamped(index: Operand, count: int) -> Tile:
@@ -87,12 +106,12 @@ def extract(x: Tile, /, index: Operand | tuple[Operand, ...], shape: int | Shape
     """
     x, shape = as_tile(x), const_shape(shape)
     parts = shape or (1,) * x.ndim
-    coordinates = {
-        axis: cell * parts[axis] + positions(parts[axis], axis, x.ndim)
+    runs = {
+        axis: (cell * parts[axis], 1, parts[axis])
         for axis, cell in enumerate(_cells(x, index, parts))
         if parts[axis] < x.shape[axis]
     }
-    return take(x, coordinates).reshape(shape)
+    return take_box(x, runs).reshape(shape)
 
 
 def _repeated(x: Tile, shape: Shape, start: int = 0) -> Tile:

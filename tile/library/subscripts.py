@@ -18,7 +18,7 @@ from tile.library.constructors import arange, astile, zeros
 from tile.library.distances import distance
 from tile.library.elementwise.arithmetic import clip
 from tile.library.elementwise.comparisons import where
-from tile.library.indexing import checked_cell, clamped, from_start, positions, take
+from tile.library.indexing import checked_cell, clamped, from_start, positions, stepping, take_box
 from tile.library.promotion import Operand, as_tile, fit, is_operand, shape_of
 from tile.library.registry import registered
 from tile.library.shapes import broadcast_to
@@ -38,9 +38,7 @@ class _Run:
 
     def coordinates(self, place: int, rank: int, extent: int) -> Tile:
         assert self.length is not None
-        along = positions(self.length, place, rank) * (self.step if self.length > 1 else 0)
-        along += self.start
-        return clip(along, 0, extent - 1) if isinstance(self.start, Tile) else along
+        return stepping(self.start, self.step, self.length, extent, place, rank)
 
 
 def _run(key: slice, extent: int) -> _Run:
@@ -190,13 +188,11 @@ def subscript(x: Tile, key: Any) -> Tile:
         for axis, index in selection.picks.items()
     }
     if not selection.picked:
-        coordinates = {}
-        for axis, extent in enumerate(x.shape):
-            if axis in cells and extent > 1:
-                coordinates[axis] = cells[axis].reshape((1,) * x.ndim)
-            elif axis not in cells and not _is_whole(run := selection.runs[axis][1], extent):
-                coordinates[axis] = run.coordinates(axis, x.ndim, extent)
-        return take(x, coordinates).reshape(selection.shape)
+        runs = {axis: (cell, 1, 1) for axis, cell in cells.items() if x.shape[axis] > 1}
+        for axis, (place, run) in selection.runs.items():
+            if not _is_whole(run, x.shape[axis]):
+                runs[axis] = run.start, run.step, selection.shape[place]
+        return take_box(x, runs).reshape(selection.shape)
 
     rank = len(selection.shape)
     after = (1,) * (rank - selection.picked_at - len(selection.picked))

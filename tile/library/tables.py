@@ -5,7 +5,7 @@ from __future__ import annotations
 from tile.dtypes import DType
 from tile.errors import TileUnsupportedFeatureError
 from tile.ir.builder import emit
-from tile.ir.core import Value
+from tile.ir.core import Value, Values
 from tile.ir.types import Shape
 from tile.library.constants import const_shape
 from tile.ops.creation import Iota
@@ -13,7 +13,7 @@ from tile.ops.pointwise import emit_folded
 from tile.ops.provisional import ProvisionalCast, TableItem
 from tile.ops.rounding import NumpyArray
 from tile.ops.tables import Lookup, Table
-from tile.ops.views import Reshape, Take, reshaped
+from tile.ops.views import Reshape, Take, TakeBox, reshaped
 
 MAX_TABLE_BYTES = 2**22
 
@@ -49,10 +49,10 @@ def constants_in(x: Value) -> NumpyArray | None:
     return table.items.reshape(x.shape) if table else None
 
 
-def taken(x: Value, index: Value) -> Value:
-    """The elements of the flattened `x` at the int32 positions `index`."""
+def taken(x: Value, index: Value, starts: Values = (), steps: tuple[int, ...] = ()) -> Value:
+    """The elements of the flattened `x` at the int32 positions `index`, which may be a box's."""
     if table := table_in(x):
         return emit_folded(Lookup(index, table))
     if isinstance(x.op, ProvisionalCast) and table_in(x.op.x):  # a table of Python floats
         return emit(ProvisionalCast(taken(x.op.x, index), x.dtype))
-    return emit(Take(x, index))
+    return emit(TakeBox(x, index, starts, steps) if starts else Take(x, index))

@@ -13,29 +13,36 @@ from tile.lowering.emit.module import Module
 from tile.lowering.llvm import compile_to_ptx
 from tile.lowering.notes import Notes
 from tile.lowering.passes.assertions import describe_assertions
+from tile.lowering.passes.block_order import order_blocks
 from tile.lowering.passes.carried_loads import sink_carried_loads
 from tile.lowering.passes.clipping import clip_operands
 from tile.lowering.passes.exponentials import cheapen_exponentials, shorten_exponentials
 from tile.lowering.passes.gathers import recognise_boxes
+from tile.lowering.passes.halos import view_slices
 from tile.lowering.passes.joins import recognise_joins
 from tile.lowering.passes.loops import canonicalise_loops
 from tile.lowering.passes.masks import guard_masks
 from tile.lowering.passes.orders import relax_orders
 from tile.lowering.passes.orientation import orient_products
 from tile.lowering.passes.padding import pad_extents
+from tile.lowering.passes.pairs import fuse_pairs
 from tile.lowering.passes.product_pieces import split_deep_products, split_staged_products
 from tile.lowering.passes.products import legalise_products
 from tile.lowering.passes.records import merge_records
+from tile.lowering.passes.reductions import join_reductions
 from tile.lowering.passes.repeats import drop_distinct_indices, keep_packed_fields_whole
 from tile.lowering.passes.slices import separate_inner_stores
 from tile.lowering.passes.splitting import split_oversized
 from tile.lowering.passes.stacking import stack_thin_products
+from tile.lowering.passes.tables import tabulate_constants
+from tile.lowering.passes.unrolling import unroll_slicing_loops
 from tile.lowering.program import Demands, Parameter, Program, Specialisation
 from tile.lowering.schedule.reporting import report_rings, shared_memory_refusal
 from tile.lowering.schedule.scheduler import schedule
 from tile.lowering.schedule.teams import suits_teams
 from tile.lowering.target import Feature, Target
 from tile.lowering.workarounds import hide_negations
+from tile.ops.control import Repeat
 from tile.passes.origins import written_parameters
 from tile.passes.simplify import simplify
 
@@ -75,10 +82,16 @@ def prepare(
     function: Function, specialisation: Specialisation, target: Target, notes: Notes
 ) -> None:
     """The passes from tile IR to tile IR."""
-    largest_tile(function)  # a tile past the limit is refused before any time is spent on it
     describe_assertions(function)
     relax_orders(function)
-    if products_of(function):
+    if not (multiplies := bool(products_of(function))):
+        if any(isinstance(op, Repeat) for op in function.body.walk()):
+            canonicalise_loops(function, Facts(function, specialisation))
+        unroll_slicing_loops(function)
+        tabulate_constants(function)
+        fuse_pairs(function, specialisation, target, notes)
+    largest_tile(function)  # a tile past the limit is refused before any time is spent on it
+    if multiplies:
         sink_carried_loads(function, specialisation, notes)
         canonicalise_loops(function, Facts(function, specialisation))
     drop_distinct_indices(function)
@@ -86,11 +99,16 @@ def prepare(
     cheapen_exponentials(function)
     shorten_exponentials(function)
     simplify(function)
+    if not multiplies:
+        order_blocks(function, specialisation, notes)
+        view_slices(function, specialisation, target, notes)
     keep_packed_fields_whole(function, specialisation)
     merge_records(function, Facts(function, specialisation))  # before fields are padded
     pad_extents(function, notes)
     if products_of(function):
         _prepare_products(function, specialisation, target, notes)
+    else:
+        join_reductions(function)
     split_oversized(function, specialisation, target, notes)
     split_deep_products(function, target, notes)
     guard_masks(function, notes)  # after the split, which cannot see into a guard
@@ -134,6 +152,6 @@ def _schedule_and_emit(
             if is_last and may_split and split_staged_products(function, target, notes):
                 reserved, may_split = 0, False
                 continue
-            if is_last or not (plan.rings or products_of(function)):
+            if is_last or not (plan.rings or plan.bins or products_of(function)):
                 raise shared_memory_refusal(plan, target, shortage.need, shortage.users) from None
         reserved = scratch_bytes if scratch_bytes > reserved else target.shared_bytes

@@ -13,7 +13,7 @@ import numpy as np
 from tile.dtypes import int32
 from tile.errors import TileTypeError
 from tile.ir.builder import emit
-from tile.ir.core import Execution, Op, Value, op
+from tile.ir.core import Execution, Op, Value, Values, op
 from tile.ir.types import Shape, TileType, Type
 
 
@@ -89,6 +89,17 @@ class Take(Op):
 
     def reference(self, run: Execution) -> Sequence[Any]:
         return [np.take(run[self.x], run[self.index], mode="clip")]
+
+
+@op
+class TakeBox(Take):
+    """A `Take` that says what its index is: a slice of `x`, with the same rank.
+
+    Coordinate `i` of an axis is read at `start + i * step`, clamped. `starts` are int32 scalars.
+    """
+
+    starts: Values
+    steps: tuple[int, ...]
 
 
 def reshaped(x: Value, shape: Shape) -> Value:

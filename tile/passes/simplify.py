@@ -77,7 +77,7 @@ class _Simplifier:
         match op:
             case If(condition=Value(op=Literal(bits=truth))):
                 return self.inline(op.then if truth else op.otherwise)
-            case For() if (trips := _known_trips(op)) is not None and not trips[1:]:
+            case For() if (trips := known_trips(op)) is not None and not trips[1:]:
                 return self.inline(op.body, op.start, *op.initial) if trips else op.initial
 
         results = list(op.results)
@@ -95,7 +95,7 @@ class _Simplifier:
         return results
 
 
-def _known_trips(loop: For) -> range | None:
+def known_trips(loop: For) -> range | None:
     bounds = [int(each.op.number) for each in loop.steering() if isinstance(each.op, Literal)]
     if len(bounds) < len(loop.steering()):
         return None

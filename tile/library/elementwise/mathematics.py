@@ -256,7 +256,7 @@ _RSQRT = Ptx("rsqrt.approx$ftz.f32 $r, $x")
 
 @elementwise(
     in_float64(lambda x: 1 / np.sqrt(x)),
-    {float32: _RSQRT, float64: Ptx("sqrt.rn.f64 $r, $x \n rcp.rn.f64 $r, $r")},
+    {float32: _RSQRT, float64: Ptx("rsqrt.approx.f64 $r, $x")},
     modal=_RSQRT,
 )
 def rsqrt(x: Operand, /, *, flush_to_zero: bool = False) -> Tile:

@@ -128,7 +128,7 @@ class Array(_Memory):
         self,
         tile_shape: int | tuple[int, ...],
         *,
-        padding_mode: PaddingMode | str = PaddingMode.UNDETERMINED,
+        padding_mode: PaddingMode | str | tuple[PaddingMode | str, ...] = PaddingMode.UNDETERMINED,
         traversal_steps: int | tuple[int, ...] | None = None,
     ) -> TiledView:
         """The array as a grid of tiles, where tile `i` starts at element `i * step`.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tile.dtypes import DType, Kind
-from tile.enums import MemoryOrder, MemoryScope, PaddingMode
+from tile.enums import EDGE_MODES, MemoryOrder, MemoryScope, PaddingMode
 from tile.errors import TileTypeError, TileValueError
 from tile.ir.core import Value
 from tile.library.constants import const_bool, const_enum, const_int, known
@@ -17,6 +17,7 @@ STORE_ORDERS = MemoryOrder.WEAK, MemoryOrder.RELAXED, MemoryOrder.RELEASE
 ATOMIC_ORDERS = tuple(order for order in MemoryOrder if order is not MemoryOrder.WEAK)
 
 _SCOPES = MemoryScope.BLOCK, MemoryScope.DEVICE, MemoryScope.SYS
+_NO_CONSTANT = (PaddingMode.UNDETERMINED, *EDGE_MODES)
 _FILLS = {
     PaddingMode.NAN: math.nan,
     PaddingMode.POS_INF: math.inf,
@@ -50,8 +51,28 @@ def ordering(
     return order, scope
 
 
+def padding_modes(modes: object, rank: int) -> tuple[PaddingMode, ...]:
+    """One mode, or one for each axis of the tile, as the latter."""
+    if not isinstance(modes, tuple | list):
+        return (const_enum(modes, PaddingMode, "padding_mode"),) * max(rank, 1)
+    if len(modes) != rank or not rank:
+        raise TileTypeError(f"padding_mode has {len(modes)} entries, but the array has {rank} axes")
+    return tuple(const_enum(mode, PaddingMode, "padding_mode") for mode in modes)
+
+
+def constant_mode(modes: tuple[PaddingMode, ...]) -> PaddingMode:
+    """The mode of the axes that are padded with a constant."""
+    first, *others = [x for x in dict.fromkeys(modes) if x not in _NO_CONSTANT] or _NO_CONSTANT[:1]
+    if others:
+        raise TileTypeError(f"a load pads with one constant, not {first.name} and {others[0].name}")
+    return first
+
+
 def padding_of_mode(mode: object, dtype: DType) -> Value:
-    fill = _FILLS.get(const_enum(mode, PaddingMode, "padding_mode"), 0)
+    mode = const_enum(mode, PaddingMode, "padding_mode")
+    if mode in EDGE_MODES:
+        raise TileTypeError(f"padding_mode {mode.name} is for `tile.load` and tiled views")
+    fill = _FILLS.get(mode, 0)
     return convert(fill, dtype) if fill == 0 else padding_of_value(fill, dtype)
 
 

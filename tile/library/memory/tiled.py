@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial, reduce
 
 from tile.dtypes import DType, bool_, int32, int64
-from tile.enums import MemoryOrder, MemoryScope, PaddingMode
+from tile.enums import EDGE_MODES, MemoryOrder, MemoryScope, PaddingMode
 from tile.errors import TileTypeError
-from tile.ir.builder import append, emit
+from tile.ir.builder import append, emit, new_region
 from tile.ir.core import Value, Values
 from tile.ir.types import Shape
 from tile.library.aggregates import STATIC
@@ -16,7 +17,6 @@ from tile.library.builtin import Native, builtin
 from tile.library.constants import (
     const_axis,
     const_bool,
-    const_enum,
     const_ints,
     const_shape,
     describe,
@@ -24,6 +24,7 @@ from tile.library.constants import (
 from tile.library.memory import options
 from tile.library.memory.arrays import Array, check_array, extent, leaf_arrays, narrowed, position
 from tile.library.memory.atomics import update_atomically
+from tile.library.memory.edges import Edges, continued
 from tile.library.memory.indexed import Lanes, lane_mask, run_along
 from tile.library.memory.positions import Index, one_per_axis, signed_scalar
 from tile.library.promotion import Operand, constant_of
@@ -38,13 +39,15 @@ from tile.library.records.tiles import (
 from tile.library.registry import registered
 from tile.library.values import Tile
 from tile.ops.arrays import Extent
+from tile.ops.control import If
 from tile.ops.creation import literal
 from tile.ops.memory import AtomicKind, Gather, Load, Scatter, Store
-from tile.ops.pointwise import apply
+from tile.ops.pointwise import apply, cast
 from tile.ops.views import broadcast, permuted, reshaped
 from tile.records.dtypes import RecordType, leaves_of
 
 Order = str | tuple[int, ...]
+PaddingModes = PaddingMode | str | tuple[PaddingMode | str, ...]
 
 _FARTHEST = 2**62  # offsets are clamped to this, which is outside every array
 
@@ -92,7 +95,7 @@ def load(
     offset: Index | None = None,
     order: Order = "C",
     mask: Operand | None = None,
-    padding_mode: PaddingMode | str = PaddingMode.UNDETERMINED,
+    padding_mode: PaddingModes = PaddingMode.UNDETERMINED,
     padding_value: Operand | None = None,
     check_bounds: bool = True,
     latency: int | None = None,
@@ -106,6 +109,9 @@ def load(
     transposes the array first: it is "C", "F" or a permutation. Elements outside the array are
     zero, or as `padding_mode` or the scalar `padding_value` says. So are those where `mask`, which
     broadcasts to `shape`, is false. `check_bounds=False` promises that the others are all inside.
+
+    The modes WRAP, CLAMP, REFLECT and SYMMETRIC continue the array past its edges, as `np.pad` does
+    with "wrap", "edge", "reflect" and "symmetric". A tuple gives a mode for each axis of the tile.
     """
     window = _window(check_array(array), index, offset, _tile_shape(shape), order)
     options.check_hints(latency, allow_tma)
@@ -173,7 +179,7 @@ class TiledView(Native):
     _array: Array
     tile_shape: Shape = field(metadata=STATIC)
     traversal_steps: Shape = field(metadata=STATIC)
-    _padding_mode: PaddingMode = field(metadata=STATIC)
+    _padding_mode: PaddingModes = field(metadata=STATIC)
 
     @property
     def dtype(self) -> DType:
@@ -249,22 +255,23 @@ def make_tiled_view(array: Array, shape: object, padding_mode: object, steps: ob
         one_per_axis(strides, array.ndim, "traversal_steps")
         if not all(0 < step <= _FARTHEST for step in strides):
             raise TileTypeError(f"traversal_steps must be from 1 to 2**62, not {strides}")
-    return TiledView(
-        array, tile_shape, strides, const_enum(padding_mode, PaddingMode, "padding_mode")
-    )
+    modes = options.padding_modes(padding_mode, array.ndim)
+    return TiledView(array, tile_shape, strides, modes if array.ndim else modes[0])
 
 
 def _load(
     array: Array,
     window: _Window,
     mask: Operand | None,
-    mode: object,
+    given_modes: object,
     fill: Operand | None,
     check_bounds: bool,
     order: MemoryOrder = MemoryOrder.WEAK,
     scope: MemoryScope = MemoryScope.NONE,
 ) -> Tile:
-    mode = const_enum(mode, PaddingMode, "padding_mode")
+    modes = options.padding_modes(given_modes, array.ndim)
+    edges = tuple(modes[i] if modes[i] in EDGE_MODES else None for i in _inverse(window.axes))
+    mode = options.constant_mode(modes)
     checked = const_bool(check_bounds, "check_bounds")
     if fill is not None and mode is not PaddingMode.UNDETERMINED:
         raise TileTypeError("give `padding_mode` or `padding_value`, not both")
@@ -280,8 +287,8 @@ def _load(
         fill = from_leaves(array.dtype, *to_leaves(fill, array.dtype, "the padding"))
     if isinstance(fill, RecordTile):  # a `Load` can pad only with one number
         _, padding = to_leaves(fill, array.dtype, "the padding")
-        records = _load(array, window, mask, mode, None, check_bounds, order, scope)
-        is_read = _inside(array, window) & (True if mask is None else mask)
+        records = _load(array, window, mask, given_modes, None, check_bounds, order, scope)
+        is_read = _inside(array, window, edges) & (True if mask is None else mask)
         return where(is_read, records, from_leaves(array.dtype, (), padding))
     leaves, views = leaves_of(array.dtype), leaf_arrays(array)
     paddings = [
@@ -292,20 +299,30 @@ def _load(
         else options.padding_of_value(fill, leaf.dtype)
         for leaf in leaves
     ]
+    places = window.offsets_in(views)
+
     # The accesses stand back to back, so that the back end can merge those of a record.
-    if mask is None:
-        loaded = [
+    def load_leaves() -> Values:
+        return tuple(
             emit(Load(view, offsets, padding, window.extents + leaf.shape, checked, order, scope))
-            for leaf, view, offsets, padding in zip(
-                leaves, views, window.offsets_in(views), paddings, strict=True
-            )
-        ]
-    else:
-        lanes = _masked_lanes(array, window, mask)
-        loaded = [
+            for leaf, view, offsets, padding in zip(leaves, views, places, paddings, strict=True)
+        )
+
+    def gather_leaves() -> Values:
+        lanes = _masked_lanes(array, window, True if mask is None else mask, edges)
+        return tuple(
             emit(Gather(view, at, on, broadcast(padding, on.shape), checked, order, scope))
             for view, (at, on), padding in zip(views, lanes, paddings, strict=True)
-        ]
+        )
+
+    if mask is None and checked and any(edges):
+        with new_region() as inside:
+            inside.yields = load_leaves()
+        with new_region() as across_edge:
+            across_edge.yields = gather_leaves()
+        loaded = append(If(_is_whole(array, window), inside, across_edge)).results
+    else:
+        loaded = load_leaves() if mask is None else gather_leaves()
     return from_leaves(array.dtype, window.shape, [window.to_tile(value) for value in loaded])
 
 
@@ -330,17 +347,37 @@ def _store(
         append(Scatter(view, *lanes, value, checked, order, scope))
 
 
-def _masked_lanes(array: Array, window: _Window, mask: Operand) -> list[tuple[Values, Value]]:
+def _masked_lanes(
+    array: Array, window: _Window, mask: Operand, edges: Edges = ()
+) -> list[tuple[Values, Value]]:
     """A masked access means a gather or a scatter. The back end finds the tile in it again."""
     active = window.from_tile(lane_mask(mask, window.shape, "the tile's"))
-    return Lanes(array, window.positions(), active).leaf_lanes()
+    lines = _lines(array, window, edges)
+    return Lanes(array, tuple(broadcast(x, window.extents) for x in lines), active).leaf_lanes()
 
 
-def _inside(array: Array, window: _Window) -> Tile:
-    tests = []
+def _lines(array: Array, window: _Window, edges: Edges) -> Iterator[Value]:
+    """The int64 positions that a tile reads along each axis of the array."""
     for axis, start in enumerate(window.offsets):
         shape_along = tuple(n if each == axis else 1 for each, n in enumerate(window.extents))
-        positions = Tile(run_along(start, axis, shape_along))
+        line = run_along(start, axis, shape_along)
+        yield continued(Tile(line), _length(array, axis), edges[axis]).value if any(edges) else line
+
+
+def _length(array: Array, axis: int) -> Tile:
+    return Tile(cast(emit(Extent(array.value, axis)), int64))
+
+
+def _is_whole(array: Array, window: _Window) -> Value:
+    tests = []
+    for axis, (start, size) in enumerate(zip(window.offsets, window.extents, strict=True)):
+        tests += [Tile(start) >= 0, Tile(start) + size <= _length(array, axis)]
+    return reduce(partial(apply, "bitwise_and"), (test.value for test in tests))
+
+
+def _inside(array: Array, window: _Window, edges: Edges = ()) -> Tile:
+    tests = []
+    for axis, positions in enumerate(map(Tile, _lines(array, window, edges))):
         length = emit(Extent(array.value, axis))  # a clamped slice is shorter than its `shape`
         inside = (positions >= 0) & (positions < Tile(length))
         tests.append(broadcast(inside.value, window.extents))

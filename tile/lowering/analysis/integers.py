@@ -143,12 +143,15 @@ def _modulo(a: Integers, b: Integers) -> Integers | None:
     for x, y in zip(a.runs, b.runs, strict=True):
         rising = _uncut(x, b, y)
         runs.append(Runs(rising, min(x.equal, y.equal), min(x.start_of(rising), b.divisor)))
-    return Integers(0, b.high - 1, min(a.divisor, b.divisor), tuple(runs))
+    high = min(a.high, b.high - 1) if a.low >= 0 else b.high - 1
+    return Integers(0, high, min(a.divisor, b.divisor), tuple(runs))
 
 
-def _below(a: Integers, b: Integers) -> Integers:
+def _below(a: Integers, b: Integers, negates: bool = False) -> Integers:
     """`a < b` and `a >= b` change only where a rising `a` reaches `b`."""
-    return _with_uncut_equal(opaque([a, b], 0, 1), a, b)
+    always, never = a.high < b.low, a.low >= b.high
+    low, high = (never, not always) if negates else (always, not never)
+    return _with_uncut_equal(opaque([a, b], int(low), int(high)), a, b)
 
 
 def _extreme(a: Integers, b: Integers, pick: Callable[[int, int], int]) -> Integers:
@@ -156,6 +159,8 @@ def _extreme(a: Integers, b: Integers, pick: Callable[[int, int], int]) -> Integ
 
 
 def _select(condition: Integers, a: Integers, b: Integers) -> Integers:
+    if condition.low == condition.high:
+        return a if condition.low else b
     joined = a.join(b)
     runs = []
     for run, test in zip(joined.runs, condition.runs, strict=True):
@@ -189,9 +194,9 @@ RULES: dict[str, Callable[..., Integers | None]] = {
     "minimum": lambda a, b: _extreme(a, b, min),
     "maximum": lambda a, b: _extreme(a, b, max),
     "less": _below,
-    "greater_equal": _below,
+    "greater_equal": lambda a, b: _below(a, b, negates=True),
     "greater": lambda a, b: _below(b, a),
-    "less_equal": lambda a, b: _below(b, a),
+    "less_equal": lambda a, b: _below(b, a, negates=True),
     "where": _select,
     "bitwise_and": _mask,
     "bitwise_lshift": lambda a, b: (n := _power_of_two(b)) and _multiply(a, n),

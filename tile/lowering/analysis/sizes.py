@@ -5,13 +5,18 @@ from __future__ import annotations
 import math
 
 from tile.errors import TileUnsupportedFeatureError
-from tile.ir.core import Function
+from tile.ir.core import Function, Value
 from tile.ir.types import TileType
 from tile.lowering.analysis.accesses import access_shape
 from tile.lowering.ops.records import RecordAccess
+from tile.lowering.ops.strided import Fill
 from tile.ops.memory import Access
 
 MAX_TILE_ELEMENTS = 1 << 18
+
+
+def tile_elements(value: Value) -> int:
+    return value.type.size if isinstance(value.type, TileType) else 0
 
 
 def largest_tile(function: Function) -> int:
@@ -21,7 +26,7 @@ def largest_tile(function: Function) -> int:
         shapes = [value.type.shape for value in op.results if isinstance(value.type, TileType)]
         if isinstance(op, RecordAccess):
             shapes.append((op.records.bytes // 4,))
-        elif isinstance(op, Access):
+        elif isinstance(op, Access) and not isinstance(op, Fill):
             shapes.append(access_shape(op))
         for shape in shapes:
             largest = max(largest, math.prod(shape))

@@ -6,11 +6,13 @@ from tile.lowering.cpu.axes import last_long_axis
 from tile.lowering.cpu.buffers import (
     Buffer,
     Place,
+    each_place,
     place_at,
     read_items,
 )
 from tile.lowering.cpu.context import Context, emit_op
 from tile.lowering.cpu.vectors import Vector
+from tile.ops.scattering import ScatterAdd
 from tile.ops.views import Reshape, Take
 
 
@@ -35,3 +37,20 @@ def _take(op: Take, context: Context) -> None:
         return read_items(flat.address, dtype, clamped)
 
     context.define(op.result, elements)
+
+
+@emit_op.register
+def _scatter_add(op: ScatterAdd, context: Context) -> None:
+    code, dtype, shape = context.code, op.base.dtype, op.base.shape
+    address = context.home(op.result, last_long_axis(op.result)).address
+    context.assign(Buffer.dense(address, dtype, shape, None), op.base)
+    flat = Buffer.dense(address, dtype, (op.base.tile_type.size,), 0)
+
+    def add(place: Place) -> None:
+        index, update = (context.read(each, place) for each in (op.index, op.update))
+        target = place_at([index.resized("i64")])
+        code.when(
+            index.test("sge", index.like(0)), lambda: flat.write(target, flat.read(target) + update)
+        )
+
+    each_place(code, op.index.shape, None, add)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from tile.dtypes import DType, Kind, bfloat16, float16, float32, float64
 from tile.enums import ACQUIRES
 from tile.lowering.analysis.accesses import is_reduction, pattern
 from tile.lowering.emit import packing
 from tile.lowering.emit.addresses import indexed_vectors, vectors
+from tile.lowering.emit.bins import copy_for, operation_name, update_copy
 from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.convert import through_shared
 from tile.lowering.emit.ordering import ordered, semantics
@@ -22,12 +25,9 @@ _FLOATS: dict[DType, str] = {float16: "f16", bfloat16: "bf16", float32: "f32", f
 
 def _operation(op: Atomic) -> str:
     dtype = op.array.dtype
-    if op.kind not in ("add", "max", "min"):
-        return f"{op.kind}.b{dtype.bitwidth}"
-    if dtype in _FLOATS:
-        return f"{op.kind}{'.noftz' * (dtype.itemsize == 2)}.{_FLOATS[dtype]}"
-    is_signed = dtype.kind is Kind.SIGNED and op.kind != "add"
-    return f"{op.kind}.{'s' if is_signed else 'u'}{dtype.bitwidth}"
+    if dtype in (float16, bfloat16) and op.kind in ("add", "max", "min"):
+        return f"{op.kind}.noftz.{_FLOATS[dtype]}"
+    return operation_name(op.kind, dtype)
 
 
 # From the 16 bits `x` to the float `y`, and back. A bfloat16 is rounded on its bit pattern.
@@ -134,7 +134,11 @@ def _atomic(op: Atomic, context: Context) -> None:
     loop = _loop_for(op, context.target)
     report_atomic(op, bool(loop), context.module.notes)
     if is_reduction(op, context.uses) and not loop and op.order not in ACQUIRES:
-        _reduce(op, context)
+        if copy := copy_for(op, context):
+            arms = partial(update_copy, op, copy, context), partial(_reduce, op, context)
+            context.branch(copy.is_used, *arms)
+        else:
+            _reduce(op, context)
         return
     writer, dtype, layout = context.writer, op.array.dtype, context.layouts[op.result]
     inputs = [context.tile(value, layout) for value in op.inputs]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial, singledispatch
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tile.dtypes import Kind
 from tile.errors import TileInternalError
@@ -29,6 +29,7 @@ from tile.ops.pointwise import Pointwise
 from tile.ops.views import View
 
 _LONGEST_CHAIN = 32
+T = TypeVar("T")
 
 
 class ArrayInRegisters(NamedTuple):
@@ -59,12 +60,14 @@ class Context:
         analysis = module.plan.analyses[role.name]
         self.facts, self.layouts = analysis.facts, analysis.layouts
         self.dependences, self.routes = analysis.dependences, analysis.routes
+        self.strides = analysis.strides
         self.multiplies = any(isinstance(op, Product) for op in self.dependences.region)
         self.uses = use_counts(role.function.body)
         self.arrays: dict[Value, ArrayInRegisters] = {}
         self.shared: dict[Value, SharedTile] = {}
         self.at_exit: dict[str, None] = {}  # instructions to run before the role ends
         self._tiles: dict[Value, _Held] = {}
+        self._depths: dict[Value, int] = {}  # in loops, where each was defined
         self._chain_depths: dict[str, int] = {}
         self._state: dict[Hashable, Any] = {}
 
@@ -85,6 +88,7 @@ class Context:
             outer, memory.user = memory.user, op
             emit_op(op, self)
             memory.user = outer
+        self._depths.update(dict.fromkeys(op.results, self.threads.loop_depth))
 
     def define(self, value: Value, elements: Sequence[str], layout: Layout | None = None) -> None:
         self._tiles[value] = _Held(elements, layout or self.layouts[value], self.threads.loop_depth)
@@ -96,21 +100,25 @@ class Context:
         return self.threads.word(self.scalar(value), llvm_type(value.dtype))
 
     def held_layout(self, value: Value) -> Layout:
-        """The layout in which a tile can be had at no cost."""
-        return self._tiles[value].layout if value in self._tiles else self.layouts[value]
+        """The layout in which a tile can be had at no cost, unless another is worth its cost."""
+        is_held = value in self._tiles and not self.layouts.is_improved(value)
+        return self._tiles[value].layout if is_held else self.layouts[value]
 
     def tile(self, value: Value, layout: Layout) -> Sequence[str]:
-        """A tile's elements in `layout`. A conversion is made outside any loop it can leave."""
+        """A tile's elements in `layout`."""
         if value in self.layouts.free:
             return [self.element(value, layout, register) for register in range(layout.registers)]
         held = self._tiles[value]
         if held.layout == layout:
             return held.elements
-        with self.threads.outside_loops(held.loop_depth):
-            return self.writer.once(
-                (value, layout),
-                lambda: convert(self.threads, value.dtype, held.elements, held.layout, layout),
-            )
+        move = partial(convert, self.threads, value.dtype, held.elements, held.layout, layout)
+        return self.once_for(value, layout, move)
+
+    def once_for(self, value: Value, purpose: Hashable, compute: Callable[[], T]) -> T:
+        """Emit what depends on one tile alone, outside the loops in which that does not change."""
+        held = self._tiles.get(value)
+        with self.threads.outside_loops(held.loop_depth if held else self._depths[value]):
+            return self.writer.once((value, purpose), compute)
 
     def element(self, value: Value, layout: Layout, register: int) -> str:
         """One element. Of a free tile, only the elements that are asked for are ever computed."""
@@ -128,12 +136,16 @@ class Context:
                 register = self.state(
                     (op, layout), lambda: representatives(value, layout, self.facts)
                 )[register]
-                return self.writer.once(
-                    (value, layout, register),
-                    lambda: self.compute(
-                        op, [self.element(x, layout, register) for x in op.operands]
-                    ),
-                )
+                # An index is cheaper to rebuild than to keep, and so is anything beside a product.
+                is_kept = value.dtype.kind is Kind.FLOAT and not self.multiplies
+                depth = self._depths[value] if is_kept else self.threads.loop_depth
+                with self.threads.outside_loops(depth):
+                    return self.writer.once(
+                        (value, layout, register),
+                        lambda: self.compute(
+                            op, [self.element(x, layout, register) for x in op.operands]
+                        ),
+                    )
         raise TileInternalError(f"{value} is not free")
 
     def compute(self, op: Pointwise, inputs: Sequence[str]) -> str:

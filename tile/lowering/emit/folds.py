@@ -8,12 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import accumulate
+from typing import NamedTuple
 
-from tile.dtypes import int32, uint32
+from tile.dtypes import bool_, int32, uint32
 from tile.lowering.emit import packing
 from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.convert import convert
 from tile.lowering.emit.scalar import llvm_type
+from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Typed
 from tile.lowering.layouts.digits import Digit, Digits, all_digits, axis_digits, place_values, sums
 from tile.lowering.layouts.registers import Layout
@@ -21,6 +24,7 @@ from tile.lowering.target import Feature
 from tile.ops.pointwise import Elementwise
 from tile.ops.reductions import Fold, Reduce, Scan
 
+_VOTES = {"bitwise_or": "vote.sync.any.pred", "bitwise_and": "vote.sync.all.pred"}
 Item = tuple[str, ...]  # one element of each of the tiles that are folded together
 
 
@@ -81,8 +85,8 @@ class _Folder:
     def reduce_lanes(self, instruction: str) -> None:
         """Fold all the digits of the lanes in one step."""
         writer, digits = self.context.writer, self.layout.lane
-        text = f"redux.sync.{instruction} $0, $1, -1;"
-        self.items = [(*writer.ptx(text, Typed("i32", x), outputs=["i32"]),) for (x,) in self.items]
+        text, type = f"{instruction} $0, $1, -1;", llvm_type(self.op.tiles[0].dtype)
+        self.items = [(*writer.ptx(text, Typed(type, x), outputs=[type]),) for (x,) in self.items]
         self.layout = self.layout.dropping(digits)
 
     def define_results(self, items: Sequence[Item], layout: Layout) -> None:
@@ -91,16 +95,23 @@ class _Folder:
 
 
 def _redux_instruction(op: Reduce) -> str | None:
-    """What a warp has for this fold of 32-bit integers, if anything."""
+    """What a warp has for this fold of bools or 32-bit integers, if anything."""
     (result, *others), arguments = op.combine.yields, op.combine.arguments
-    if others or result.dtype not in (int32, uint32) or not isinstance(result.op, Elementwise):
+    if (
+        others
+        or result.dtype not in (bool_, int32, uint32)
+        or not isinstance(result.op, Elementwise)
+    ):
         return None
     if set(result.op.inputs) != set(arguments) or not op.commutes:
         return None
+    if result.dtype is bool_:
+        return _VOTES.get(result.op.function.name)
     sign = "s32" if result.dtype is int32 else "u32"
     instructions = {"add": f"add.{sign}", "minimum": f"min.{sign}", "maximum": f"max.{sign}"}
     instructions |= {f"bitwise_{name}": f"{name}.b32" for name in ("and", "or", "xor")}
-    return instructions.get(result.op.function.name)
+    found = instructions.get(result.op.function.name)
+    return found and f"redux.sync.{found}"
 
 
 @emit_op.register
@@ -125,35 +136,71 @@ def _reduce(op: Reduce, context: Context) -> None:
     folder.define_results(folder.items, start.renamed(shape, {d: d for d in all_digits(shape)}))
 
 
+class _Carry(NamedTuple):
+    """The fold of all that comes before a group, if anything does."""
+
+    exists: str
+    item: Item
+
+
+class _Scanner(_Folder):
+    def onto(self, carry: _Carry | None, item: Item) -> Item:
+        return self.select(carry.exists, self.combine(carry.item, item), item) if carry else item
+
+    def scanned(self, items: Sequence[Item], reverse: bool) -> list[Item]:
+        """In the order of the scan."""
+        return list(accumulate(reversed(items) if reverse else items, self.combine))
+
+    def before(self, place: int | Word, totals: list[Item]) -> _Carry | None:
+        if isinstance(place, int):
+            return _Carry("true", totals[place - 1]) if place else None
+        item = totals[0]
+        for i in range(2, len(totals)):
+            item = self.select(place.equals(i), totals[i - 1], item)
+        return _Carry(place > 0, item)
+
+    def joined(self, earlier: _Carry | None, later: _Carry | None) -> _Carry | None:
+        if not earlier or not later:
+            return earlier or later
+        item = self.select(later.exists, self.onto(earlier, later.item), earlier.item)
+        if "true" in (earlier.exists, later.exists):
+            return _Carry("true", item)
+        return _Carry(self.context.writer.any_of(earlier.exists, later.exists), item)
+
+    def carries(self, digits: Digits, reverse: bool) -> list[_Carry | None]:
+        """For each register, the fold of what comes before it along `digits`."""
+        layout, first = self.layout, None
+        if self.op.is_builtin and not self.op.combine.ops[-1].attributes.get("flush_to_zero"):
+            first = _Carry("true", tuple(map(self.context.scalar, self.op.identities)))
+        carries = [first] * layout.registers
+        for digit in digits:
+            running = [self.scanned(items, reverse) for items in self.split(digit, True)]
+            self.items = [totals[-1] for totals in running]
+            last, weight = digit.radix - 1, place_values([digit])
+            forward = sums(layout.register, weight)
+            places: Sequence[int | Word] = (last - forward if reverse else forward).tolist()
+            if digit in layout.thread:
+                own = self.context.threads.sum(layout, weight)
+                places = [own.like(last) - own if reverse else own] * layout.registers
+            groups = sums(layout.register, place_values(self.layout.register))
+            carries = [
+                self.joined(self.before(place, running[group]), carry)
+                for place, group, carry in zip(places, groups, carries, strict=True)
+            ]
+        return carries
+
+
 @emit_op.register
 def _scan(op: Scan, context: Context) -> None:
-    """After each digit, `prefixes` are scans within groups, and the folder holds their totals."""
-    folder = _Folder(op, context)
-    layout, prefixes = folder.layout, list(folder.items)
-    for digit in axis_digits(layout.shape, op.axis):
-        running = []
-        for items in folder.split(digit, keeps_order=True):
-            totals = list(reversed(items) if op.reverse else items)
-            for i in range(1, len(totals)):
-                totals[i] = folder.combine(totals[i - 1], totals[i])
-            running.append(totals)
-        folder.items = [totals[-1] for totals in running]
-
-        group_of = sums(layout.register, place_values(folder.layout.register))
-        place_of = sums(layout.register, place_values([digit]))
-        place = context.threads.sum(layout, place_values([digit]))
-        if op.reverse:
-            place = place.like(digit.radix - 1) - place
-        for register, prefix in enumerate(prefixes):
-            totals = running[group_of[register]]
-            if digit in layout.register:
-                before = digit.radix - 1 - place_of[register] if op.reverse else place_of[register]
-                prefixes[register] = (
-                    folder.combine(totals[before - 1], prefix) if before else prefix
-                )
-                continue
-            carry = totals[0]
-            for i in range(2, digit.radix):
-                carry = folder.select(place.equals(i), totals[i - 1], carry)
-            prefixes[register] = folder.select(place > 0, folder.combine(carry, prefix), prefix)
-    folder.define_results(prefixes, layout)
+    """A thread scans each of its runs of neighbours. Only their totals cross threads."""
+    scanner = _Scanner(op, context)
+    layout, prefixes = scanner.layout, list(scanner.items)
+    run = layout.run(op.axis, layout.register)
+    groups = layout.groups(run)
+    runs = [scanner.scanned([prefixes[register] for register in x], op.reverse) for x in groups]
+    scanner.items, scanner.layout = [each[-1] for each in runs], layout.dropping(run)
+    carries = scanner.carries(axis_digits(layout.shape, op.axis)[len(run) :], op.reverse)
+    for group, items, carry in zip(groups, runs, carries, strict=True):
+        for register, item in zip(group[::-1] if op.reverse else group, items, strict=True):
+            prefixes[register] = scanner.onto(carry, item)
+    scanner.define_results(prefixes, layout)

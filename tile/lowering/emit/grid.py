@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.words import special_register
-from tile.lowering.ops.grid import LaunchRegister
+from tile.lowering.ops.grid import LaunchRegister, TeamNumber
 from tile.lowering.program import GridSlot
 from tile.lowering.target import Feature
 from tile.ops.control import BlockCount, BlockId, LaunchDependents
@@ -27,6 +27,11 @@ def _block_count(op: BlockCount, context: Context) -> None:
 @emit_op.register
 def _launch_register(op: LaunchRegister, context: Context) -> None:
     context.define(op.result, [special_register(context.writer, op.name).name])
+
+
+@emit_op.register
+def _team_number(op: TeamNumber, context: Context) -> None:
+    context.define(op.result, [context.threads.team.name])
 
 
 @emit_op.register

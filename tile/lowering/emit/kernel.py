@@ -8,6 +8,7 @@ from tile.lowering.emit import (  # noqa: F401  (these register their ops with `
     control,
     copies,
     debug,
+    fills,
     folds,
     grid,
     memory,
@@ -21,6 +22,7 @@ from tile.lowering.emit import (  # noqa: F401  (these register their ops with `
 )
 from tile.lowering.emit.allocation import SharedMemory
 from tile.lowering.emit.arrays import bind_parameters
+from tile.lowering.emit.bins import keeping_bins
 from tile.lowering.emit.context import Context
 from tile.lowering.emit.counters import borrow_counter
 from tile.lowering.emit.module import SHARED_BASE, Module
@@ -97,7 +99,7 @@ def emit_kernel(module: Module, target: Target) -> tuple[int, int]:
 
 def _team_and_warp(role: Role, warp: Word) -> tuple[Word, Word]:
     """The team that one of the block's warps is in, and its number there."""
-    own = warp - role.first_warp if role.warps > 1 else warp.like(0)
+    own = warp - role.first_warp if role.warps * role.teams > 1 else warp.like(0)
     return (own // role.warps, own % role.warps) if role.teams > 1 else (warp.like(0), own)
 
 
@@ -115,7 +117,8 @@ def _emit_role(module: Module, role: Role, threads: Threads, warp: Word) -> None
         if threads.target.has(Feature.EARLY_LAUNCH):
             writer.ptx("griddepcontrol.wait;")
         borrow_counter(context)
-        context.run(role.function.body)
+        with keeping_bins(context):
+            context.run(role.function.body)
         for instruction in context.at_exit:
             writer.ptx(instruction)
 

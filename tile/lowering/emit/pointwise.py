@@ -2,16 +2,39 @@
 
 from __future__ import annotations
 
+from tile.dtypes import bool_, int32
+from tile.ir.core import Value
 from tile.lowering.analysis.sharing import representatives
 from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.fields import Origins
 from tile.lowering.emit.packed import Packer, works_in_pairs
-from tile.ops.pointwise import Pointwise
+from tile.lowering.emit.writer import Writer
+from tile.lowering.passes.building import is_call
+from tile.ops.pointwise import Cast, Pointwise
+
+
+def _counted(op: Pointwise) -> tuple[Value, Value] | None:
+    """The tiles of `count + condition`, where a loop carries the count."""
+    if is_call(op.result, "add") and op.result.dtype is int32 and op.result.shape:
+        count, step = op.operands
+        if count.op is None and isinstance(step.op, Cast) and step.op.x.dtype is bool_:
+            return count, step.op.x
+    return None
+
+
+def _plus_one_if(writer: Writer, count: str, condition: str) -> str:
+    """One instruction. Left to itself, ptxas adds into a second register, selects and moves."""
+    arguments = f"i32 {count}", f"i1 {condition}"
+    return writer.asm("@$2 add.s32 $0, $0, 1;", "=r,0,b", *arguments, result="i32", pure=True)
 
 
 @emit_op.register
 def _pointwise(op: Pointwise, context: Context) -> None:
     writer, layout = context.writer, context.layouts[op.result]
+    if counted := _counted(op):
+        columns = zip(*(context.tile(tile, layout) for tile in counted), strict=True)
+        context.define(op.result, [_plus_one_if(writer, *column) for column in columns])
+        return
     operands = [context.tile(operand, layout) for operand in op.operands]
     origins = context.state(Origins, lambda: Origins(writer, context.layouts, context.facts))
     packer = Packer(writer, context.target, origins)

@@ -34,7 +34,7 @@ def _hand_over(context: Context, when: str) -> None:
 
 
 def start_teams(context: Context) -> None:
-    if context.role.teams > 1:
+    if context.role.teams > 1 and context.module.plan.rings:
         _hand_over(context, context.threads.team.equals(1))
 
 

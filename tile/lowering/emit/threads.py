@@ -163,18 +163,26 @@ class Threads:
     ) -> None:
         """Announce an access. A ring's slot has no buffer: the ring's own ops order it."""
         if memory is not None:
-            use = self._use(memory, writes, is_bulk, commutes_as)
-            self.record(Touch(use, self.writer.placeholder()))
+            self.announce(self._use(memory, writes, is_bulk, commutes_as))
             if memory in self._divided:
                 self.writer.ptx(_WARP_SYNC)
 
+    def make_visible(self, buffer: Buffer | None) -> Buffer | None:
+        """Have any barrier that its readers need stand here, and not in a loop of theirs."""
+        self.touch(buffer, writes=False)
+        return buffer
+
+    def announce(self, use: Use) -> None:
+        self.record(Touch(use, self.writer.placeholder()))
+
     @contextmanager
-    def touching(self, memory: hazards.Memory | None, writes: bool) -> Iterator[None]:
+    def touching(
+        self, memory: hazards.Memory, writes: bool, commutes_as: str | None = None
+    ) -> Iterator[None]:
         """Around an access that makes other touches on its way, any of which may be a barrier."""
-        self.touch(memory, writes)
+        self.touch(memory, writes, commutes_as=commutes_as)
         yield
-        if memory is not None:
-            self.record(InFlight(self._use(memory, writes)))
+        self.record(InFlight(self._use(memory, writes, commutes_as=commutes_as)))
 
     @contextmanager
     def turn(self, is_taken: bool) -> Iterator[None]:

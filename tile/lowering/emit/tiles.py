@@ -14,6 +14,7 @@ from tile.lowering.emit.hazards import Move
 from tile.lowering.emit.scalar import literal_text
 from tile.lowering.emit.windows import flat_indices, needs_windows, pick_in_windows
 from tile.lowering.emit.words import Word
+from tile.lowering.layouts.registers import Layout
 from tile.lowering.layouts.shared import dense
 from tile.lowering.layouts.views import operand_digits
 from tile.lowering.ops.hints import InRange
@@ -22,6 +23,8 @@ from tile.lowering.target import Feature
 from tile.ops.creation import Literal
 from tile.ops.debug import AssumeDivisible
 from tile.ops.views import Take, View
+
+_MOST_KEPT_BYTES = 16 * 1024
 
 
 @emit_op.register
@@ -57,7 +60,9 @@ def _take(op: Take, context: Context) -> None:
     layout, last = context.layouts[op.result], op.x.tile_type.size - 1
     if (known := context.layouts.constants[op.index]) is not None:
         wanted = np.clip(known, 0, last).astype(np.int64).ravel()[layout.elements]
-        if _move_cheaply(context, op.x, op.result, wanted):
+        kept = context.layouts.converted_first.get(op)
+        source = None if kept is None else layout.renamed(op.x.shape, kept)
+        if _move_cheaply(context, op.x, op.result, wanted, source):
             return
     indices = context.tile(op.index, layout)
     _pick(
@@ -65,8 +70,10 @@ def _take(op: Take, context: Context) -> None:
     )
 
 
-def _move_cheaply(context: Context, x: Value, result: Value, wanted: Table) -> bool:
-    source = context.held_layout(x)
+def _move_cheaply(
+    context: Context, x: Value, result: Value, wanted: Table, source: Layout | None = None
+) -> bool:
+    source = source or context.held_layout(x)
     moved = move_within_warps(context.threads, x.dtype, context.tile(x, source), source, wanted)
     if moved:
         context.define(result, moved)
@@ -87,7 +94,15 @@ def _pick(context: Context, x: Value, result: Value, wanted: Iterable[Word]) -> 
         picked = pick_in_windows(context.threads, x.dtype, context.tile(x, source), source, wanted)
         context.define(result, picked)
         return
-    tile = to_dense(context, x)
+
+    def write() -> shared.SharedTile:
+        tile = to_dense(context, x)
+        context.threads.make_visible(tile.buffer)
+        return tile
+
+    # Beside a product, or if it is large, the room is worth more than the writes.
+    is_kept = not context.multiplies and x.tile_type.size * x.dtype.itemsize <= _MOST_KEPT_BYTES
+    tile = context.once_for(x, "dense", write) if is_kept else write()
     context.threads.touch(tile.buffer, writes=False)
     context.threads.record(Move())
     addresses = (tile.address + index * x.dtype.itemsize for index in wanted)

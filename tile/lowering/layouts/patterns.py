@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tile.ir.types import Shape
-from tile.lowering.layouts.registers import Layout, blocked
+from tile.lowering.layouts.registers import Layout, blocked, patches
 
 
 @dataclass(frozen=True)
@@ -19,5 +19,6 @@ class Pattern:
     alignment: int  # of any one element, in bytes: less than its size in a packed record
     cut_width: int = 0  # more than `width`, if it pays to move vectors that a mask may cut
 
-    def layout(self, warps: int) -> Layout:
-        return blocked(self.shape, warps, self.axis, self.cut_width or self.width)
+    def layout(self, warps: int, in_patches: bool = False) -> Layout:
+        arrange = patches if in_patches else blocked
+        return arrange(self.shape, warps, self.axis, self.cut_width or self.width)

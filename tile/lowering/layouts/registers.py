@@ -182,3 +182,28 @@ def blocked(
     lane = deal(without(digits, register), [2] * LANE_DIGITS)
     rest = sorted(without(digits, register + lane), key=lambda digit: digit.axis == axes[0])
     return complete(shape, register, lane, deal(rest, radices(warps)))
+
+
+def patches(shape: Shape, warps: int, axis: int | None, vector: int) -> Layout:
+    """Like `blocked`, but a thread's elements are neighbours along the other axes too.
+
+    It then needs few elements around its patch, and few of a row and a column that cross there.
+    """
+    axes = minor_first(len(shape), axis)
+    binary = [digit for digit in all_digits(shape, axes) if digit.radix == 2]
+    share = max(1, span(binary) // (warps << LANE_DIGITS))
+    register = leading((digit for digit in binary if digit.axis == axis), min(vector, share))
+    by_reach = sorted(without(binary, register), key=lambda digit: (digit.axis == axis, digit.step))
+    register = leading((*register, *by_reach), share)
+    lane = deal(without(binary, register), [2] * LANE_DIGITS)
+    rest = without(all_digits(shape, axes), register + lane)
+    return complete(shape, register, lane, deal(rest, radices(warps)))
+
+
+def across_warps(shape: Shape, warps: int, axis: int, components: int) -> Layout:
+    """`axis` counts warps. A thread holds neighbours, and all of any axis of a few `components`."""
+    others = without(all_digits(shape), ways := axis_digits(shape, axis))
+    long = [digit for digit in reversed(others) if shape[digit.axis] > components]
+    warp = deal((*ways, *long), radices(warps))
+    lane = deal(without((*long, *ways, *others), warp), [2] * LANE_DIGITS)
+    return complete(shape, (), tuple(reversed(lane)), warp)

@@ -26,6 +26,12 @@ class LaunchRegister(Op):
 
 
 @op
+class TeamNumber(Op):
+    def result_types(self) -> Sequence[Type]:
+        return [TileType(uint32)]
+
+
+@op
 class DrawPosition(Op):
     """The next position from `first` on that no block has taken. Those past `last` end the walk.
 

@@ -40,6 +40,12 @@ def is_call(value: Value, *names: str) -> bool:
     )
 
 
+def is_plain_call(value: Value, *names: str) -> bool:
+    """The same, and with no option at all."""
+    op = value.op
+    return isinstance(op, Elementwise) and is_call(value, *names) and not op.flush_to_zero
+
+
 def all_of(conditions: Sequence[Value]) -> Value:
     return reduce(lambda a, b: apply("bitwise_and", a, b), conditions)
 

@@ -1,10 +1,10 @@
-"""Takes a loop's products out from under a branch, so that every trip runs them.
+"""Takes a loop's work out from under a branch, so that every trip runs it.
 
 A `while` arrives as a loop whose body sits under its test. If it counts, it becomes a `For`:
 
     while k * 64 < n:  work;  k += 1     ->    for k in range(k, cdiv(n, 64)):  work
 
-Otherwise the test moves to the end. Trips that only skip the work get a loop of their own:
+Otherwise the test moves to the end. Trips that only skip a product get a loop of their own:
 
     for k in range(n):                         k = the first with wanted(k)
         if wanted(k):  work              ->    if there is one, repeat:
@@ -22,6 +22,7 @@ from tile.ir.core import Function, Op, Region, Value, Values
 from tile.ir.rewrite import clone, rewrite
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.integers import limits
+from tile.lowering.analysis.sizes import tile_elements
 from tile.lowering.ops.hints import InRange
 from tile.lowering.passes.building import is_call, next_index, precedes
 from tile.ops.control import For, If, Loop, Repeat
@@ -29,6 +30,7 @@ from tile.ops.creation import Literal, literal
 from tile.ops.matmul import Mma
 from tile.ops.memory import Access
 from tile.ops.pointwise import apply
+from tile.ops.reductions import Fold
 from tile.passes.simplify import simplify
 
 
@@ -120,6 +122,8 @@ def _copy(ops: Sequence[Op], copies: dict[Value, Value]) -> None:
 
 def _guarded(loop: Loop, facts: Facts) -> _Guarded | None:
     holders = [op for op in loop.body.ops if _multiplies([op])]
+    if not holders and isinstance(loop, Repeat):
+        return _guarded_tiles(loop)
     if len(holders) != 1 or not isinstance(branch := holders[0], If):
         return None
     known = facts[loop.index] if isinstance(loop, For) else None
@@ -129,6 +133,18 @@ def _guarded(loop: Loop, facts: Facts) -> _Guarded | None:
     if _multiplies(rest) or any(inner.must_stay() for op in rest for inner in op.walk()):
         return None
     return guarded
+
+
+def _guarded_tiles(loop: Repeat) -> _Guarded | None:
+    """A `while` that updates tiles, which would otherwise be merged twice on every trip."""
+    branches = [op for op in loop.body.ops if op.regions and not isinstance(op, Fold)]
+    if len(branches) != 1 or not isinstance(branch := branches[0], If):
+        return None
+    guarded = _Guarded(loop, branch, True, (0, 0))
+    rest = [*(op for op in loop.body.ops if op is not branch), *branch.otherwise.walk()]
+    is_plain = not any(op.must_stay() or isinstance(op, Access) for op in rest)
+    has_tiles = any(tile_elements(result) > 1 for result in branch.results)
+    return guarded if is_plain and has_tiles and guarded.goes_on(works=False) is False else None
 
 
 def _as_counted(guarded: _Guarded, facts: Facts) -> Sequence[Value] | None:

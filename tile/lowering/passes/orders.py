@@ -6,11 +6,13 @@ also keeps loads from running ahead.
 
 from __future__ import annotations
 
+from tile.dtypes import Kind
 from tile.enums import ACQUIRES, RELEASES, MemoryOrder, MemoryScope
 from tile.ir.core import Function
 from tile.ir.uses import use_counts
 from tile.lowering.analysis.accesses import is_reduction
 from tile.lowering.analysis.dependence import Dependences
+from tile.lowering.analysis.free import free_values
 from tile.ops.memory import Access, Atomic
 
 _ORDERS = {  # by whether they acquire, and whether they release
@@ -26,6 +28,7 @@ def relax_orders(function: Function) -> None:
     if not (atomic := [op for op in accesses if op.order is not MemoryOrder.WEAK]):
         return
     dependences, uses = Dependences(function), use_counts(function.body)
+    free = free_values(function)
     # If all of them only accumulate, no block can learn of another's progress.
     only_accumulates = all(
         is_reduction(op, uses) and op.scope is not MemoryScope.SYS for op in atomic
@@ -39,13 +42,16 @@ def relax_orders(function: Function) -> None:
     def releases(op: Access) -> bool:
         """It matters only if the block may have accessed memory before it.
 
-        A tile that is only accumulated signals nothing about its own inputs and earlier terms.
+        A tile that is only accumulated signals nothing about its own inputs and earlier terms. It
+        signals nothing at all unless it is of counters, at places that the data do not choose.
         """
         if op.order not in RELEASES:
             return False
         earlier = (other for other in accesses if dependences.may_precede(other, op))
         if not (isinstance(op, Atomic) and op.mask.tile_type.size > 1 and only_accumulates):
             return any(True for _ in earlier)
+        if op.array.dtype.kind not in Kind.INTEGER or not free.issuperset(op.indices):
+            return False
         found, own = set(earlier), (op.array, op.kind)
         terms = [x for x in found if isinstance(x, Atomic) and (x.array, x.kind) == own]
         return bool(found - dependences.needed_for((), [op, *terms]))

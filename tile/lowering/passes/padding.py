@@ -16,11 +16,14 @@ from tile.ir.builder import append, appending_to, emit
 from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import rewrite
 from tile.ir.types import Shape, TileType
+from tile.lowering.analysis.engines import products_of
 from tile.lowering.analysis.free import free_values
 from tile.lowering.layouts.digits import binary_part
 from tile.lowering.notes import Notes
 from tile.lowering.ops.debug import PaddedPrint
+from tile.lowering.ops.strided import ReadBox
 from tile.lowering.passes.building import coordinates, splat
+from tile.lowering.target import WARP
 from tile.ops.arrays import SliceArray
 from tile.ops.creation import Iota, literal
 from tile.ops.debug import Print
@@ -29,6 +32,7 @@ from tile.ops.memory import IndexedAccess, Load, Store
 from tile.ops.pointwise import apply
 from tile.ops.reductions import Fold, Scan
 from tile.ops.repeats import LastOfRepeats
+from tile.ops.scattering import ScatterAdd
 from tile.ops.views import Broadcast, Reshape, Take
 
 _MOST_ODD_ELEMENTS = 81
@@ -40,9 +44,12 @@ class Padding:
     """How one kernel's extents are rounded up. Equal extents must stay equal."""
 
     largest_odd: int
+    keeps_components: bool = False  # such as the 9 or 19 directions of a lattice
 
     def extent(self, extent: int) -> int:
         odd = extent // binary_part(extent)
+        if self.keeps_components and odd == extent < WARP:
+            return extent
         if odd <= self.largest_odd and (odd <= 7 or binary_part(extent) >= 8):
             return extent
         # A long extent is rounded to an eighth of the next power of two, and wastes less.
@@ -62,7 +69,9 @@ def _tiles(function: Function) -> Iterator[Value]:
 def choose_padding(function: Function) -> Padding:
     """The least that leaves no tile with too many odd factors for a thread's registers."""
     shapes = {tile.shape for tile in _tiles(function)}
-    for padding in map(Padding, (15, 7, 3)):
+    fills_lanes = binary_part(max(map(math.prod, shapes), default=1)) >= WARP
+    has_components = fills_lanes and not products_of(function)
+    for padding in (Padding(15, has_components), *map(Padding, (15, 7, 3))):
         sizes = (math.prod(padding.shape(shape)) for shape in shapes)
         if all(size // binary_part(size) <= _MOST_ODD_ELEMENTS for size in sizes):
             return padding
@@ -110,7 +119,7 @@ class _Padder:
         match op:
             case Iota():
                 op.size = op.result.shape[0]
-            case Broadcast():
+            case Broadcast() | ReadBox():
                 op.shape = op.result.shape
             case Load():
                 op.shape, op.check_bounds = op.result.shape, True
@@ -137,6 +146,11 @@ class _Padder:
                 last = splat(math.prod(self.true_shape(op.x)) - 1, op.index)
                 index = apply("minimum", apply("maximum", op.index, splat(0, op.index)), last)
                 op.index = self._padded_index(index, op.x)
+            case ScatterAdd():
+                skipped = literal(-1, int32)
+                index = self._masked(op.index, range(len(op.index.shape)), skipped)
+                is_added = apply("greater_equal", index, splat(0, index))
+                op.index = apply("where", is_added, self._padded_index(index, op.base), index)
             case Print():
                 shapes = tuple(map(self.true_shape, op.tiles))
                 return append(PaddedPrint(op.tiles, op.texts, op.conversions, shapes)).results

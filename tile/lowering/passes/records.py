@@ -37,7 +37,7 @@ from tile.ops.pointwise import apply
 
 _TILE_BYTES = range(512, 64 * 1024 + 1)
 _LONGEST_RECORD = 256
-_LONGEST_PLAIN_ROW = 64
+_LONGEST_PLAIN_ROW = 128
 
 
 class _Place(NamedTuple):

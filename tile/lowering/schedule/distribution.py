@@ -27,7 +27,7 @@ from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.facts import LARGEST_BLOCK_ID
 from tile.lowering.layouts.shared import dense
 from tile.lowering.notes import Notes
-from tile.lowering.ops.grid import BlockLoop, DrawPosition, LaunchRegister
+from tile.lowering.ops.grid import BlockLoop, DrawPosition, LaunchRegister, TeamNumber
 from tile.lowering.ops.hints import InRange
 from tile.lowering.ops.pieces import Piecewise
 from tile.lowering.ops.rings import (
@@ -74,7 +74,7 @@ class Distribution:
         leader = next((role for role in roles if role.name == PRODUCER), roles[0])
         followers = [role for role in roles if role is not leader]
         if not followers:
-            self._lead(leader.function, None)
+            self._lead(leader.function, None, leader.teams)
             return []
         size, readers = _MESSAGE.layout.bytes, tuple(role.name for role in followers)
         copiers = frozenset([Copier.POST])
@@ -87,13 +87,16 @@ class Distribution:
             _follow(role, mailbox)
         return [mailbox]
 
-    def _lead(self, function: Function, mailbox: Ring | None) -> None:
+    def _lead(self, function: Function, mailbox: Ring | None, teams: int = 1) -> None:
         work, function.body.ops = function.body.ops, []
         with appending_to(function.body.ops):
             counts = [emit(Cast(emit(BlockCount(axis)), uint32)) for axis in GRID_AXES]
             total = apply("mul", apply("mul", counts[0], counts[1]), counts[2])
             last = apply("sub", total, literal(1, uint32))
             first, resident = (emit(LaunchRegister(name)) for name in ("ctaid.x", "nctaid.x"))
+            if teams > 1:  # each walks as if it were a launched block
+                first = apply("add", first, apply("mul", emit(TeamNumber()), resident))
+                resident = apply("mul", resident, literal(teams, uint32))
             with new_region(TileType(uint32)) as body:
                 (position,) = body.arguments
                 exists = apply("less", position, total)

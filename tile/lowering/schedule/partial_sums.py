@@ -4,7 +4,7 @@
                                               total = sum(parts)
 
 That takes the shuffles and barriers out of the trip. The terms must not be negative, so that no
-order of adding them can cancel.
+order of adding them can cancel, unless they come from a loop over pairs.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ from tile.lowering.analysis.assignment import Layouts
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.layouts.digits import axis_digits, span
 from tile.lowering.layouts.registers import Layout
+from tile.lowering.ops.reductions import JoinWays
 from tile.lowering.passes.building import append_retyped, coordinates, is_call, splat
 from tile.lowering.program import Specialisation
 from tile.ops.control import For
@@ -61,7 +62,7 @@ def keep_partial_sums(function: Function, specialisation: Specialisation, warps:
         sums = [each for each in sums if _carry_parts(loop, each, held[each.fold])]
         results = append_retyped(loop)
         for place, _, fold in sums:
-            total = _summed(fold, results[place], fold.axis)
+            total = _summed(type(fold), fold, results[place], fold.axis)
             results[place] = reshaped(total, originals[place].shape)
         return results
 
@@ -83,7 +84,7 @@ def _running_sums(loop: For, uses: Counter[Value]) -> list[_RunningSum]:
             added = fold.x
         factor = next((x for x in earlier if x is not carried), None)
         is_scaled_safely = carried in earlier and (factor is None or _is_never_infinite(factor))
-        if is_scaled_safely and isinstance(fold, Reduce) and _adds_sizes(fold):
+        if is_scaled_safely and isinstance(fold, Reduce) and _may_be_parted(fold, factor):
             found.append(_RunningSum(place, factor, fold))
     return found
 
@@ -111,10 +112,11 @@ def _is_never_positive(x: Value) -> bool:
     return any(_is_size(a) and _is_never_positive(b) for a, b in ((left, right), (right, left)))
 
 
-def _adds_sizes(fold: Reduce) -> bool:
+def _may_be_parted(fold: Reduce, factor: Value | None) -> bool:
     (tile, *others), result = fold.tiles, fold.combine.yields[0]
     is_sum = fold.is_builtin and not others and is_call(result, "add")
-    return is_sum and tile.dtype.kind in Kind.ANY_FLOAT and _is_size(tile)
+    is_of_pairs = isinstance(fold, JoinWays) and factor is None
+    return is_sum and tile.dtype.kind in Kind.ANY_FLOAT and (is_of_pairs or _is_size(tile))
 
 
 def _is_size(tile: Value, depth: int = 6) -> bool:
@@ -132,10 +134,10 @@ def _is_size(tile: Value, depth: int = 6) -> bool:
     return keeps_sign and all(_is_size(x, depth - 1) for x in inputs)
 
 
-def _summed(fold: Reduce, tile: Value, axis: int) -> Value:
+def _summed(kind: type[Reduce], fold: Reduce, tile: Value, axis: int) -> Value:
     """A sum like `fold`, of another tile."""
     zero, combine = literal(0, tile.dtype), clone_region(fold.combine, {})
-    return emit(Reduce((tile,), (zero,), combine, axis, commutes=True, is_builtin=True))
+    return emit(kind((tile,), (zero,), combine, axis, commutes=True, is_builtin=True))
 
 
 def _carry_parts(loop: For, running: _RunningSum, layout: Layout) -> bool:
@@ -163,7 +165,7 @@ def _carry_parts(loop: For, running: _RunningSum, layout: Layout) -> bool:
         cursor.loc = fold.loc
         own = reshaped(tile, with_axis(*(size for _, size in runs)))
         for step in reversed([step for step, (is_own, _) in enumerate(runs) if is_own]):
-            own = _summed(fold, own, axis + step)
+            own = _summed(Reduce, fold, own, axis + step)
         own = reshaped(own, first.shape)
         total = (
             apply("fma", parted, for_each_part(factor), own)

@@ -13,8 +13,10 @@ from tile.lowering.layouts.shared import SharedLayout
 from tile.lowering.ops.rings import Ring
 from tile.lowering.ops.shared import SharedType
 from tile.lowering.program import Demands, Specialisation
+from tile.lowering.schedule.bins import Bins
 from tile.lowering.schedule.roles import Role
 from tile.lowering.schedule.routes import choose_routes
+from tile.lowering.schedule.strides import choose_strides
 from tile.lowering.target import WARP, Target
 
 
@@ -36,6 +38,7 @@ class Analysis:
         self.layouts = Layouts(role.function, self.facts, role.warps)
         self.dependences = Dependences(role.function)
         self.routes = choose_routes(self.dependences, self.facts, self.layouts, role.warps, target)
+        self.strides = choose_strides(role.function, self.facts, self.layouts)
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Plan:
     blocks_may_wait: bool  # for each other
     blocks_per_sm: int | None  # that ptxas must leave registers for; with None it guesses
     demands: Demands
+    bins: list[Bins]
 
     @property
     def threads(self) -> int:

@@ -43,7 +43,7 @@ def split_roles(function: Function, pipelines: Pipelines, warps: int, teams: int
     named = {name for ring in pipelines.rings for name in (ring.writer, *ring.readers)}
     sizes = {CONSUMER: warps, PRODUCER: pipelines.copying_warps(warps), STORER: 1}
     if named <= {CONSUMER}:
-        return [Role(CONSUMER, function, 0, warps)]
+        return [Role(CONSUMER, function, 0, warps, teams)]
     roles: list[Role] = []
     for name in (name for name in sizes if name in named):
         own = _share(function, name, pipelines.received if name == PRODUCER else {})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from tile.enums import MemoryOrder
@@ -11,9 +12,9 @@ from tile.lowering.analysis.accesses import pattern
 from tile.lowering.analysis.assignment import Layouts
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.facts import Facts
-from tile.lowering.layouts.digits import binary_part, span
+from tile.lowering.layouts.digits import binary_part, span, without
 from tile.lowering.layouts.patterns import Pattern
-from tile.lowering.layouts.registers import Layout
+from tile.lowering.layouts.registers import LANE_DIGITS, Layout
 from tile.lowering.ops.products import Product
 from tile.lowering.program import VECTOR_BYTES
 from tile.lowering.target import WARP, Target
@@ -23,6 +24,7 @@ from tile.ops.memory import Access, Gather, IndexedAccess, Load, Scatter, Store
 _WORD_BYTES = 4  # accesses as wide as this keep enough bytes in flight as they are
 _LEAST_ROW_BYTES, _LEAST_TILE_BYTES = 512, 2048  # that are worth realigning
 _MOST_OF_SHARED = 0.6
+_MOST_APART = 32  # bytes between the vectors of neighbouring lanes
 
 
 class Route(NamedTuple):
@@ -51,7 +53,8 @@ def choose_routes(
         own, given = access.layout(warps), held(data)
         if isinstance(op, IndexedAccess):
             if computed := [x for x in (*op.indices, op.mask) if x not in layouts.free]:
-                return held(computed[0])
+                is_by_elements = op.writes and data.shape and access.axis is None and not multiplies
+                return _side_by_side(held(computed[0])) if is_by_elements else held(computed[0])
         elif data in layouts.free:
             return own
         if access.axis is None or data.tile_type.size <= WARP * warps:
@@ -59,7 +62,13 @@ def choose_routes(
         # Beside tensor cores, registers and shared memory are dearer than half-used sectors.
         enough = (16 if multiplies else 128) // data.dtype.itemsize
         runs = [span(x.run(access.axis, x.register + x.lane)) for x in (given, own)]
-        return given if runs[0] >= min(enough, runs[1]) else own
+        # Where threads have long runs or whole rows, each lane takes a cache line of its own.
+        own_bytes = span(given.run(access.axis, given.register)) * data.dtype.itemsize
+        has_rows = all(digit.axis != access.axis and not digit.is_copy for digit in given.lane)
+        is_apart = (
+            (own_bytes > _MOST_APART or has_rows) and given.lane != own.lane and not multiplies
+        )
+        return given if runs[0] >= min(enough, runs[1]) and not is_apart else own
 
     for op in dependences.region:
         if type(op) in (Load, Store, Gather, Scatter) and isinstance(op, Access):
@@ -72,6 +81,16 @@ def choose_routes(
             layout = held(data) if is_realigned else choose_layout(op, access, data)
             routes[op] = Route(access, layout, is_realigned, _is_last_walk(op, dependences))
     return routes
+
+
+def _side_by_side(layout: Layout) -> Layout:
+    """Neighbours often go to neighbouring places, as in a compaction, so lanes should hold them."""
+    vector = layout.vector(len(layout.shape) - 1, VECTOR_BYTES)
+    run = layout.run(len(layout.shape) - 1, vector + layout.lane)
+    if len(run) < len(vector) + LANE_DIGITS:
+        return layout
+    register = run[LANE_DIGITS:] + without(layout.register, vector)
+    return replace(layout, register=register, lane=run[:LANE_DIGITS])
 
 
 def _gains_by_realigning(op: Access, access: Pattern, target: Target) -> bool:

@@ -17,6 +17,7 @@ from tile.lowering.ops.rings import PRODUCER
 from tile.lowering.passes.prefetch import prefetch_loads
 from tile.lowering.passes.products import legalise_products
 from tile.lowering.program import Demands, Specialisation
+from tile.lowering.schedule.bins import Bins, choose_bins, teams_for_bins
 from tile.lowering.schedule.budget import Budget
 from tile.lowering.schedule.demands import check_demands, check_warps, shared_bytes
 from tile.lowering.schedule.depth_parts import share_depth
@@ -40,6 +41,7 @@ from tile.lowering.schedule.verifier import verify_schedule
 from tile.lowering.schedule.waits import place_waits
 from tile.lowering.schedule.warps import choose_engines, choose_warps
 from tile.lowering.target import WARP, WARPGROUP, Feature, Target, thread_registers
+from tile.ops.memory import Atomic
 from tile.ops.reductions import Fold
 from tile.passes.dead_code import remove_dead_code
 
@@ -65,7 +67,7 @@ class _Scheduler:
             function, self.facts(), target
         )
         self.teams, self.multiplies = 1, bool(products_of(function))
-        self.pipelines = Pipelines([], {}, 0)
+        self.pipelines, self.bins = Pipelines([], {}, 0), list[Bins]()
 
     def facts(self) -> Facts:
         return Facts(self.function, self.specialisation)
@@ -141,6 +143,12 @@ class _Scheduler:
         self._without_products()
         return True
 
+    def with_bins(self) -> bool:
+        demands, room = self.demands, shared_bytes(self.target, self.demands)
+        self.bins = choose_bins(self.function, self.facts(), room, self.notes)
+        self.teams = 1 if demands.warps or demands.blocks_per_sm else teams_for_bins(self.warps)
+        return bool(self.bins) and self.without_rings()
+
     def with_streams(self) -> bool:
         """Unless stages are demanded, only where that takes no producer, and no thread waits."""
         function, budget = self.function, self.budget
@@ -187,6 +195,7 @@ class _Scheduler:
             roles = move_registers(roles, registers)
         is_ordered = self.multiplies and bool(rings)  # for the cache's sake
         is_persistent = len(roles) > 1 or is_ordered or self.specialisation.large_grid
+        is_persistent |= bool(self.bins)
         if is_persistent:
             rings += self.distribution.walk(roles)
         for role in roles:
@@ -197,7 +206,14 @@ class _Scheduler:
         blocks = demands.blocks_per_sm or (1 if rings or registers > _FEW_REGISTERS else None)
         analyses = {role.name: Analysis(role, self.specialisation, target) for role in roles}
         plan = Plan(
-            roles, analyses, rings, is_persistent, self.distribution.may_wait, blocks, demands
+            roles,
+            analyses,
+            rings,
+            is_persistent,
+            self.distribution.may_wait,
+            blocks,
+            demands,
+            self.bins,
         )
         check_demands(plan, target, registers)
         return plan
@@ -212,7 +228,7 @@ def schedule(
     notes: Notes,
 ) -> Plan:
     """`scratch_bytes` of shared memory are left for the tiles that move between warps."""
-    for way in _ways(function, specialisation, target, demands):
+    for way in _ways(function, specialisation, target, demands, bool(scratch_bytes)):
         own_notes = notes.copy()
         scheduler = _Scheduler(
             clone_function(function), specialisation, target, demands, scratch_bytes, own_notes
@@ -225,7 +241,11 @@ def schedule(
 
 
 def _ways(
-    function: Function, specialisation: Specialisation, target: Target, demands: Demands
+    function: Function,
+    specialisation: Specialisation,
+    target: Target,
+    demands: Demands,
+    is_crowded: bool,
 ) -> Iterator[Callable[[_Scheduler], bool]]:
     """The best first. The last always works."""
     if products_of(function):
@@ -233,6 +253,9 @@ def _ways(
             yield _Scheduler.in_teams
         yield _Scheduler.with_products
     else:
+        has_atomics = any(isinstance(op, Atomic) for op in function.body.walk())
+        if has_atomics and not (is_crowded or demands.stages):
+            yield _Scheduler.with_bins
         if demands.stages > 1 if demands.stages else strides_over_grid(function):
             yield _Scheduler.with_streams
         yield _Scheduler.without_rings

@@ -9,7 +9,6 @@ from tile.dtypes import bfloat16, float32, float64, tfloat32
 from tile.ir.builder import emit
 from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import rewrite
-from tile.lowering.analysis.accesses import is_narrow
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.engines import (
     DEEPEST_UNROLLED,
@@ -32,11 +31,10 @@ from tile.lowering.layouts.registers import Layout
 from tile.lowering.notes import SMALLER_TILES, Notes, Obstacle
 from tile.lowering.ops.products import Engine, Product
 from tile.lowering.schedule.depth_parts import PARTS, thin_sum
+from tile.lowering.schedule.occupancy import warps_without_products
 from tile.lowering.schedule.reporting import report_repeats
 from tile.lowering.target import WARP, WARPGROUP, Feature, Target
-from tile.ops.control import Loop
 from tile.ops.matmul import Mma
-from tile.ops.memory import Load
 from tile.ops.pointwise import Cast
 from tile.ops.reductions import Fold
 
@@ -44,17 +42,7 @@ from tile.ops.reductions import Fold
 def choose_warps(function: Function, facts: Facts, target: Target) -> int:
     mmas, largest = products_of(function), largest_tile(function)
     if not mmas:
-        # A thread should move at least a vector, and hold at most a few dozen elements.
-        # Shuffles and barriers cost the same however few it holds, so folds want fewer threads.
-        per_lane, least = largest // WARP, 32 if _has_folds(function) else 8
-        wanted = max(1, min(per_lane // least, 4), min(per_lane // 32, 8), min(per_lane // 64, 32))
-        if any(isinstance(op, Load) and is_narrow(op, facts) for op in function.body.walk()):
-            wanted = max(wanted, min(per_lane // 16, 16))  # or too few bytes are in flight
-        bodies = (op.body.ops for op in function.body.walk() if isinstance(op, Loop))
-        innermost = (ops for ops in bodies if not any(isinstance(op, Loop) for op in ops))
-        if any(isinstance(op, Fold) for ops in innermost for op in ops):
-            wanted = max(wanted, min(per_lane // 32, 16))  # so that a second block hides the waits
-        return 1 << (wanted.bit_length() - 1)
+        return warps_without_products(function, facts)
 
     if thin_sum(function, target):
         return PARTS

@@ -125,7 +125,7 @@ class Twins:
         if isinstance(op, ProvisionalLiteral):
             return literal(op.exact, self.dtype)
         if isinstance(op, Take):
-            return emit(Take(self._twin(op.x), op.index))
+            return emit(replace(op, x=self._twin(op.x)))
         return emit(in_dtype(op, [self._twin(each) for each in op.operands], self.dtype))
 
     def _control(self, op: Control) -> None:

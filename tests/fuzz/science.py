@@ -1,0 +1,109 @@
+"""Random stencils, reductions of pairs, steps on small matrices, and scatters into tiles."""
+
+import tile
+from tests.fuzz.statements import statement
+from tests.fuzz.writer import Term, tuple_text
+from tile.dtypes import Kind
+
+_EDGES = ["WRAP", "CLAMP", "REFLECT", "SYMMETRIC", "ZERO"]
+_INTERIORS = [(8, 32), (64,), (4, 16), (6, 30), (2, 4, 16), (16, 4), (3, 5), (4, 8, 3), (1000,)]
+
+
+def _halo(w, shape, reach):
+    dtype = w.dtype(Kind.NUMBER)
+    if w.one_in(5):
+        return w.exactly(shape).to(dtype)
+    array = w.array(dtype, [w.ragged(n * w.pick([1, 2])) + 2 * w.one_in(2) for n in shape])
+    corner = [f"({w.index()}) * {w.pick([16, 4, 1])} - {each}" for each in reach]
+    if w.one_in(6):
+        lines = (
+            f"(({at} + tile.arange({n})) % {array}.shape[{axis}]).reshape({along})"
+            for axis, (at, n) in enumerate(zip(corner, shape, strict=True))
+            for along in [tuple(-1 if each == axis else 1 for each in range(len(shape)))]
+        )
+        return w.bind(Term(f"tile.gather({array}, {tuple_text(lines)})", dtype, shape))
+    modes = tuple(w.pick(_EDGES) for _ in shape)
+    padding = w.pick(["", f", padding_mode={modes}", ", padding_value=2"])
+    text = f"tile.load({array}, offset={tuple_text(corner)}, shape={shape}{padding})"
+    return w.bind(Term(text, dtype, shape))
+
+
+@statement()
+def stencil(w):
+    interior, rounds = w.pick(_INTERIORS), w.pick([1, 1, 2])
+    reach = [w.pick([1, 0, 2, 4]) for _ in interior]
+    shape = tuple(n + 2 * rounds * each for n, each in zip(interior, reach, strict=True))
+    x = _halo(w, shape, [rounds * each for each in reach])
+
+    def part(extent, spare):
+        if w.one_in(8):
+            start = f"({w.index()}) % {spare + 1}"
+            return f"{start} : {start} + {extent}" if spare else ":"
+        start = w.pick([spare // 2, *range(spare + 1)])
+        backwards = f"{start + extent - 1} : {start - 1 if start else ''} : -1"
+        return backwards if w.one_in(10) else f"{start} : {start + extent}"
+
+    for _ in range(rounds):
+        if not w.one_in(6):
+            w.unused.discard(x)
+        shape = tuple(n - 2 * each for n, each in zip(shape, reach, strict=True))
+        first, *others = (
+            f"{x}[{', '.join(part(n, 2 * each) for n, each in zip(shape, reach, strict=True))}]"
+            for _ in range(w.pick([3, 1, 2, 5]))
+        )
+        for other in others:
+            first = w.pick([f"({first} - {other})", f"tile.maximum({first}, {other})"])
+        x = w.bind(Term(first, x.dtype, shape))
+
+
+@statement()
+def pairs(w):
+    m, n, parts = w.pick([64, 16, 128, 40]), w.pick([32, 16, 64, 21]), w.pick([3, 1, 2, 8])
+    dtype = w.pick([tile.float32, tile.int32, tile.float64, tile.float16, tile.int64])
+    ours = w.load((m, parts), dtype, is_small=True)
+    total = w.bind(Term(f"tile.zeros({m}, tile.{dtype})", dtype, (m,)))
+    with w.block(f"for _ in range({w.pick(['n', '2'])}):"):
+        theirs = w.load((n, parts), dtype, is_small=True)
+        w.unused -= {ours, theirs}
+        apart = w.pick([f"({ours}[:, None] - {theirs})", f"({ours}[:, None] * {theirs})"])
+        near = w.pick([f"abs({apart}).max(-1)", f"({apart} ** 2 % 3).sum(-1)", f"{apart}[..., 0]"])
+        folds = [f"{near}.{name}(1)" for name in ("sum", "min", "argmax", "argmin")]
+        folds += [f"({near} % 2 * ({near} - {near}.max(1, keepdims=True) < 0)).sum(1)"]
+        folds += [f"({near}.T * (tile.arange({n})[:, None] < n + 9)).sum(0)"]
+        found = f"{w.pick(folds)}.astype(tile.{dtype})"
+        for update in w.pick(
+            [["{0} + {1}"], ["tile.minimum({0}, {1})"], ["{0} - {1}", "{0} + {1}"]]
+        ):
+            w.line(f"{total} = {update.format(total, found)}")
+            found = f"{w.pick(folds)}.astype(tile.{dtype})"
+
+
+@statement()
+def small_matrices(w):
+    n = w.pick([4, 2, 8, 3])
+    x = w.exactly((w.pick([32, 4, 64, 10]), n, n)).to(tile.int32)
+    x, k = w.bind(x), f"i{next(w.numbers)}"
+    with w.block(f"for {k} in range({w.pick([n, 'n', f'1, {n}'])}):"):
+        w.line(w.pick([
+            f"{x} -= {x}[:, :, {k}, None] * {x}[:, None, {k}]",
+            f"{x}[:, {k}] = {x}.sum(1) + {x}[:, :, {k}]",
+            f"{x} = tile.cat(({x}[:, 1:] + {k}, {x}[:, :1] ^ {x}[:, {k}, None]), 1)",
+        ]))  # fmt: skip
+
+
+@statement()
+def scatter_add(w):
+    base = w.tile(Kind.NUMBER, most=1024)
+    base = base.small(base.dtype)
+    places = w.term(lambda term: term.size <= 256, w.pick([(64,), (), (5, 20)]), Kind.INTEGER)
+    index = [f"{w.broadcasting_to(places.shape).to(tile.int32)} % {n + 2} - 1" for n in base.shape]
+    update = w.broadcasting_to(places.shape).small(base.dtype)
+    mask = w.pick(["", f", mask={places} > 0"])
+    text = f"tile.scatter_add({base}, {tuple_text(index)}, {update}{mask})"
+    w.bind(Term(text, base.dtype, base.shape))
+
+
+def without_products(w):
+    """Some of their passes run only in such kernels."""
+    for _ in range(w.pick([1, 2])):
+        w.pick([stencil, stencil, pairs, pairs, small_matrices, scatter_add])(w)

@@ -1,0 +1,169 @@
+"""Slices of halos are views of shared memory, however the stencil is written."""
+
+import re
+
+import numpy as np
+import pytest
+
+import tile
+from tests.lowering.support import Int, assert_agrees, whole
+
+pytestmark = pytest.mark.devices("sim", "cuda", arch="sm_90")
+
+
+def cross(x):
+    return x[:-2, 1:-1] + 2 * x[2:, 1:-1] + 3 * x[1:-1, :-2] + 4 * x[1:-1, 2:]
+
+
+def halo(a, TM, TN, reach=1, **options):
+    corner = tile.bid(0) * TM - reach, tile.bid(1) * TN - reach
+    return tile.load(a, offset=corner, shape=(TM + 2 * reach, TN + 2 * reach), **options)
+
+
+def plain(a, TM, TN):
+    return cross(halo(a, TM, TN))
+
+
+def padded(a, TM, TN):
+    return cross(halo(a, TM, TN, padding_value=3))
+
+
+def reflected(a, TM, TN):
+    return cross(halo(a, TM, TN, padding_mode=("REFLECT", "WRAP")))
+
+
+def periodic_by_gather(a, TM, TN):
+    rows = (tile.bid(0) * TM - 1 + tile.arange(TM + 2)) % a.shape[0]
+    columns = (tile.bid(1) * TN - 1 + tile.arange(TN + 2)) % a.shape[1]
+    return cross(tile.gather(a, (rows[:, None], columns)))
+
+
+def fluxes(a, TM, TN):
+    x = halo(a, TM, TN).astype(tile.float32)
+    across, down = x[1:-1, 1:] * x[1:-1, :-1], (x[1:] - x[:-1])[:, 1:-1] ** 2
+    return across[:, 1:] - across[:, :-1] + down[1:] - down[:-1]
+
+
+def twice(a, TM, TN):
+    return cross(cross(halo(a, TM, TN, 2)))
+
+
+def in_loops(a, TM, TN):
+    x, weights = halo(a, TM, TN), tile.load(a, (0, 0), (3, 3))
+    total = tile.zeros((TM, TN), x.dtype)
+    for p in range(3):
+        for q in range(3):
+            total += weights[p, q] * x[p : p + TM, q : q + TN]
+    return total
+
+
+def at_a_run_time_place(a, TM, TN):
+    x, total = halo(a, TM, TN), tile.zeros((TM, TN), a.dtype)
+    for p in range(a.shape[0] % 3 + 1):
+        total += x[p : p + TM, 1:-1]
+    return total
+
+
+def transposed_and_reversed(a, TM, TN):
+    x = halo(a, TM, TN).T
+    return (x[1:-1, 2:] + x[:1:-1, -3::-1]).T
+
+
+def strided(a, TM, TN):
+    x = tile.load(a, offset=(tile.bid(0) * TM, 2 * tile.bid(1) * TN - 1), shape=(TM, 2 * TN + 1))
+    return x[:, :-1:2] + x[:, 1::2] - x[:, 2::2]
+
+
+def also_whole(a, TM, TN):
+    x = halo(a, TM, TN)
+    return cross(x - x.max())
+
+
+SPELLINGS = [plain, padded, reflected, periodic_by_gather, fluxes, twice, in_loops]
+SPELLINGS += [at_a_run_time_place, transposed_and_reversed, strided, also_whole]
+
+
+def stencil_of(spelling):
+    @tile.kernel
+    def stencil(a, out, TM: Int, TN: Int):
+        tile.store(out, (tile.bid(0), tile.bid(1)), spelling(a, TM, TN).astype(out.dtype))
+
+    return stencil
+
+
+def barriers(compiled):
+    return len(re.findall(r"\bbar\.sync", compiled.ptx))
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_spellings_are_right_and_meet_once(device, spelling):
+    kernel, a = stencil_of(spelling), whole(19, 72, dtype=np.float32)
+    assert_agrees(kernel, (2, 2), a, np.zeros_like(a), 16, 64)
+    compiled = kernel.compile(a, np.zeros_like(a), 16, 64, arch="sm_90")
+    assert "read_box" in compiled.schedule
+    assert spelling is also_whole or barriers(compiled) == 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "columns", "order", "extents"),
+    [
+        (np.float64, 22, "C", (4, 16)),
+        (np.float32, 21, "C", (6, 14)),
+        (np.int16, 24, "C", (4, 16)),
+        (np.int8, 19, "C", (3, 10)),
+        (np.float32, 20, "F", (4, 16)),
+    ],
+)
+@pytest.mark.parametrize("spelling", [plain, reflected])
+def test_any_array_and_any_extents(device, spelling, dtype, columns, order, extents):
+    a = np.asarray(whole(8, columns, dtype=dtype), order=order)
+    assert_agrees(stencil_of(spelling), (3, 2), a, np.zeros_like(a), *extents)
+
+
+def test_a_vector_that_the_last_column_cuts(device):
+    a = whole(6, 24, dtype=np.float32)[:, :22]
+    assert_agrees(stencil_of(plain), (2, 2), a, np.zeros((6, 22), np.float32), 4, 16)
+
+
+def test_a_star_leaves_its_corners_in_memory(device):
+    @tile.kernel
+    def star(a, out):
+        x = tile.load(a, offset=(-3, -3, tile.bid(0) * 16 - 3), shape=(10, 10, 22))
+        total = x[3:-3, 3:-3, 3:-3]
+        for d in 0, 1, 5, 6:
+            total += x[d : d + 4, 3:-3, 3:-3] + x[3:-3, d : d + 4, 3:-3] + x[3:-3, 3:-3, d : d + 16]
+        tile.store(out, (0, 0, tile.bid(0)), total)
+
+    a = whole(5, 7, 24, dtype=np.float32)
+    assert_agrees(star, 2, a, np.zeros_like(a))
+    assert star.compile(a, np.zeros_like(a), arch="sm_90").schedule.count(" fill(") == 5
+
+
+def test_steps_in_place_see_the_step_before(device):
+    @tile.kernel
+    def relax(a, steps):
+        for _ in range(steps):
+            x = tile.load(a, offset=(-1, -1), shape=(10, 66))
+            tile.store(a, (0, 0), x[1:-1, 1:-1] + 1)
+            tile.store(a, (0, 0), cross(x) % 5)
+
+    assert_agrees(relax, 1, whole(8, 64, dtype=np.int32), 3)
+
+
+def test_slices_that_do_not_overlap_are_loads(device):
+    @tile.kernel
+    def stream(f, out):
+        x = tile.load(f, offset=(0, -1, -1), shape=(3, 6, 34))
+        tile.store(out, (0, 0), x[0, 1:-1, 1:-1] + x[1, 2:, :-2] - x[2, :-2, 2:])
+
+    arguments = whole(3, 4, 32, dtype=np.float32), np.zeros((4, 32), np.float32)
+    assert_agrees(stream, 1, *arguments)
+    assert stream.compile(*arguments, arch="sm_90").program.shared_bytes == 0
+
+
+@pytest.mark.devices("interpreter")
+def test_a_large_halo_of_float64_is_not_padded(device):
+    a = np.zeros((256, 256))
+    compiled = stencil_of(plain).compile(a, a.copy(), 64, 128, arch="sm_90")
+    assert compiled.program.shared_bytes < 1.05 * 66 * 130 * 8
+    assert "cp.async.cg" in compiled.ptx

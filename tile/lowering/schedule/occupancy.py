@@ -1,0 +1,99 @@
+"""Chooses the warps of a kernel with no products, from its work and its registers."""
+
+from __future__ import annotations
+
+from tile.ir.core import Function, Op
+from tile.lowering.analysis.accesses import is_narrow
+from tile.lowering.analysis.assignment import patched_sizes
+from tile.lowering.analysis.classes import Classes
+from tile.lowering.analysis.crossings import Crossings
+from tile.lowering.analysis.facts import Facts
+from tile.lowering.analysis.free import free_values
+from tile.lowering.analysis.registers import peak_words
+from tile.lowering.analysis.sizes import largest_tile
+from tile.lowering.layouts.digits import binary_part
+from tile.lowering.ops.reductions import JoinWays
+from tile.lowering.ops.strided import ReadBox
+from tile.lowering.target import WARP
+from tile.ops.control import Loop
+from tile.ops.memory import Access, IndexedAccess, Load
+from tile.ops.reductions import Fold, Reduce
+from tile.ops.views import TakeBox
+
+_MOST_ELEMENTS = 64  # of one tile in a thread
+_LOOP_WORDS = 32  # that a thread keeps through a loop of arithmetic
+_SCATTERED_EACH = 16
+_WHOLE_GROUP_WORDS, _MOST_DIGITS_IN_PART = 128, 5
+
+
+def warps_without_products(function: Function, facts: Facts) -> int:
+    ops, largest = list(function.body.walk()), largest_tile(function)
+    bodies = [op.body.ops for op in ops if isinstance(op, Loop)]
+    innermost = [body for body in bodies if not any(isinstance(op, Loop) for op in body)]
+    if sizes := patched_sizes(ops):
+        wanted = _for_patches(ops, max(map(binary_part, sizes)) // WARP)
+    else:
+        wanted = _for_streaming(ops, innermost, largest // WARP, facts)
+        busier = max(_for_loops(function, innermost), _for_scattered(function, ops))
+        wanted = max(wanted, min(busier, binary_part(largest) // WARP))
+        wanted = min(wanted, _for_crossings(function, ops))
+    wanted = max(1, wanted, min(largest // WARP // (2 * _MOST_ELEMENTS), 32))
+    return 1 << wanted.bit_length() - 1
+
+
+def _between(per_lane: int, least: int, usual: int) -> int:
+    """Four warps if each thread then has `least` elements, and more for more than `usual`."""
+    return max(
+        min(per_lane // least, 4), min(per_lane // usual, 8), min(per_lane // _MOST_ELEMENTS, 32)
+    )
+
+
+def _for_streaming(ops: list[Op], innermost: list[list[Op]], per_lane: int, facts: Facts) -> int:
+    """A thread should move at least a vector, and hold at most a few dozen elements."""
+    # Shuffles and barriers cost the same however few it holds, so folds want fewer threads.
+    wanted = _between(per_lane, 32 if any(isinstance(op, Fold) for op in ops) else 8, 32)
+    if any(isinstance(op, Load) and is_narrow(op, facts) for op in ops):
+        wanted = max(wanted, min(per_lane // 16, 16))  # or too few bytes are in flight
+    if any(isinstance(op, Fold) for body in innermost for op in body):
+        wanted = max(wanted, min(per_lane // 32, 16))  # so that a second block hides the waits
+    return wanted
+
+
+def _for_patches(ops: list[Op], per_lane: int) -> int:
+    """The more results a thread has, the more of them each read of shared memory serves."""
+    if any(isinstance(op, JoinWays) for op in ops):
+        return max(min(per_lane, 8), per_lane // _MOST_ELEMENTS)
+    reads = (op for op in ops if isinstance(op, ReadBox))
+    are_pairs = all(op.result.tile_type.size < per_lane * WARP for op in reads)
+    return _between(per_lane, 2, 32) if are_pairs else _between(per_lane, 16, 16)
+
+
+def _for_loops(function: Function, innermost: list[list[Op]]) -> int:
+    """A loop that touches no memory waits for its own results, which more warps hide."""
+    if all(any(isinstance(x, Access) for op in body for x in op.walk()) for body in innermost):
+        return 1
+    return min(peak_words(function, (Fold,), only_matrices=False) // WARP // _LOOP_WORDS, 8)
+
+
+def _for_scattered(function: Function, ops: list[Op]) -> int:
+    """Each element at a place that the data choose takes an address and an instruction."""
+    accesses = [op for op in ops if isinstance(op, IndexedAccess)]
+    free = free_values(function) if accesses else set()
+    scattered = (
+        op.mask.tile_type.size
+        for op in accesses
+        if not (op.indices[-1:] and (op.indices[-1].is_scalar or op.indices[-1] in free))
+    )
+    return min(sum(scattered) // WARP // _SCATTERED_EACH, 8)
+
+
+def _for_crossings(function: Function, ops: list[Op]) -> int:
+    """So few that a thread holds all the elements that are brought together, or a fair part."""
+    if any(isinstance(op, TakeBox | Reduce) for op in ops):
+        size, digits = Crossings(function, Classes(function)).most_needed()
+        if digits:
+            words_each = max(1, peak_words(function, (TakeBox, Reduce), False) // size)
+            if words_each << digits > _WHOLE_GROUP_WORDS:  # in two rounds if it can be, or three
+                digits = min(-(-digits // 2), _MOST_DIGITS_IN_PART)
+            return size // WARP >> digits
+    return 32
