@@ -40,6 +40,15 @@ def rings_that_take_turns(a, b, out, start, stop, step):
     tile.store(out, (0, 0), acc)
 
 
+def with_other_sums(a, b, out, start, stop, step):
+    first = second = tile.zeros((SIDE, SIDE), tile.float32)
+    trips = 0
+    for k in range(start, stop, step):
+        x = piece(a, k)
+        first, second, trips = tile.mma(x, piece(b, k), first), tile.mma(x.T, x, second), trips + 1
+    tile.store(out, (0, 0), first - 2 * second + trips)
+
+
 def overwriting_an_operand(a, b, out, start, stop, step):
     old = piece(a, 0)
     tile.store(a, (0, 0), tile.zeros((SIDE, SIDE), a.dtype))
@@ -49,7 +58,13 @@ def overwriting_an_operand(a, b, out, start, stop, step):
 @pytest.mark.devices("sim", "cuda", arch=("sm_75", "sm_80", "sm_100"))
 @pytest.mark.parametrize(
     ("function", "stages"),
-    [(plain, 3), (two_steps_a_trip, 3), (rings_that_take_turns, 1), (overwriting_an_operand, None)],
+    [
+        (plain, 3),
+        (two_steps_a_trip, 3),
+        (rings_that_take_turns, 1),
+        (with_other_sums, 2),
+        (overwriting_an_operand, None),
+    ],
 )
 def test_any_range_of_trips(device, function, stages):
     kernel = tile.kernel(function, stages=stages, warps=2)

@@ -103,9 +103,9 @@ def _registers(op: Fragments) -> int:
 
 def _carry(loop: For, outside: Region, product: Product, held: Values) -> Values:
     """Carry the fragments into the next trip, starting from zeros. Give what holds them there."""
+    total = loop.results[loop.updated.index(product.result)]
     with appending_to(before := list[Op](), product.loc):
         loop.initial += tuple(splat(0, x) for x in held)
-    total = loop.results[loop.updated.index(product.result)]
     carried, left = (tuple(Value(x.type, op) for x in held) for op in (None, loop))
     loop.body.arguments += carried
     loop.body.yields += held
