@@ -10,13 +10,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
-from tile.interop.tracing import is_traced, loaded_torch, under_dynamo, untraced
+from tile.interop.results import items_of, regrouped
+from tile.interop.tracing import is_traced, loaded_torch, traceable, under_dynamo, untraced
 from tile.library.aggregates import split
 
 F = TypeVar("F", bound=Callable[..., Any])
 Rule = Callable[..., Any]
 
 _PLAIN = {int, float, bool, type(None)}
+_OF_THE_CALL = {"result", "gradient", "shape", "saved", "wanted"}  # what else a rule may take
+_STOP_AUTOCAST = "out", "dtype", "compute_dtype"
 _WITHOUT = "If no gradient is needed, detach the tensors or use torch.no_grad()."
 
 
@@ -75,17 +78,27 @@ def _missing_gradient(error: RuntimeError, gradient: Any, shape: Any) -> Any:
     return refuse(gradient, shape, str(error), isinstance(error, NotImplementedError))
 
 
-def differentiable(**rules: Rule) -> Callable[[F], F]:
-    """Let PyTorch's autograd through a host function that launches kernels and returns an array.
+def differentiable(
+    *, autocast: Sequence[str] = (), forward: Rule | None = None, **rules: Rule
+) -> Callable[[F], F]:
+    """Let PyTorch's autograd through a host function that launches kernels.
 
     Each keyword names a parameter, and gives the function that computes its gradient. That takes
     any of the parameters by name, and `result`, the `gradient` of the result, and the `shape` of
-    its own parameter. Only what it takes is saved. A gradient that has no function is an error
-    in the backward pass. So are forward mode, `vmap`, and `out=` with tensors that need gradients.
+    its own parameter. Only what it takes is saved. If the result is a tuple of arrays, so is
+    `gradient`, with None for those that were not used. One function may serve several parameters
+    at once: it returns a dict, and may take the names that are `wanted`.
+
+    `forward` runs in the function's place when gradients are needed. It returns the result and a
+    tuple of other new arrays, which a gradient's function takes as `saved`. Under `torch.autocast`,
+    the parameters named in `autocast` are converted, unless the call gives `out` or a dtype.
+
+    A gradient that has no function is an error in the backward pass. So are forward mode, `vmap`,
+    and `out=` with tensors that need gradients.
     """
 
     def decorate(function: F) -> F:
-        operation = _Operation(function, rules)
+        operation = _Operation(function, rules, forward, tuple(autocast))
         mark: Any = getattr(function, "_tile_opaque", (None, None))
         is_opaque, trace_whole = mark[0] is function, mark[1]  # a wrapper may have copied it
         bare = vars(function)["__wrapped__"] if is_opaque else function
@@ -101,6 +114,8 @@ def differentiable(**rules: Rule) -> Callable[[F], F]:
             torch = loaded_torch()
             if torch is None:
                 return bare(*args, **kwargs)
+            if autocast and torch._C._is_any_autocast_enabled():
+                args, kwargs = operation.narrowed(torch, args, kwargs)
             if _is_tracked(torch, (*args, *kwargs.values()) if kwargs else args):
                 return operation.call(torch, args, kwargs)
             may_be_traced = torch._C._len_torch_dispatch_stack()
@@ -109,7 +124,7 @@ def differentiable(**rules: Rule) -> Callable[[F], F]:
         # Dynamo may start here. It keeps a few graphs for each code object.
         own: Any = tracked
         own.__code__ = own.__code__.replace()
-        vars(tracked)["_tile_rules"] = rules
+        vars(tracked)["_tile_rules"] = rules, forward
         operation.tracked = tracked
         return cast(F, tracked)
 
@@ -159,20 +174,48 @@ def _tensors(torch: Any, values: Iterable[Any]) -> Iterator[Any]:
 class _Operation:
     tracked: Callable[..., Any]  # the function as its callers have it
 
-    def __init__(self, function: Callable[..., Any], rules: Mapping[str, Rule]) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        rules: Mapping[str, Rule],
+        forward: Rule | None,
+        autocast: tuple[str, ...],
+    ) -> None:
         self.function, self.name, self.rules = function, function.__name__, rules
+        self.forward, self.autocast = forward, autocast
         self.signature = inspect.signature(function)
         self.needs = {name: set(inspect.signature(rule).parameters) for name, rule in rules.items()}
-        known = self.signature.parameters.keys()
         each = self.signature.parameters.values()
         self.positional = tuple(x.name for x in each if x.kind < x.VAR_POSITIONAL)
         self.defaults = {x.name: x.default for x in each if x.default is not x.empty}
-        for name, needs in self.needs.items():
-            for unknown in sorted({name} - known | needs - known - {"result", "gradient", "shape"}):
-                raise TypeError(f"{self.name}() has no parameter {unknown!r}")
+        taken = set().union(*self.needs.values()) - _OF_THE_CALL
+        for unknown in sorted({*rules, *autocast, *taken} - self.signature.parameters.keys()):
+            raise TypeError(f"{self.name}() has no parameter {unknown!r}")
 
     def lacks(self, name: str) -> str:
         return f"{self.name}() has no backward pass for `{name}` yet. {_WITHOUT}"
+
+    @traceable
+    def narrowed(self, torch: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """The arguments, as autocast would give them to one of PyTorch's own products."""
+        given = {**dict(zip(self.positional, args)), **kwargs}  # noqa: B905
+        chosen = {name: given[name] for name in self.autocast if given.get(name) is not None}
+        are_tensors = all(isinstance(x, torch.Tensor) for x in chosen.values())
+        if not are_tensors or any(given.get(name) is not None for name in _STOP_AUTOCAST):
+            return args, kwargs
+        for name, x in chosen.items():
+            is_eligible = x.dtype in (torch.float32, torch.float16, torch.bfloat16)
+            if is_eligible and torch.is_autocast_enabled(x.device.type):
+                given[name] = x.to(torch.get_autocast_dtype(x.device.type))
+        named = [given[name] for name in self.positional[: len(args)]]
+        return (*named, *args[len(named) :]), {name: given[name] for name in kwargs}
+
+    @traceable
+    def run_for_gradients(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """The result, and what else is to be saved."""
+        if self.forward is None:
+            return self.function(*args, **kwargs), ()
+        return self.forward(*args, **kwargs)
 
     @untraced
     def call(self, torch: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -185,14 +228,21 @@ class _Operation:
                 )
             return self.function(*args, **kwargs)
         found = [
-            (name, x) for name in bound.arguments for x in _tensors(torch, [bound.arguments[name]])
+            (name, x)
+            for name, value in bound.arguments.items()
+            if type(value) not in _PLAIN
+            for x in _tensors(torch, [value])
         ]
         call = _Call(self, bound, [name for name, _ in found])
-        return _node(torch, self.name).apply(call, *(tensor for _, tensor in found))
+        outputs = _node(torch, self.name).apply(call, *(tensor for _, tensor in found))
+        return regrouped(call.kind, outputs[: call.count])
 
 
 class _Call:
     """One call of an operation. `names` has the parameter of each of the tensors."""
+
+    kind: type  # of its result
+    count: int  # of the arrays in that
 
     def __init__(
         self, operation: _Operation, bound: inspect.BoundArguments, names: list[str]
@@ -204,49 +254,65 @@ class _Call:
         given, pairs = self.bound.arguments, zip(self.names, tensors, strict=True)
         return given | {name: tensor for name, tensor in pairs if is_tensor(given[name])}
 
-    def forward(self, *tensors: Any) -> Any:
+    def forward(self, *tensors: Any) -> tuple[Any, ...]:
+        """The arrays of the result, and then those that are only saved."""
         bound = inspect.BoundArguments(self.bound.signature, self.arguments(tensors))
-        result = self.operation.function(*bound.args, **bound.kwargs)
-        if not is_tensor(result):
+        result, saved = self.operation.run_for_gradients(bound.args, bound.kwargs)
+        items = items_of(result)
+        if not is_tensor(items[0]):
             raise TypeError(
-                f"the result of {self.operation.name}() is a {type(result).__name__}, which "
+                f"the result of {self.operation.name}() is a {type(items[0]).__name__}, which "
                 f"cannot carry gradients to the tensors among its arguments. {_WITHOUT}"
             )
-        return result
+        self.kind, self.count = type(result), len(items)
+        return *items, *saved
 
 
 class _Backward:
     """What the rules of a call need. It keeps no tensor: those are saved in the context."""
 
-    def __init__(self, context: Any, call: _Call, tensors: Sequence[Any], result: Any) -> None:
+    def __init__(self, context: Any, call: _Call, tensors: Sequence[Any], outputs: Any) -> None:
         self.operation, self.names = call.operation, call.names
-        values = call.arguments(tensors) | {"result": result}
+        self.kind, self.count = call.kind, call.count
+        values = call.arguments(tensors)
         self.inputs = [(x.shape, x.device) for x in tensors]
-        self.places = {name for name, x in values.items() if is_tensor(x)}
-        wanted = zip(self.names, context.needs_input_grad[1:], strict=True)
-        needs = set().union(
-            *(self.operation.needs.get(name, ()) for name, is_on in wanted if is_on)
-        )
-        self.saved = sorted(needs & self.places)
+        self.places = {name for name in self.names if is_tensor(values[name])}
+        flags = zip(self.names, context.needs_input_grad[1:], strict=True)
+        self.wanted = tuple(name for name, is_on in flags if is_on)
+        needs = set().union(*(self.operation.needs.get(name, ()) for name in self.wanted))
+        self.kept = sorted(needs & self.places)
         self.others = {name: values[name] for name in needs & values.keys() - self.places}
-        context.save_for_backward(*(values[name] for name in self.saved))
+        results, saved = outputs[: call.count], outputs[call.count :]
+        context.set_materialize_grads(False)
+        context.mark_non_differentiable(*saved)
+        context.save_for_backward(
+            *(x if "result" in needs else None for x in results),
+            *(values[name] for name in self.kept),
+            *(saved if "saved" in needs else ()),
+        )
 
-    def gradients(self, context: Any, gradient: Any) -> Iterator[Any]:
-        operation, saved = self.operation, zip(self.saved, context.saved_tensors, strict=True)
-        values = self.others | dict(saved, gradient=gradient)
+    def gradients(self, context: Any, pulls: Sequence[Any]) -> Iterator[Any]:
+        operation, tensors = self.operation, iter(context.saved_tensors)
+        values = {"result": regrouped(self.kind, [next(tensors) for _ in range(self.count)])}
+        values |= self.others | {name: next(tensors) for name in self.kept}
+        values["gradient"] = regrouped(self.kind, pulls[: self.count])
+        values = {"saved": tuple(tensors), "wanted": self.wanted} | values
+        pull, found = next((x for x in pulls if x is not None), None), dict[str, Any]()
         inputs = zip(self.names, self.inputs, context.needs_input_grad[1:], strict=True)
         for name, (shape, device), is_wanted in inputs:
-            if not is_wanted:
+            if not is_wanted or pull is None:
                 yield None
                 continue
             try:
                 if name not in operation.rules or name not in self.places:
                     raise NotImplementedError(operation.lacks(name))
-                known = {"shape": shape} | values
-                found = operation.rules[name](**{x: known[x] for x in operation.needs[name]})
+                if name not in found:
+                    known = {"shape": shape} | values
+                    given = operation.rules[name](**{x: known[x] for x in operation.needs[name]})
+                    found |= given if isinstance(given, dict) else {name: given}
             except NotImplementedError as error:
-                found = _missing_gradient(error, gradient, shape)
-            yield found.to(device)
+                found[name] = _missing_gradient(error, pull, shape)
+            yield None if found[name] is None else found[name].to(device)
 
 
 @cache
@@ -259,8 +325,8 @@ def _node(torch: Any, name: str) -> Any:
     def setup_context(context: Any, inputs: tuple[Any, ...], output: Any) -> None:
         context.plan = _Backward(context, inputs[0], inputs[1:], output)
 
-    def backward(context: Any, gradient: Any) -> tuple[Any, ...]:
-        return None, *context.plan.gradients(context, gradient)
+    def backward(context: Any, *pulls: Any) -> tuple[Any, ...]:
+        return None, *context.plan.gradients(context, pulls)
 
     def jvp(*arguments: Any) -> None:
         raise NotImplementedError(f"{name}() has no forward-mode derivative; use backward mode")
@@ -268,6 +334,7 @@ def _node(torch: Any, name: str) -> Any:
     def vmap(*arguments: Any) -> None:
         raise NotImplementedError(f"{name}() cannot run under vmap; give it the whole batch")
 
+    vars(forward)["__signature__"] = inspect.signature(forward)  # PyTorch asks at every call
     methods: list[Rule] = [forward, setup_context, untraced(backward), jvp, vmap]
     members = {each.__name__: staticmethod(each) for each in methods}
     return type(f"tile_{name}", (torch.autograd.Function,), members)

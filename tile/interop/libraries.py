@@ -111,9 +111,14 @@ def torch_element(tensor: Any) -> np.dtype[Any] | DType:
 
 
 def empty_tensor(
-    like: Any, shape: Sequence[Any] | None, element: np.dtype[Any] | DType | None
+    like: Any,
+    shape: Sequence[Any] | None,
+    element: np.dtype[Any] | DType | None,
+    order: Sequence[int] | None = None,
 ) -> Any:
     torch, dtype = sys.modules["torch"], like.dtype if element is None else _as_torch(element)
+    if order is not None:
+        return torch.empty_permuted(shape, order, dtype=dtype, device=like.device)
     if shape is None and type(like) is torch.Tensor and like.is_contiguous():
         return torch.empty_like(like, dtype=dtype, memory_format=torch.contiguous_format)
     # PyTorch is slow to parse its own `Size`.

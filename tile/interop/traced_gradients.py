@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from tile.interop.results import items_of, regrouped
 from tile.interop.tracing import traceable, under_dynamo
 
 
@@ -24,6 +25,8 @@ def trace_call(operation: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
     """What Dynamo follows. It leaves all but the plain cases to the code that runs outside."""
     if not under_dynamo():  # after a graph break
         return operation.tracked(*args, **kwargs)
+    if operation.autocast:
+        args, kwargs = operation.narrowed(torch, args, kwargs)
     given = {**operation.defaults, **dict(zip(operation.positional, args)), **kwargs}  # noqa: B905
     tracked = [x for x in _tensors((*args, *kwargs.values())) if x.requires_grad]
     if not torch.is_grad_enabled() or not tracked:
@@ -59,31 +62,45 @@ class _Traced(torch.autograd.Function):  # type: ignore[misc]
         *tensors: Any,
     ) -> Any:
         values = {**given, **dict(zip(names, tensors))}  # noqa: B905
-        result = operation.function(
-            *[values[name] for name in operation.positional[:count]],
-            **{name: values[name] for name in keywords},
+        result, saved = operation.run_for_gradients(
+            [values[name] for name in operation.positional[:count]],
+            {name: values[name] for name in keywords},
         )
-        values["result"] = result
         needs = [x for x in values if any(x in operation.needs.get(name, ()) for name in names)]
+        keeps_result = any("result" in operation.needs.get(name, ()) for name in names)
+        results = items_of(result) if keeps_result else ()
         context.operation, context.names = operation, names
         context.shapes = [tensor.shape for tensor in tensors]
         context.devices = [tensor.device for tensor in tensors]
         context.kept = [x for x in needs if isinstance(values[x], torch.Tensor)]
         context.others = {x: values[x] for x in needs if x not in context.kept}
-        context.save_for_backward(*[values[x] for x in context.kept])
+        context.kind, context.count = (
+            type(result) if isinstance(result, tuple) else object,
+            len(results),
+        )
+        context.save_for_backward(*[values[x] for x in context.kept], *results, *saved)
         return result
 
     @staticmethod
-    def backward(context: Any, gradient: Any) -> tuple[Any, ...]:
-        operation, gradients = context.operation, []
-        values = {**context.others, **dict(zip(context.kept, context.saved_tensors))}  # noqa: B905
-        for name, shape, device in zip(context.names, context.shapes, context.devices):  # noqa: B905
-            known = {"shape": shape, **values, "gradient": gradient}
-            if name in operation.rules:
-                found = operation.rules[name](
+    def backward(context: Any, *pulls: Any) -> tuple[Any, ...]:
+        operation, tensors, found = context.operation, context.saved_tensors, {}
+        outputs = tensors[len(context.kept) :]
+        values = {
+            "saved": tuple(outputs[context.count :]),
+            "wanted": tuple(context.names),
+            **context.others,
+            **dict(zip(context.kept, tensors)),  # noqa: B905
+            "result": regrouped(context.kind, outputs[: context.count]) if context.count else None,
+            "gradient": regrouped(context.kind, pulls),
+        }
+        for name, shape in zip(context.names, context.shapes):  # noqa: B905
+            if name not in operation.rules:
+                found[name] = refuse(pulls[0], shape, operation.lacks(name), True)
+            elif name not in found:
+                known = {"shape": shape, **values}
+                given = operation.rules[name](
                     **{x: known[x] for x in sorted(operation.needs[name])}
                 )
-            else:
-                found = refuse(gradient, shape, operation.lacks(name), True)
-            gradients.append(found.to(device))
-        return None, None, None, None, None, *gradients
+                found.update(given if isinstance(given, dict) else {name: given})
+        pairs = zip(context.names, context.devices)  # noqa: B905
+        return None, None, None, None, None, *[found[name].to(device) for name, device in pairs]

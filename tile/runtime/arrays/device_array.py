@@ -349,17 +349,22 @@ def asarray(x: Any) -> DeviceArray:
 
 
 @traceable
-def empty_like(x: Any, shape: ShapeLike | None = None, dtype: Any = None) -> Any:
-    """A new row-major array of `x`'s library and device, by default with its shape and dtype.
+def empty_like(
+    x: Any, shape: ShapeLike | None = None, dtype: Any = None, order: Sequence[int] | None = None
+) -> Any:
+    """A new array of `x`'s library and device, by default with its shape and dtype.
 
+    It is row-major, unless `order` lists its axes from the outermost in memory to the innermost.
     For a library whose arrays we cannot make or write, such as JAX, it is a `DeviceArray`.
     """
     if under_dynamo():
         require_graphs()
         from tile.runtime.tracing.dynamo import in_graph
 
-        return in_graph(empty_like, x, shape, dtype)
+        return in_graph(empty_like, x, shape, dtype, order)
     chosen = None if dtype is None else find_dtype(dtype) or np.dtype(dtype)
+    if order is not None:
+        return _empty_in_order(x, shape, chosen, tuple(order))
     if is_tensor(x):
         if shape is None:
             return empty_tensor(x, None, chosen)
@@ -379,3 +384,21 @@ def empty_like(x: Any, shape: ShapeLike | None = None, dtype: Any = None) -> Any
     if type(x).__module__.startswith("numba"):
         return sys.modules["numba.cuda"].device_array(extents, item, stream=x.stream)
     return _empty_on(None if view.on_host else gpu_holding(view), extents, item)
+
+
+def _empty_in_order(x: Any, shape: Any, dtype: Any, order: tuple[int, ...]) -> Any:
+    if shape is None:
+        shape = x.shape if is_tensor(x) else view_of(x).shape
+    extents = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+    if sorted(order) != list(range(len(extents))):
+        raise ValueError(f"order {order} must name each of the {len(extents)} axes once")
+    if is_tensor(x):  # not a view, which autograd would keep from being written
+        return empty_tensor(x, extents if is_traced(x) else checked_shape(extents), dtype, order)
+    array = empty_like(x, [extents[axis] for axis in order], dtype)
+    axes = tuple(map(order.index, range(len(order))))
+    if isinstance(array, np.ndarray) or library_of(array):
+        return array.transpose(axes)
+    view = view_of(array).derive(lambda each: each.transpose(axes))
+    if isinstance(array, DeviceArray):
+        return DeviceArray(view, array._gpu)
+    return type(array)(view.shape, view.strides, array.dtype, array.stream, array.gpu_data)  # Numba

@@ -145,7 +145,9 @@ def _of_tensor(key: bytes, tensor: Any) -> ArrayLayout:
 
 @cache  # NumPy is slow to tell the name of a dtype
 def _known(element: np.dtype[Any] | DType) -> DType | np.dtype[Any]:
-    return find_dtype(element) or element
+    """A kernel sees the other byte order as the native dtype."""
+    native = element.newbyteorder("=") if isinstance(element, np.dtype) else element
+    return find_dtype(native) or element
 
 
 def _layout(shape: Any, steps: Any, unit: int, dtype: Any, on_host: bool) -> ArrayLayout:

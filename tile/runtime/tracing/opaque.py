@@ -7,6 +7,7 @@ from functools import wraps
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
+from tile.interop.results import items_of
 from tile.interop.tracing import (
     is_symbolic,
     is_traced,
@@ -28,6 +29,7 @@ def opaque(result: Callable[..., Any]) -> Callable[[F], F]:
     That suits one that plans its launches from sizes or addresses, since any size then shares one
     graph. `result` takes the same arguments, as tensors with no data, and launches nothing. It
     returns an empty tensor like the function's new one, or else the one argument that is written.
+    For a tuple of new tensors, it returns such a tuple; both may have None after the first.
     """
 
     def decorate(function: F) -> F:
@@ -67,11 +69,16 @@ def _record(function: Any, result: Any, args: Sequence[Any], kwargs: Mapping[str
     from tile.runtime.tracing import operators
 
     like, call = result(*args, **kwargs), (function, args, kwargs)
-    if not is_traced(like):
+    items = [x for x in items_of(like) if x is not None]
+    if not items or not all(map(is_traced, items)):
         raise TypeError(f"PyTorch can trace {function.__name__}() only if its result is a tensor")
     constants = [x for x in leaves((args, kwargs)) if not is_traced(x) and not is_symbolic(x)]
     operators.depend_on((function, result, constants), watch((result, constants)))
-    if not any(like is each for each in leaves(call)):
+    if not any(x is each for x in items for each in leaves(call)):
         return operators.record_result(function.__name__, _apply, call, like)
+    if isinstance(like, tuple):
+        raise TypeError(
+            f"PyTorch cannot trace {function.__name__}() when it returns an argument in a tuple"
+        )
     operators.record_writes(function.__name__, _apply, call, [like], "")
     return like

@@ -11,7 +11,7 @@ import hashlib
 import itertools
 import threading
 import uuid
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -21,6 +21,7 @@ import torch
 
 from tile.interop.arrays import is_array
 from tile.interop.autograd import note_writes
+from tile.interop.results import items_of, regrouped
 from tile.interop.tracing import is_traced, untraced
 from tile.runtime.tracing.aliases import View, as_view, with_aliases
 from tile.runtime.tracing.inductor import correct_writes
@@ -76,18 +77,39 @@ def _launch_on_list(name: str, read: Any, sizes: Any, floats: Any, written: Any 
     _run(name, *read, *sizes, *[each.item() for each in floats], *written)
 
 
+def _patterns(kinds: str, numbers: Sequence[Any]) -> Iterator[tuple[Any, Any, Any]]:
+    """The shape, strides and dtype of each result. `kinds` is like "float16:4 int64:1"."""
+    for dtype, rank in _parsed(kinds):
+        yield numbers[:rank], numbers[rank : 2 * rank], dtype
+        numbers = numbers[2 * rank :]
+
+
+@cache
+def _parsed(kinds: str) -> list[tuple[Any, int]]:
+    pairs = (kind.split(":") for kind in kinds.split())
+    return [(getattr(torch, dtype), int(rank)) for dtype, rank in pairs]
+
+
 @untraced
-def _compute(name: str, read: Any, sizes: Any, shape: Any, dtype: Any, device: Any) -> Any:
-    result = _run(name, *read, *sizes)
-    if not isinstance(result, torch.Tensor) or (result.dtype, [*result.shape]) != (dtype, shape):
-        raise RuntimeError(f"{name} was to return a tensor of {dtype} and shape {tuple(shape)}")
-    if any(torch._C._is_alias_of(result, each) for each in read):
-        result = result.clone()  # the graph takes it for its own
-    return result.contiguous()
+def _compute(name: str, read: Any, sizes: Any, kinds: str, numbers: Any, device: Any) -> Any:
+    found = [x for x in items_of(_run(name, *read, *sizes)) if x is not None]
+    results: list[Any] = []
+    for (shape, strides, dtype), x in itertools.zip_longest(_patterns(kinds, numbers), found):
+        if not isinstance(x, torch.Tensor) or (x.dtype, [*x.shape]) != (dtype, shape):
+            raise RuntimeError(f"{name} was to return a tensor of {dtype} and shape {tuple(shape)}")
+        # The graph takes it for its own, and counts on its strides.
+        is_shared = any(torch._C._is_alias_of(x, each) for each in (*read, *results))
+        if is_shared or any(n > 1 and a != b for n, a, b in zip(shape, x.stride(), strides)):  # noqa: B905
+            x = x.new_empty_strided(shape, strides).copy_(x)
+        results.append(x)
+    return results
 
 
-def _empty(name: str, read: Any, sizes: Any, shape: Any, dtype: Any, device: Any) -> Any:
-    return torch.empty(shape, dtype=dtype, device=device)
+def _empty(name: str, read: Any, sizes: Any, kinds: str, numbers: Any, device: Any) -> Any:
+    return [
+        torch.empty_strided(shape, strides, dtype=dtype, device=device)
+        for shape, strides, dtype in _patterns(kinds, numbers)
+    ]
 
 
 def _no_gradient(context: Any, gradient: Any) -> None:
@@ -123,7 +145,7 @@ _UNCAPTURED = torch.Tag.cudagraph_unsafe  # a CUDA graph would keep the first va
 _INSPECT = _define("inspect", "Tensor[] floats) -> ()", _launch_on_list, _UNCAPTURED)
 _library._register_effectful_op(_INSPECT.name(), torch._library.effects.EffectType.ORDERED)
 _COMPUTE = _define(
-    "compute", "SymInt[] shape, ScalarType dtype, Device device) -> Tensor", _compute, fake=_empty
+    "results", "str kinds, SymInt[] numbers, Device device) -> Tensor[]", _compute, fake=_empty
 )
 torch.library.register_autograd(_COMPUTE, _no_gradient, lib=_library)
 
@@ -177,8 +199,12 @@ def record_writes(
 
 
 def record_result(title: str, function: Callable[..., Any], arguments: Any, like: Any) -> Any:
-    """Put `function(*arguments)` in the graph. It returns a new tensor, of which `like` tells."""
+    """Put `function(*arguments)` in the graph. It returns new tensors, of which `like` tells."""
     operands = _Operands(arguments)
     name = _name(title, function, operands.template, "")
     read = [x.detach() for x in operands.read] if torch.is_grad_enabled() else operands.read
-    return _COMPUTE(name, read, operands.sizes, like.shape, like.dtype, like.device)
+    tensors = [x for x in items_of(like) if x is not None]
+    kinds = " ".join(f"{str(x.dtype).removeprefix('torch.')}:{x.ndim}" for x in tensors)
+    numbers = [n for x in tensors for n in (*x.shape, *x.stride())]
+    results = iter(_COMPUTE(name, read, operands.sizes, kinds, numbers, tensors[0].device))
+    return regrouped(type(like), [None if x is None else next(results) for x in items_of(like)])
