@@ -256,7 +256,7 @@ def add(acc, other):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x, y: kernels.attention(y[None, None], y[None, None], v=x[None, None]),
+        lambda x, y: kernels.paged_attention(y[None, None], y[None, None], v_cache=x[None, None]),
         lambda x, y: kernels.matmul(x, y, epilogue=tile.exp),
         lambda x, y: kernels.matmul(y, y, epilogue=add, epilogue_args=[x]),
         lambda x, y: kernels.matmul(x, y, compute_dtype=tile.int8, out_dtype=tile.float32),

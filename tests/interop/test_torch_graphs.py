@@ -379,7 +379,7 @@ def test_gradients_that_are_missing_fail_only_in_the_backward_pass(compiler):
     x = compiler.numbers(1, 1, 4, 8, requires_grad=True)
     for function, reason in [
         (overwritten, "changed a tensor in place"),
-        (lambda x: kernels.attention(x, x, x), "no backward pass"),
+        (lambda x: kernels.paged_attention(x, x, x), "no backward pass"),
     ]:
         result = compiler(function)(x)
         torch.testing.assert_close(result, function(x))

@@ -47,9 +47,9 @@ def test_heads_may_be_interleaved_and_out_may_be_an_input(device):
     [
         ([(4, 8, 64)] * 3, "each must be"),
         ([(1, 4, 8, 64), (1, 3, 8, 64), (1, 3, 8, 64)], "must be a multiple"),
-        ([(1, 4, 8, 64), (1, 4, 8, 64), (1, 4, 9, 64)], "k and v must have the same"),
+        ([(1, 4, 8, 64), (1, 4, 8, 64), (1, 4, 9, 64)], "k and v must have the same shape"),
         ([(1, 4, 8, 64), (1, 4, 8, 32), (1, 4, 8, 64)], "q and k must have the same"),
-        ([(1, 1, 8, 512)] * 3, "up to 256"),
+        ([(1, 1, 8, 520)] * 3, "up to 512"),
         ([(1, 1, 8, 64)] * 3 + [(1, 1, 9, 64)], "out has shape"),
     ],
 )

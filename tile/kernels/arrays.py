@@ -57,3 +57,28 @@ def lowest(dtype: tile.DType) -> float:
 def check_output(out: tile.ArrayLayout, shape: Shape) -> None:
     if out.shape != shape:
         raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
+
+
+def describe_if_given(array: Any, name: str) -> tile.ArrayLayout | None:
+    return None if array is None else locate(array, name)[0]
+
+
+def require_integers(layout: tile.ArrayLayout, name: str) -> None:
+    if dtype_of(layout).numpy.kind not in "iu":
+        raise TypeError(f"{name} must hold integers, not {layout.dtype}")
+
+
+def host_values(array: Any) -> Any:
+    """An array that is `on_host`, in NumPy. Values on a GPU are not checked, as that would wait."""
+    return np.asarray(tile.asarray(array))
+
+
+def order_like(layout: tile.ArrayLayout) -> Shape | None:
+    """For `tile.empty_like`: the array's own order of axes, but with the last one innermost."""
+    axes, strides = range(len(layout.shape) - 1), layout.strides
+    moving = [axis for axis in axes if layout.shape[axis] != 1 and strides[axis] != 0]
+    outer_first = sorted(moving, key=lambda axis: -abs(strides[axis]))
+    if outer_first == moving:
+        return None
+    placed = iter(outer_first)
+    return *(next(placed) if axis in moving else axis for axis in axes), len(axes)

@@ -1,4 +1,4 @@
-"""Attention, as online softmax in program order. The compiler pipelines it."""
+"""The host side of `attention` and `varlen_attention`: checks, tiles and gradients."""
 
 from __future__ import annotations
 
@@ -7,134 +7,294 @@ from functools import lru_cache
 from typing import Any
 
 import tile
+from tile.kernels import decoding
 from tile.kernels.arrays import (
+    FLOATS,
     PLANS,
+    PROCESSORS,
     Shape,
     check_output,
     describe,
+    describe_if_given,
     dtype_of,
     locate,
-    lowest,
-    require_floats,
+    order_like,
     wide_float,
 )
+from tile.kernels.attention_backward import attention_backward
+from tile.kernels.attention_forward import Form, attend, grid_of
 from tile.kernels.copying import copy
+from tile.kernels.scoring import Mask, check_operands, factors, hashable, mask_of, padded_head
+from tile.kernels.segments import check_ends, check_rising
 
-Int = tile.Constant[int]
-LOG2_E = math.log2(math.e)
+Layout = tile.ArrayLayout
+Window = int | tuple[int | None, int | None] | None
 
-# Queries and keys in a tile, by bytes in an element and head size. A head is padded up to one.
+# Queries and keys in a tile, by bytes in an element and the largest head size.
 TILES = {
-    2: {64: (192, 128), 128: (128, 128), 256: (128, 64)},
-    4: {64: (64, 64), 128: (64, 32), 256: (32, 32)},
-    8: {64: (32, 32), 128: (32, 32), 256: (16, 16)},
+    2: {64: (192, 128), 128: (128, 128), 256: (128, 64), 512: (64, 32)},
+    4: {64: (64, 64), 128: (64, 32), 256: (32, 32), 512: (16, 16)},
+    8: {64: (32, 32), 128: (32, 32), 256: (16, 16), 512: (8, 8)},
 }
+FEW_QUERIES = 16  # which the decoding kernel takes
+
+_form = lru_cache(maxsize=PLANS)(Form)  # a frozen dataclass is slow to make
 
 
-@tile.kernel
-def attend(
-    q: Any,
-    k: Any,
-    v: Any,
-    out: Any,
-    scale: float,
-    CAUSAL: tile.Constant[bool],
-    D: Int,
-    TM: Int,
-    TN: Int,
-) -> None:
-    """`scale` gives the scores in powers of two."""
-    i, head, batch = tile.bid(0), tile.bid(1), tile.bid(2)
-    kv_head, length = head // (q.shape[1] // k.shape[1]), k.shape[2]
-    dtype = tile.static_eval(wide_float(q.dtype))
-    queries = tile.load(q, (batch, head, i, 0), (1, 1, TM, D)).reshape((TM, D))
-    rows = i * TM + tile.arange(TM, dtype=tile.int32)[:, None]
-
-    top = tile.full((TM, 1), tile.static_eval(lowest(dtype)), dtype)  # of each row's scores so far
-    total = tile.zeros((TM, 1), dtype)  # of its weights, which are relative to `top`
-    acc = tile.zeros((TM, D), dtype)
-    for j in range(tile.cdiv(min((i + 1) * TM, length) if CAUSAL else length, TN)):
-        keys = tile.load(k, (batch, kv_head, j, 0), (1, 1, TN, D)).reshape((TN, D))
-        scores = tile.mma(queries, keys.T, tile.zeros((TM, TN), dtype))
-        columns = j * TN + tile.arange(TN, dtype=tile.int32)[None, :]
-        visible = (columns < length) & (columns <= rows) if CAUSAL else columns < length
-        scores = tile.where(visible, scores * scale, -math.inf)
-
-        new_top = tile.maximum(top, tile.max(scores, axis=1, keepdims=True))
-        weights, shrink = tile.exp2(scores - new_top), tile.exp2(top - new_top)
-        top, total = new_top, total * shrink + tile.sum(weights, axis=1, keepdims=True)
-        values = tile.load(v, (batch, kv_head, j, 0), (1, 1, TN, D)).reshape((TN, D))
-        acc = tile.mma(weights.astype(v.dtype), values, acc * shrink)
-
-    result = acc * tile.where(total == 0, 0, 1 / total)  # with no keys, the result is zero
-    tile.store(out, (batch, head, i, 0), result.astype(out.dtype)[None, None])
+def _choose_form(q: Layout, v: Layout, bias: Layout | None, mask: Mask, length: int) -> Form:
+    size, value_size = padded_head(q.shape[-1]), padded_head(v.shape[-1])
+    largest = value_size if value_size == 128 and size <= 192 else max(size, value_size)
+    queries, keys = next(x for most, x in TILES[q.dtype.itemsize].items() if most >= largest)
+    repeats = tuple(extent == 1 for extent in bias.shape) if bias else ()
+    if repeats[-2:] == (False, False):  # its tiles need room too
+        queries, keys = min(queries, 128), min(keys, 64)
+    if queries == 192 and -length % 192 - -length % 128 > length // 12:
+        queries = 128
+    if queries > 64 and (length <= 64 or math.prod(q.shape[:-1]) <= 64 * PROCESSORS):
+        queries = 64
+    return _form(queries, keys, size, value_size, mask, repeats)
 
 
-def _result(q: Any, k: Any, v: Any, out: Any = None, **options: Any) -> Any:
-    shape = _result_shape(describe(q, "q"), describe(k, "k"), describe(v, "v"))
-    if out is None:
-        return tile.empty_like(q, shape)
-    check_output(describe(out, "out"), shape)
-    return out
+def _keeping_lse(function: Any, args: Any, options: Any) -> Any:
+    out, lse = function(*args, **options | {"return_lse": True})
+    return ((out, lse), ()) if options.get("return_lse") else (out, (lse,))
 
 
-@tile.differentiable()
-@tile.opaque(_result)
-def attention(
-    q: Any, k: Any, v: Any, out: Any = None, *, causal: bool = False, scale: float | None = None
+def _pulled_back(
+    operands: Any, wanted: Any, result: Any, saved: Any, gradient: Any, *rest: Any
 ) -> Any:
-    """`softmax(scale * q @ k.T) @ v`, on arrays of (batch, heads, length, head size).
+    (out, lse), (d_out, d_lse) = (
+        ((result, *saved), (gradient, None)) if saved else (result, gradient)
+    )
+    d_out = out.new_zeros(out.shape) if d_out is None else d_out
+    arguments: Any = (*operands, "bias" in wanted, lse, d_lse, out, d_out, *rest)
+    found = attention_backward(*arguments)
+    return dict(zip(("q", "k", "v", "bias"), found, strict=True))
 
-    `k` and `v` may have fewer heads, each shared by a run of query heads. With `causal`, query
-    `i` sees keys 0 to `i`. `scale` is `1 / sqrt(head size)` by default.
-    """
-    (queries, at_q), (keys, at_k), (values, at_v) = locate(q, "q"), locate(k, "k"), locate(v, "v")
-    shape, grid, size, rows, columns = _plan(queries, keys, values)
+
+# Batches.
+
+
+def _checked(q: Layout, k: Layout, v: Layout, bias: Layout | None) -> Shape:
+    shape = check_operands(q, k, v, ("batch", "heads", "length", "head size"))
+    if bias:
+        scores = *shape[:3], k.shape[2]
+        if dtype_of(bias) not in (*FLOATS, tile.bool_):
+            raise TypeError(f"bias must hold floats or bools, not {bias.dtype}")
+        pairs = zip(bias.shape[::-1], scores[::-1], strict=False)
+        if len(bias.shape) > 4 or any(own != 1 and own != extent for own, extent in pairs):
+            raise ValueError(f"bias has shape {bias.shape}, which does not broadcast to {scores}")
+    return shape
+
+
+def _result(
+    q: Any, k: Any, v: Any, out: Any = None, *, bias: Any = None, return_lse: bool = False, **_: Any
+) -> Any:
+    queries = describe(q, "q")
+    shape = _checked(queries, describe(k, "k"), describe(v, "v"), describe_if_given(bias, "bias"))
     if out is None:
-        out = tile.empty_like(q, shape)
+        out = tile.empty_like(q, shape, None, order_like(queries))
     else:
-        target, at = locate(out, "out")
-        check_output(target, shape)
-        overlaps = target.overlaps
-        if overlaps(queries, at_q - at) or overlaps(keys, at_k - at) or overlaps(values, at_v - at):
-            with tile.scratch(q, shape, dtype_of(target)) as result:
-                copy(attention(q, k, v, result, causal=causal, scale=scale), out)
-            return out
-    scale = (queries.shape[3] or 1) ** -0.5 if scale is None else float(scale)
-    attend[grid](q, k, v, out, scale * LOG2_E, bool(causal), size, rows, columns)
-    return out
+        check_output(describe(out, "out"), shape)
+    return (out, tile.empty_like(q, shape[:3], wide_float(queries.dtype))) if return_lse else out
 
 
 @lru_cache(maxsize=PLANS)
 def _plan(
-    q: tile.ArrayLayout, k: tile.ArrayLayout, v: tile.ArrayLayout
-) -> tuple[Shape, Shape, int, int, int]:
-    """The result's shape, the grid, the padded head size, and a tile's queries and keys."""
-    batch, heads, length, value_size = shape = _result_shape(q, k, v)
-    tiles, needed = TILES[q.dtype.itemsize], max(q.shape[3], value_size)
-    for size, (rows, columns) in tiles.items():
-        if size >= needed:
-            return shape, (-(-length // rows), heads, batch), size, rows, columns
-    raise ValueError(f"attention takes head sizes of up to {max(tiles)}")
+    q: Layout, k: Layout, v: Layout, bias: Layout | None, mask: Mask
+) -> tuple[Shape, Shape | None, Shape, Form | decoding.Form]:
+    """The result's shape and order, the grid, and what to compile."""
+    shape, order = _checked(q, k, v, bias), order_like(q)
+    if shape[2] <= FEW_QUERIES and not bias:
+        return shape, order, *decoding.plan_of(q, v, None, mask, decoding.HEADS_FIRST)
+    form = _choose_form(q, v, bias, mask, shape[2])
+    return shape, order, grid_of(shape, None, form.queries), form
 
 
-def _result_shape(q: tile.ArrayLayout, k: tile.ArrayLayout, v: tile.ArrayLayout) -> Shape:
-    require_floats(dtype_of(q), "attention")
-    if not q.dtype is k.dtype is v.dtype:
-        raise TypeError(f"q, k and v must have one dtype, not {q.dtype}, {k.dtype}, {v.dtype}")
-    _check_shapes(q.shape, k.shape, v.shape)
-    return *q.shape[:3], v.shape[3]
+def _train_batches(*args: Any, **options: Any) -> Any:
+    return _keeping_lse(attention, args, options)
 
 
-def _check_shapes(q: tuple[int, ...], k: tuple[int, ...], v: tuple[int, ...]) -> None:
-    if not len(q) == len(k) == len(v) == 4:
-        problem = "each must be (batch, heads, length, head size)"
-    elif k[:3] != v[:3]:
-        problem = "k and v must have the same batch, heads and length"
-    elif (q[0], q[3]) != (k[0], k[3]):
-        problem = "q and k must have the same batch and head size"
-    elif q[1] and (not k[1] or q[1] % k[1]):
-        problem = "the heads of q must be a multiple of those of k"
+def _of_batches(
+    q: Any,
+    k: Any,
+    v: Any,
+    bias: Any,
+    causal: Any,
+    window: Any,
+    scale: Any,
+    softcap: Any,
+    wanted: Any,
+    result: Any,
+    saved: Any,
+    gradient: Any,
+) -> Any:
+    options = causal, window, scale, softcap
+    return _pulled_back((q, k, v, bias), wanted, result, saved, gradient, None, None, options)
+
+
+@tile.differentiable(
+    autocast=("q", "k", "v"),
+    forward=_train_batches,
+    **dict.fromkeys(("q", "k", "v", "bias"), _of_batches),
+)
+@tile.opaque(_result)
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    out: Any = None,
+    *,
+    causal: bool | str = False,
+    scale: float | None = None,
+    window: Window = None,
+    softcap: float | None = None,
+    bias: Any = None,
+    return_lse: bool = False,
+) -> Any:
+    """`softmax(scale * q @ k.T + bias) @ v`, on arrays of (batch, heads, length, head size).
+
+    `k` and `v` may have fewer heads, each shared by a run of query heads. With `causal`, query
+    `i` sees keys 0 to `i`; with "bottom_right", the last query sees up to the last key. A `window`
+    hides the keys that are so far away or further, and a pair gives how many are seen on each
+    side. `softcap * tanh(x / softcap)` limits the scaled scores. `bias` broadcasts to them; if it
+    holds bools, it says which keys are seen. `scale` is `1 / sqrt(head size)` by default.
+    """
+    (queries, at_q), (keys, at_k), (values, at_v) = locate(q, "q"), locate(k, "k"), locate(v, "v")
+    added, at_bias = (None, 0) if bias is None else locate(bias, "bias")
+    mask = mask_of(causal, hashable(window), False)
+    shape, order, grid, form = _plan(queries, keys, values, added, mask)
+    scale, cap = factors(scale, softcap, queries.shape[3])
+    lse = tile.empty_like(q, shape[:3], wide_float(queries.dtype)) if return_lse else None
+    if out is None:
+        out = tile.empty_like(q, shape, None, order)
     else:
-        return
-    raise ValueError(f"q, k and v have shapes {q}, {k} and {v}: {problem}")
+        target, at = locate(out, "out")
+        check_output(target, shape)
+        overlaps = target.overlaps
+        if (
+            overlaps(queries, at_q - at)
+            or overlaps(keys, at_k - at)
+            or overlaps(values, at_v - at)
+            or (added and overlaps(added, at_bias - at))
+        ):
+            with tile.scratch(q, shape, dtype_of(target)) as fresh:
+                _launch(grid, form, q, k, v, bias, fresh, lse, scale, cap)
+                copy(fresh, out)
+            return (out, lse) if return_lse else out
+    _launch(grid, form, q, k, v, bias, out, lse, scale, cap)
+    return (out, lse) if return_lse else out
+
+
+def _launch(grid: Shape, form: Any, q: Any, k: Any, v: Any, bias: Any, *rest: Any) -> None:
+    if type(form) is Form:
+        attend[grid](q, k, v, bias, None, None, *rest, form)
+    else:
+        decoding.launch(grid, form, q, k, v, None, None, *rest)
+
+
+# Packed sequences.
+
+
+def _checked_packed(q: Layout, k: Layout, v: Layout, q_ends: Layout, k_ends: Layout) -> Shape:
+    check_ends(q_ends, "cu_seqlens_q")
+    check_ends(k_ends, "cu_seqlens_k")
+    if q_ends.shape != k_ends.shape or not q_ends.shape[0]:
+        raise ValueError(
+            f"cu_seqlens_q and cu_seqlens_k have shapes {q_ends.shape} and {k_ends.shape}, "
+            "but each must have one more element than there are sequences"
+        )
+    return check_operands(q, k, v, ("tokens", "heads", "head size"))
+
+
+def _described(q: Any, k: Any, v: Any, q_ends: Any, k_ends: Any) -> tuple[Layout, ...]:
+    ends = describe(q_ends, "cu_seqlens_q"), describe(k_ends, "cu_seqlens_k")
+    return describe(q, "q"), describe(k, "k"), describe(v, "v"), *ends
+
+
+def _packed_result(
+    q: Any,
+    k: Any,
+    v: Any,
+    cu_seqlens_q: Any,
+    cu_seqlens_k: Any,
+    *lengths: Any,
+    return_lse: bool = False,
+    **options: Any,
+) -> Any:
+    layouts = _described(q, k, v, cu_seqlens_q, cu_seqlens_k)
+    shape, wide = _checked_packed(*layouts), wide_float(layouts[0].dtype)
+    out = tile.empty_like(q, shape, None, order_like(layouts[0]))
+    return (out, tile.empty_like(q, (shape[1], shape[0]), wide)) if return_lse else out
+
+
+@lru_cache(maxsize=PLANS)
+def _packed_plan(
+    layouts: tuple[Layout, ...], mask: Mask
+) -> tuple[Shape, Shape | None, Shape, Form]:
+    (q, _, v, ends, _), shape = layouts, _checked_packed(*layouts)
+    usual = shape[0] // max(ends.shape[0] - 1, 1)
+    form = _choose_form(q, v, None, mask, tile.cdiv(usual, 64) * 64 if usual < 1024 else 3072)
+    return shape, order_like(q), grid_of(shape, ends.shape[0], form.queries), form
+
+
+def _train_packed(*args: Any, **options: Any) -> Any:
+    return _keeping_lse(varlen_attention, args, options)
+
+
+def _of_packed(
+    q: Any,
+    k: Any,
+    v: Any,
+    cu_seqlens_q: Any,
+    cu_seqlens_k: Any,
+    causal: Any,
+    window_size: Any,
+    softmax_scale: Any,
+    softcap: Any,
+    result: Any,
+    saved: Any,
+    gradient: Any,
+) -> Any:
+    ends, options = (cu_seqlens_q, cu_seqlens_k), (causal, window_size, softmax_scale, softcap)
+    return _pulled_back((q, k, v, None), (), result, saved, gradient, *ends, options)
+
+
+@tile.differentiable(
+    autocast=("q", "k", "v"),
+    forward=_train_packed,
+    **dict.fromkeys(("q", "k", "v"), _of_packed),
+)
+@tile.opaque(_packed_result)
+def varlen_attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    cu_seqlens_q: Any,
+    cu_seqlens_k: Any,
+    max_seqlen_q: int | None = None,
+    max_seqlen_k: int | None = None,
+    *,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: Window = (-1, -1),
+    softcap: float | None = None,
+    return_lse: bool = False,
+) -> Any:
+    """Attention within each of many sequences, which are packed as (tokens, heads, head size).
+
+    The arguments are FlashAttention's. Sequence `i` has the tokens from `cu_seqlens[i]` up to
+    `cu_seqlens[i + 1]`, and masks align its last query with its last key. Tokens that are in no
+    sequence get zeros. The longest lengths are not needed. The log-sum-exp is (heads, tokens).
+    """
+    layouts = queries, keys, _, q_ends, k_ends = _described(q, k, v, cu_seqlens_q, cu_seqlens_k)
+    shape, order, grid, form = _packed_plan(layouts, mask_of(causal, hashable(window_size), True))
+    scale, cap = factors(softmax_scale, softcap, queries.shape[2])
+    if q_ends.on_host:
+        check_rising(cu_seqlens_q, shape[0], "cu_seqlens_q")
+    if k_ends.on_host:
+        check_rising(cu_seqlens_k, keys.shape[0], "cu_seqlens_k")
+    out = tile.empty_like(q, shape, None, order)
+    lse = tile.empty_like(q, shape[1::-1], wide_float(queries.dtype)) if return_lse else None
+    attend[grid](q, k, v, None, cu_seqlens_q, cu_seqlens_k, out, lse, scale, cap, form)
+    return (out, lse) if return_lse else out

@@ -21,10 +21,6 @@ def _tensor(array: Any, like: Any) -> Any:
     return sys.modules["torch"].as_tensor(array, device=like.device)
 
 
-def _wide(x: Any) -> Any:
-    return x if x.element_size() == 8 else x.float()
-
-
 def of_transpose(gradient: Any, dim0: int, dim1: int) -> Any:
     return gradient.transpose(dim0, dim1)
 
@@ -32,36 +28,6 @@ def of_transpose(gradient: Any, dim0: int, dim1: int) -> Any:
 def of_sum(gradient: Any, shape: Shape, dim: int | Sequence[int] | None) -> Any:
     axes = normalize_axis_tuple(() if dim is None else dim, len(shape)) or range(len(shape))
     return gradient.reshape([1 if i in axes else n for i, n in enumerate(shape)]).expand(shape)
-
-
-def of_softmax(gradient: Any, result: Any, dim: int) -> Any:
-    weighted = _wide(gradient) * result
-    return weighted - result * weighted.sum(dim, keepdim=True)
-
-
-def _standardised(x: Any, row: int | Sequence[int], eps: float | None, centres: bool) -> Any:
-    """The rows before weight and bias, what they were multiplied by, and their axes."""
-    x, axes = _wide(x), tuple(range(-len(row) if isinstance(row, Sequence) else -1, 0))
-    x = x - x.mean(axes, keepdim=True) if centres else x
-    eps = sys.modules["torch"].finfo(x.dtype).eps if eps is None else float(eps)
-    scale = (x.square().mean(axes, keepdim=True) + eps).rsqrt()
-    return x * scale, scale, axes
-
-
-def of_norm(centres: bool) -> dict[str, Any]:
-    def input(gradient: Any, input: Any, normalized_shape: Any, weight: Any, eps: Any) -> Any:
-        unit, scale, axes = _standardised(input, normalized_shape, eps, centres)
-        pull = _wide(gradient) if weight is None else _wide(gradient) * _tensor(weight, gradient)
-        pull = pull - pull.mean(axes, keepdim=True) if centres else pull
-        return (pull - unit * (pull * unit).mean(axes, keepdim=True)) * scale
-
-    def weight(gradient: Any, input: Any, normalized_shape: Any, eps: Any) -> Any:
-        return gradient * _standardised(input, normalized_shape, eps, centres)[0]
-
-    def bias(gradient: Any) -> Any:
-        return _wide(gradient)
-
-    return {"input": input, "weight": weight} | ({"bias": bias} if centres else {})
 
 
 def of_left_factor(gradient: Any, b: Any, shape: Shape, epilogue: Any, compute_dtype: Any) -> Any:

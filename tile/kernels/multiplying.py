@@ -70,7 +70,7 @@ def _result(
     return out
 
 
-@tile.differentiable(a=gradients.of_left_factor, b=gradients.of_right_factor)
+@tile.differentiable(autocast=("a", "b"), a=gradients.of_left_factor, b=gradients.of_right_factor)
 @tile.opaque(_result)
 def matmul(
     a: Any,

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index
 
 import tile
-from tile.kernels import gradients
+from tile.kernels import row_gradients
 from tile.kernels.arrays import (
     PLANS,
     Shape,
@@ -22,52 +21,13 @@ from tile.kernels.arrays import (
     require_floats,
     wide_float,
 )
-from tile.kernels.tiling import count_tiles, row_index, row_tiles
-
-
-@dataclass(frozen=True)
-class Rows:
-    """How blocks take the rows of an array, which run along `axes`."""
-
-    shape: Shape
-    axes: Shape
-    are_whole: bool  # a tile holds whole rows
-    dtype: tile.DType  # to compute in
-
-
-_rows = lru_cache(maxsize=PLANS)(Rows)  # a frozen dataclass is slow to make
-
-
-@lru_cache(maxsize=PLANS)
-def _plan(layout: tile.ArrayLayout, axes: Shape, dtype: tile.DType) -> tuple[int, Rows]:
-    shape, blocks, pieces = row_tiles(layout, axes)
-    return blocks, _rows(shape, axes, pieces <= 1, dtype)
-
-
-def _reader(x: Any, rows: Rows, padding: float) -> Any:
-    """The number of pieces in this block's rows, and functions for their indices and values."""
-
-    def index(step: Any) -> Any:
-        return row_index(x.shape, rows.shape, rows.axes, step)
-
-    def load(step: Any) -> Any:
-        return tile.load(x, index(step), rows.shape, padding_value=padding).astype(rows.dtype)
-
-    if not rows.are_whole:
-        return count_tiles(x.shape, rows.shape, rows.axes), index, load
-    held = load(0)
-    return 1, index, lambda step: held
-
-
-def _per_row(rows: Rows, value: float) -> Any:
-    shape = tile.static_eval(tuple(1 if i in rows.axes else n for i, n in enumerate(rows.shape)))
-    return tile.full(shape, value, rows.dtype)
+from tile.kernels.rows import Rows, per_row, plan_rows, reader
 
 
 @tile.kernel
 def softmax_rows(x: Any, out: Any, rows: tile.Constant[Rows]) -> None:
-    steps, index, load = _reader(x, rows, -math.inf)
-    top, total = _per_row(rows, tile.static_eval(lowest(rows.dtype))), _per_row(rows, 0)
+    steps, index, load = reader(x, rows, -math.inf)
+    top, total = per_row(rows, tile.static_eval(lowest(rows.dtype))), per_row(rows, 0)
     for step in range(steps):
         piece = load(step)
         new_top = tile.maximum(top, tile.max(piece, rows.axes, keepdims=True))
@@ -87,13 +47,13 @@ def normalise_rows(
     rows: tile.Constant[Rows],
     CENTRES: tile.Constant[bool],
 ) -> None:
-    steps, index, load = _reader(x, rows, 0)
-    width = _per_row(rows, 1)
+    steps, index, load = reader(x, rows, 0)
+    width = per_row(rows, 1)
     for axis in tile.static_iter(rows.axes):
         width *= x.shape[axis].astype(rows.dtype)
 
     def mean_of(values: Any) -> Any:
-        total = _per_row(rows, 0)
+        total = per_row(rows, 0)
         for step in range(steps):
             total += tile.sum(values(step), rows.axes, keepdims=True)
         return total / width
@@ -133,14 +93,14 @@ def _softmax_result(input: Any, dim: int = -1, dtype: Any = None) -> Any:
     return tile.empty_like(input, dtype=_softmax_dtype(layout, dtype))
 
 
-@tile.differentiable(input=gradients.of_softmax)
+@tile.differentiable(input=row_gradients.of_softmax)
 @tile.opaque(_softmax_result)
 def softmax(input: Any, dim: int = -1, dtype: Any = None) -> Any:
     """`exp(x) / sum(exp(x))` along `dim`, as an array of `dtype` or else of the input's."""
     layout = describe(input, "input")
     result, axis = _softmax_dtype(layout, dtype), normalize_axis_index(dim, len(layout.shape))
     wide = wide_float(result if result is tile.float64 else layout.dtype)
-    blocks, rows = _plan(layout, (axis,), wide)
+    blocks, rows = plan_rows(layout, (axis,), wide)
     out = tile.empty_like(input, dtype=result)
     softmax_rows[blocks](input, out, rows)
     return out
@@ -172,7 +132,7 @@ def _row_axes(layout: tile.ArrayLayout, row: Shape, weight: Any, bias: Any, cent
 
 @lru_cache(maxsize=PLANS)
 def _norm_plan(layout: tile.ArrayLayout, *rest: Any) -> tuple[int, Rows]:
-    return _plan(layout, _row_axes(layout, *rest), wide_float(layout.dtype))
+    return plan_rows(layout, _row_axes(layout, *rest), wide_float(layout.dtype))
 
 
 def _rms_result(input: Any, normalized_shape: Any, weight: Any = None, eps: Any = None) -> Any:
@@ -196,7 +156,7 @@ def _normalise(
     return out
 
 
-@tile.differentiable(**gradients.of_norm(centres=False))
+@tile.differentiable(**row_gradients.of_norm(centres=False))
 @tile.opaque(_rms_result)
 def rms_norm(
     input: Any, normalized_shape: int | Sequence[int], weight: Any = None, eps: float | None = None
@@ -210,7 +170,7 @@ def rms_norm(
     return _normalise(input, normalized_shape, weight, None, eps, centres=False)
 
 
-@tile.differentiable(**gradients.of_norm(centres=True))
+@tile.differentiable(**row_gradients.of_norm(centres=True))
 @tile.opaque(_layer_result)
 def layer_norm(
     input: Any,

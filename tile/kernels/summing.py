@@ -53,7 +53,7 @@ def _is_whole(dtype: tile.DType) -> bool:
     return dtype.numpy.kind in "biu"
 
 
-def _sum_into(x: Any, out: Any, axes: Shape, dtype: tile.DType) -> None:
+def sum_into(x: Any, out: Any, axes: Shape, dtype: tile.DType) -> None:
     layout = describe(x, "input")
     shape, blocks, pieces = row_tiles(layout, axes)
     parts = min(ENOUGH_BLOCKS // max(blocks, 1), pieces // FEWEST_STEPS)
@@ -66,7 +66,7 @@ def _sum_into(x: Any, out: Any, axes: Shape, dtype: tile.DType) -> None:
     )
     with tile.scratch(x, extents, wide) as partial_sums:
         sum_rows[blocks, parts](x, partial_sums, shape, axes, dtype, wide, True)
-        _sum_into(partial_sums, out, axes, wide)
+        sum_into(partial_sums, out, axes, wide)
 
 
 def _prepare(input: Any, dim: Any, keepdim: bool, dtype: Any) -> tuple[Any, Shape, tile.DType]:
@@ -95,5 +95,5 @@ def sum(
     Integers and bools give int64 by default. The same input always gives the same bits.
     """
     out, axes, result = _prepare(input, dim, keepdim, dtype)
-    _sum_into(input, out, axes, result)
+    sum_into(input, out, axes, result)
     return out

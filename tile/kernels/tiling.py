@@ -94,3 +94,15 @@ def row_index(extents: Any, shape: Shape, axes: Shape, step: Any) -> Any:
     first = tile_index(extents, shape, tile.static_eval(other_axes(len(shape), axes)), tile.bid(0))
     moved = tile_index(extents, shape, axes, step)
     return tuple(first[i] + moved[i] for i in tile.static_iter(range(len(shape))))
+
+
+def along(index: Any, shape: Shape, axis: int) -> Any:
+    """The positions along one axis of the elements of the tile at `index`."""
+    steps = tile.arange(shape[axis]).reshape((-1,) + (1,) * (len(shape) - axis - 1))
+    return index[axis] * shape[axis] + steps
+
+
+def coordinates(index: Any, shape: Shape, axis: int, positions: Any) -> Any:
+    """For a gather: those of the tile at `index`, but with `positions` along one axis."""
+    axes = tile.static_eval(tuple(range(len(shape))))
+    return tuple(positions if i == axis else along(index, shape, i) for i in axes)

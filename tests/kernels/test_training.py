@@ -1,0 +1,169 @@
+"""The ready kernels of a transformer beside float64, and under PyTorch's transforms."""
+
+from unittest import mock
+
+import pytest
+
+import tile
+from tile import kernels
+
+torch = pytest.importorskip("torch")
+
+from examples import transformer  # noqa: E402
+from tests.kernels.cases import CASES  # noqa: E402
+
+# One for each function that has a backward pass of its own.
+TRAINED = ["attention interleaved", "attention bias vector", "varlen float64", "grouped few"]
+TRAINED += ["int4 float32", "cross_entropy", "rope", "swiglu halves", "topk"]
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def place(device):
+    return "cuda" if device.kind == "cuda" else "cpu"
+
+
+@pytest.mark.devices("interpreter", "cuda")
+@pytest.mark.parametrize("name", CASES)
+def test_results_and_gradients(device, name):
+    CASES[name].check(CASES[name].inputs(place(device)))
+
+
+@pytest.mark.devices("sim", "cpu", arch="sm_90")
+@pytest.mark.parametrize("name", ["paged", "cross_entropy"])
+def test_compiled_code(device, name):
+    CASES[name].check(CASES[name].inputs())
+
+
+@pytest.mark.devices("interpreter", "cuda", arch="sm_90")
+@pytest.mark.parametrize("name", [*TRAINED, "paged", "scaled blocks"])
+def test_as_one_graph(device, name):
+    torch.compiler.reset()
+    compiled = torch.compile(CASES[name].ours, fullgraph=True, backend="aot_eager")
+    CASES[name].check(CASES[name].inputs(place(device)), compiled)
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_functional_gradients(name):
+    def total(*inputs):
+        result = CASES[name].ours(*inputs)
+        return (result[0] if isinstance(result, tuple) else result).float().square().sum()
+
+    first, *rest = inputs = CASES[name].inputs()
+    expected = torch.autograd.grad(total(*inputs), first)[0]
+    torch.testing.assert_close(torch.func.grad(total)(first.detach(), *rest), expected)
+
+
+@pytest.mark.devices("interpreter", "cuda", arch="sm_90")
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_model_under_autocast(device, is_compiled):
+    """With float32 weights, and at two lengths."""
+    torch.compiler.reset()
+    where, sizes = place(device), transformer.TINY
+    ours, plain = (transformer.new_model(x, sizes, where) for x in (kernels, transformer.Plain))
+    ours, plain = ours.float(), plain.double()
+    if is_compiled:
+        backend = "inductor" if where == "cuda" else "aot_eager"
+        ours.compile(fullgraph=True, dynamic=True, backend=backend)
+    for length in (23, 19):
+        batch = [x[:, :length].contiguous() for x in transformer.walks(sizes, where)]
+        with (
+            torch.autocast(where, torch.bfloat16),
+            torch.compiler.set_stance("default" if length == 23 else "fail_on_recompile"),
+        ):
+            loss = ours(*batch)
+        found = torch.autograd.grad(loss, list(ours.parameters()))
+        expected = torch.autograd.grad(plain(*batch), list(plain.parameters()))
+        for x, exact in zip(found, expected, strict=True):
+            assert x.dtype == torch.float32
+            assert 1e-3 < (x - exact).norm() / exact.norm() < 3e-2
+
+
+def test_what_autocast_converts():
+    x, ends = torch.ones(1, 1, 4, 4), torch.tensor([4])
+    with torch.autocast("cpu", torch.float16):
+        assert kernels.attention(x, x.bfloat16(), v=x, bias=x).dtype == torch.float16
+        assert kernels.grouped_matmul(x[0, 0], x[0], ends).dtype == torch.float16
+        assert kernels.matmul(x.double(), x.double()).dtype == torch.float64
+        assert kernels.matmul(x, x, compute_dtype=tile.float32).dtype == torch.float32
+        assert (kernels.matmul(x + 2**-20, x, torch.empty_like(x)) > 4).all()
+
+
+def test_results_that_are_not_used_need_no_gradient():
+    q = torch.randn(1, 2, 4, 8, dtype=torch.float64, requires_grad=True)
+    k, table = torch.randn_like(q, requires_grad=True), torch.ones(4, 4)
+    kernels.rope(q, k, table, 0 * table)[1].sum().backward()
+    assert q.grad is None and (k.grad == 1).all()
+    lse = kernels.attention(q, k, k, scale=1, return_lse=True)[1]
+    found, expected = (torch.autograd.grad(x.sum(), q) for x in (lse, (q @ k.mT).logsumexp(-1)))
+    torch.testing.assert_close(found, expected)
+
+
+def test_a_router_may_change_the_values_of_topk():
+    x = torch.tensor([[1.0, 3.0, 2.0]], requires_grad=True)
+    kernels.topk(x, 2).values.mul_(2).sum().backward()
+    assert x.grad.tolist() == [[0, 2, 2]]
+
+
+def test_a_second_derivative_is_an_error():
+    x = torch.ones(1, 1, 4, 4, requires_grad=True)
+    (first,) = torch.autograd.grad(kernels.attention(x, x, x).sum(), x, create_graph=True)
+    with pytest.raises(NotImplementedError, match=r"attention_backward\(\) has no backward pass"):
+        first.sum().backward()
+
+
+@pytest.mark.parametrize(("name", "option"), [("softmax", -1), ("layer_norm", (3,))])
+def test_a_batch_of_gradients(name, option):
+    def jacobian(module):
+        function = getattr(module, name)
+        return torch.autograd.functional.jacobian(lambda x: function(x, option), x, vectorize=True)
+
+    x = torch.randn(2, 3)
+    torch.testing.assert_close(jacobian(kernels), jacobian(torch.nn.functional))
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_users_function_with_two_results(is_compiled):
+    def of_both(gradient, saved, y, wanted):
+        assert wanted == ("x", "y")
+        return {"x": gradient[0] * y + gradient[1], "y": gradient[0] * saved[0]}
+
+    def saving(x, y):
+        return (x * y, x + 1), (x.clone(),)
+
+    @tile.differentiable(autocast=("x", "y"), forward=saving, x=of_both, y=of_both)
+    def pair(x, y):
+        return x * y, x + 1
+
+    def total(x, y):
+        with torch.autocast("cpu"):
+            return sum(pair(x, y))
+
+    x, y = (torch.tensor(value, requires_grad=True) for value in (2.0, 3.0))
+    result = (torch.compile(total, fullgraph=True, backend="aot_eager") if is_compiled else total)(
+        x, y
+    )
+    assert result.dtype == torch.bfloat16
+    assert torch.autograd.grad(result, (x, y)) == (4, 2)
+
+
+def test_the_example(capsys, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)  # so that it is tiny
+    monkeypatch.setattr(transformer, "TINY", transformer.Sizes(16, 2, 1, 16, 8, 2, 4))
+    transformer.main(["--steps", "12"])
+    assert capsys.readouterr().out.count("100% right") == 2
+
+
+@pytest.mark.devices("interpreter", "cuda")
+@pytest.mark.parametrize("name", ["attention bias", "varlen unlike"])
+def test_gradients_that_must_repeat(device, name):
+    inputs = CASES[name].inputs(place(device))
+    torch.use_deterministic_algorithms(True)
+    try:
+        with mock.patch("tile.kernels.attention_backward.narrow", None):  # which follows atomics
+            CASES[name].check(inputs)
+    finally:
+        torch.use_deterministic_algorithms(False)
