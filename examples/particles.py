@@ -24,7 +24,7 @@ def sort_into_cells(particles, cells, counts):
     p = tile.load(particles, tile.bid(0), BATCH)
     is_real, side = tile.in_bounds(particles, tile.bid(0), BATCH), counts.shape[0]
     row, column = (tile.floor(p.pos[:, axis]).astype(tile.int32) % side for axis in (0, 1))
-    place = tile.atomic_add(counts, (row, column), 1, mask=is_real)
+    place = tile.atomic_add(counts, (row, column), 1, mask=is_real, memory_order="RELAXED")
     assert place < PLACES, "a cell is full: raise PLACES"
     tile.scatter(cells, (row, column, place), p, mask=is_real)
 

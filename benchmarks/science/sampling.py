@@ -59,7 +59,7 @@ class MonteCarlo(Science):
         return replace(self, paths=512, steps=2, tiles=table("TN", (256,)))
 
 
-PATHS = table("TN", (1024,), (512,), (256,))
+PATHS = table("TN", (1024,), (512,), (2048,))
 
 WORKLOADS = [
     MonteCarlo("monte_carlo", price_call, PATHS),

@@ -89,13 +89,13 @@ def test_normals_are_those_of_box_and_muller(dtype, error):
 
 
 @pytest.mark.parametrize(("dtype", "share"), [(np.float32, 4), (np.float64, 2)])
-def test_neighbours_share_a_call_of_philox(dtype, share):
+@pytest.mark.parametrize("is_summed", [False, True])
+def test_neighbours_share_a_call_of_philox(dtype, share, is_summed):
     @tile.kernel
-    def fill(out, seed, SKEW: tile.Constant[int]):
-        position = tile.bid(0) * 256 + tile.arange(256) + SKEW
-        tile.store(out, tile.bid(0), tile.random_normal(seed, position, dtype=out.dtype))
+    def fill(out, seed):
+        x = tile.random_normal(seed, tile.bid(0) * 256 + tile.arange(256), dtype=out.dtype)
+        tile.store(out, tile.bid(0), x.sum() if is_summed else x)
 
-    out = np.empty(4096, dtype)
-    shared, apart = (fill.compile(out, 7, skew, arch="sm_90").ptx for skew in (0, 1))
-    multiplier = str(0xCD9E8D57 - 2**32)
-    assert 0 < shared.count(multiplier) < 1.2 * apart.count(multiplier) / share
+    compiled = fill.compile(np.empty(4096, dtype), 7, arch="sm_90")
+    calls = 256 // compiled.program.threads // share
+    assert 0 < compiled.ptx.count(str(0xCD9E8D57 - 2**32)) <= 10 * calls  # one in each round

@@ -16,6 +16,7 @@ from tile.lowering.analysis.accesses import pattern
 from tile.lowering.analysis.classes import Classes
 from tile.lowering.analysis.crossings import Crossings
 from tile.lowering.analysis.facts import Facts
+from tile.lowering.analysis.sharing import shared_runs
 from tile.lowering.layouts import products
 from tile.lowering.layouts.digits import Renaming, all_digits, span, without
 from tile.lowering.layouts.registers import Layout, across_warps, blocked, patches
@@ -44,6 +45,7 @@ class Layouts:
         self._find, self._needs_layout = classes.leader, classes.needs_layout
         self._crossings = Crossings(function, classes)
         self._patched = patched_sizes(classes.ops)
+        self._shared_runs = shared_runs(classes.ops, facts)
         self._chosen: dict[Value, Layout] = {}
         self._improved: set[Value] = set()
         self._pinned = dict(_pinned(classes.ops))
@@ -66,7 +68,7 @@ class Layouts:
 
     def _plain(self, tile: Value) -> Layout:
         if tile.tile_type.size not in self._patched:
-            return blocked(tile.shape, self._warps)
+            return blocked(tile.shape, self._warps, *self._shared_runs.get(tile.shape, (None, 1)))
         minor = max(range(len(tile.shape)), key=lambda axis: (tile.shape[axis] > 1, axis))
         return patches(tile.shape, self._warps, minor, VECTOR_BYTES // tile.dtype.itemsize)
 

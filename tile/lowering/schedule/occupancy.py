@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tile.ir.core import Function, Op
 from tile.lowering.analysis.accesses import is_narrow
 from tile.lowering.analysis.assignment import patched_sizes
@@ -10,6 +12,7 @@ from tile.lowering.analysis.crossings import Crossings
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.free import free_values
 from tile.lowering.analysis.registers import peak_words
+from tile.lowering.analysis.sharing import shared_runs
 from tile.lowering.analysis.sizes import largest_tile
 from tile.lowering.layouts.digits import binary_part
 from tile.lowering.ops.reductions import JoinWays
@@ -36,6 +39,10 @@ def warps_without_products(function: Function, facts: Facts) -> int:
         wanted = _for_streaming(ops, innermost, largest // WARP, facts)
         busier = max(_for_loops(function, innermost), _for_scattered(function, ops))
         wanted = max(wanted, min(busier, binary_part(largest) // WARP))
+        for shape, (_, length) in shared_runs(ops, facts).items():
+            if math.prod(shape) == largest:  # a thread takes two runs, or at least one
+                runs = largest // WARP // length
+                wanted = min(max(wanted, min(runs // 2, 8)), runs)
         wanted = min(wanted, _for_crossings(function, ops))
     wanted = max(1, wanted, min(largest // WARP // (2 * _MOST_ELEMENTS), 32))
     return 1 << wanted.bit_length() - 1
