@@ -74,6 +74,11 @@ def check(cases, *inputs, **hints):
         assert_same(results[name], expected, name)
 
 
+def check_elementwise(cases, *inputs):
+    """Code grows with a thread's elements, and four are enough to fill a word with bytes."""
+    check(cases, *inputs, warps=max(1, inputs[0].size // 128))
+
+
 def assert_same(actual, expected, name=""):
     """Equal in dtype, shape and bits, except that any NaN matches any other."""
     expected = np.asarray(expected)

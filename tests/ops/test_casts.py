@@ -9,7 +9,16 @@ import pytest
 
 import tile
 from tests.ops.exact import rounded, rounded_array
-from tests.ops.harness import FLOAT8S, FLOATS, INTEGERS, check, edges, random_bits, typed
+from tests.ops.harness import (
+    FLOAT8S,
+    FLOATS,
+    INTEGERS,
+    check,
+    check_elementwise,
+    edges,
+    random_bits,
+    typed,
+)
 from tile.dtypes import DTYPES, Kind
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -78,7 +87,7 @@ def cast_cases(source):
 @pytest.mark.parametrize("source", [each for each in OWN if each not in FLOAT8S], ids=str)
 def test_every_cast(device, source):
     x, cases = cast_cases(source)
-    check(cases, x)
+    check_elementwise(cases, x)
 
 
 @pytest.mark.parametrize("source", FLOAT8S, ids=str)
@@ -88,7 +97,7 @@ def test_every_cast_and_comparison_of_float8(device, source):
         "less": (lambda x: x < 1.0, x.astype(np.float32) < 1),
         "where": (lambda x: tile.where(x == x, x, 0.0), np.where(x == x, x, np.zeros_like(x))),
     }
-    check(cases | tests, x)
+    check_elementwise(cases | tests, x)
 
 
 @pytest.mark.parametrize("source", [tile.int32, tile.uint64, tile.float32, tile.float64], ids=str)

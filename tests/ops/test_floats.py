@@ -14,6 +14,7 @@ from tests.ops.harness import (
     FLOATS,
     assert_same,
     check,
+    check_elementwise,
     edges,
     evaluate,
     operand_pairs,
@@ -56,7 +57,7 @@ def operands(dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_arithmetic_in_every_rounding_mode(device, dtype):
-    check(arithmetic_cases(dtype), *operands(dtype))
+    check_elementwise(arithmetic_cases(dtype), *operands(dtype))
 
 
 @cache
@@ -120,7 +121,7 @@ def test_every_other_exact_operation(device, dtype):
         cases[name] = partial(apply, getattr(tile, name), 1), getattr(np, name)(a)
     for name in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"):
         cases[name] = getattr(tile, name), getattr(np, name)(a, b)
-    check(cases, x, y)
+    check_elementwise(cases, x, y)
 
 
 def flushed(x):

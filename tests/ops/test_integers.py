@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tile
-from tests.ops.harness import INTEGERS, check, operand_pairs
+from tests.ops.harness import INTEGERS, check, check_elementwise, operand_pairs
 
 
 def meanings(dtype):
@@ -64,7 +64,7 @@ def test_every_integer_operation(device, dtype):
             constant = np.full_like(x, n)
             cases[f.__name__, n] = lambda x, _, f=f, n=n: f(x, n), expected(binary[f], x, constant)
     cases["where"] = lambda x, y: tile.where(x < y, x, y), np.minimum(x, y)
-    check(cases, x, y)
+    check_elementwise(cases, x, y)
 
 
 def test_every_bool_operation(device):

@@ -43,7 +43,11 @@ def arity(name):
 
 def check_bounds(names, dtype, size):
     inputs = samples(dtype, size), samples(dtype, size, seed=1)
-    results = evaluate(lambda *x: {n: getattr(tile, n)(*x[: arity(n)]) for n in names}, *inputs)
+    results = evaluate(
+        lambda *x: {n: getattr(tile, n)(*x[: arity(n)]) for n in names},
+        *inputs,
+        warps=min(size // 64, 32),
+    )
     wide = [x.astype(np.float64).astype(np.longdouble) for x in inputs]
     errors = {}
     for name, actual in results.items():
