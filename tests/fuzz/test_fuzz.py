@@ -69,7 +69,7 @@ def check_on_card(case):
 
 @pytest.mark.devices("cpu", "sim", "cuda")
 def test_devices_agree(device, shard, pytestconfig, monkeypatch):
-    monkeypatch.setattr("tile.runtime.binding.facts.has_few_blocks", lambda grid: grid[0] < 3)
+    monkeypatch.setattr("tile.runtime.binding.facts.has_few_blocks", lambda grid, _: grid[0] < 3)
     if device.kind != "sim" and not pytestconfig.getoption("fuzz"):
         shard = shard[:DEFAULT_ON_HARDWARE]
     # With any seed but 0, some of the simulator's warps run far ahead.

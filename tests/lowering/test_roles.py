@@ -70,7 +70,7 @@ def check(kernel, grid, *arrays):
 @on_hopper
 @pytest.mark.parametrize("kernel", [activated, uneven_and_centred, after_an_acquire])
 def test_teams(device, kernel, monkeypatch):
-    monkeypatch.setattr("tile.runtime.binding.facts.has_few_blocks", lambda grid: False)
+    monkeypatch.setattr("tile.runtime.binding.facts.has_few_blocks", lambda *_: False)
     many = (7 * T - 8, T) if device.kind == "sim" else (31 * T - 8, 23 * T)
     for rows, columns in ((T, T), many):
         with device.activate(seed=rows):

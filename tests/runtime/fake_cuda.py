@@ -74,6 +74,7 @@ class FakeCuda:
 
     def cuDeviceGetAttribute(self, key, ordinal):
         values = {"MAJOR": 9, "MINOR": 0, "COUNT": 2, "SUPPORTED": self.has_pools, "SIZE": 64}
+        values |= {"OPTIN": 227 << 10, "RATE": 10**6, "WIDTH": 256}
         return OK, values[key.name.rpartition("_")[2]]
 
     def _constant(*results):

@@ -210,7 +210,7 @@ def test_a_fault_in_reading_is_raised(monkeypatch):
 def test_new_shapes_grids_streams_and_settings_are_quick(device, general):
     fresh, expected = increment.replace_hints(), np.zeros(1024, np.float32)
     x, driver = tile.to_device(expected), current_driver()
-    for length in range(16, 1024, 80):
+    for length in range(176, 1024, 80):  # all more blocks than the simulator has processors
         with tile.device("cuda"), tile.compiler_timeout(length), driver.activate(0):
             tile.launch(driver.create_stream(), (-(-length // 64), 1), fresh, (x[:length], 1.0))
         expected[:length] += 1

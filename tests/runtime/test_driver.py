@@ -47,7 +47,9 @@ def test_ptx_that_is_newer_than_the_driver():
 
 
 def test_host_arrays_leave_a_gpu_that_is_too_old_with_a_warning(monkeypatch):
-    old = SimpleNamespace(cards=lambda: [Card("Tesla V100", "sm_70", 40)])
+    old = SimpleNamespace(
+        cards=lambda: [Card("Tesla V100", "sm_70", 40, 1 << 16, 1 << 22, 900 * 10**9)]
+    )
     with monkeypatch.context() as patch, use_driver(old):
         patch.delenv("TILE_DEVICE")
         with pytest.warns(RuntimeWarning, match="needs sm_75"):

@@ -111,7 +111,7 @@ def multiply(a, b, c):
         (matmul, LARGE, "sm_86", {"stages": 2, "blocks_per_sm": 3}, "bytes of shared memory with"),
         (matmul, NARROW, "sm_90", {"blocks_per_sm": 10}, "have 32 registers"),
         (multiply, DOUBLES, "sm_90", {"warps": 8, "blocks_per_sm": 5}, "tensor cores need 64"),
-        (matmul, LARGE, "sm_90", {"cluster": 2}, "not launched in clusters"),
+        (scan_rows, rows(), "sm_90", {"cluster": 2}, "the kernel has no `for` loop"),
         (scan_rows, rows(), "sm_90", {"stages": 2}, "no load in a loop can run ahead"),
         (scan_rows, rows(), "sm_90", {"warps": 32, "blocks_per_sm": 3}, "holds 2048"),
         (scan_rows, rows(), "sm_86", {"warps": 32, "blocks_per_sm": 2}, "holds 1536"),

@@ -47,7 +47,7 @@ class Registers(dict):
 
 
 class Block:
-    def __init__(self, launch, index):
+    def __init__(self, launch, index, cluster):
         self.launch, self.index, self.program = launch, index, launch.program
         self.size = self.program.size
         self.live = np.arange(self.size) < self.program.threads
@@ -61,6 +61,8 @@ class Block:
         self._resting = {}
         self._parked = {}  # (what is awaited, pc) to threads
         self._live_count = self.program.threads
+        self.cluster = cluster
+        cluster.join(self)
 
     def unit(self, kind):
         """This block's instance of a piece of hardware, such as its mbarriers."""
@@ -89,8 +91,10 @@ class Block:
             unit.threads_exited()
 
     def run(self):
-        """Run until the block ends (True) or only has threads that wait by spinning (False)."""
-        self._ready, self._resting = self._ready or self._resting, {}
+        """Run until the block ends (True) or can only wait for other blocks (False)."""
+        for pc, mask in self._resting.items():
+            self.resume(pc, mask)
+        self._resting = {}
         try:
             while self._ready:
                 self._run_threads(*self._choose())
@@ -100,6 +104,9 @@ class Block:
                 for unit in self._units.values():
                     unit.block_ended()
                 return True
+            if self.cluster.size > 1:  # another block may yet wake them
+                self.launch.note_trip(polled=True)
+                return False
         except SimulationError as error:
             where = f"\n  at: {self.program.describe(self.pc)}\n  in: {self._title}"
             raise type(error)(f"{error}{where}") from None

@@ -10,11 +10,13 @@ import numpy as np
 
 from .block import Block
 from .errors import DeadlockError, UsageError
+from .instructions.clusters import Cluster
 from .memory import GlobalMemory
 from .parser import Module
 from .program import Program, lay_out, place_globals
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
+_MAX_CLUSTER = 8
 _MAX_IDLE_TRIPS = 5_000  # of polling loops, during which nothing else happens
 _MAX_TRIPS = 1_000_000
 
@@ -111,6 +113,8 @@ class Device:
         most = math.prod(tuning.get("maxntid", (1024,)))
         if not 1 <= math.prod(shape) <= most or _triple(tuning.get("reqntid", shape)) != shape:
             raise UsageError(f"{kernel.function.name} cannot run in blocks of {shape} threads")
+        if (size := tuning.get("reqnctapercluster", (1,))[0]) > _MAX_CLUSTER or grid[0] % size:
+            raise UsageError(f"the grid {grid} cannot be made of clusters of {size} blocks")
         if len(parameters) != kernel.parameter_bytes:
             raise UsageError(
                 f"{kernel.function.name} takes {kernel.parameter_bytes} bytes of parameters, "
@@ -135,18 +139,25 @@ class Launch:
         self._idle_trips += polled
 
     def run(self, resident):
-        width, height, _ = self.grid
+        (width, height, _), size = self.grid, self.program.cluster_size
         indices = (
             (i % width, i // width % height, i // width // height)
             for i in range(math.prod(self.grid))
         )
-        queue = list(itertools.islice(indices, resident))  # a block, or its index until it starts
+
+        def next_cluster():
+            own = list(itertools.islice(indices, size))
+            cluster = Cluster(len(own))
+            return [(index, cluster) for index in own]
+
+        # A block, or its index and cluster until it starts.
+        queue = [each for _ in range(max(resident // size, 1)) for each in next_cluster()]
         while queue:
             block = queue.pop(self.random.integers(len(queue)) if self.random else 0)
             if isinstance(block, tuple):
-                block = Block(self, block)
+                block = Block(self, *block)
             if block.run():
-                queue += itertools.islice(indices, 1)
+                queue += next_cluster() if block.cluster.has_ended() else []
                 self._trips = self._idle_trips = 0
             elif self._idle_trips > _MAX_IDLE_TRIPS or self._trips > _MAX_TRIPS:
                 raise DeadlockError(f"deadlock: a loop never ends\n{block.describe_waits()}")

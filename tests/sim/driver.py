@@ -24,7 +24,8 @@ class SimulatedDriver(Driver):
         self.in_c = CEntryPoints(self)
 
     def cards(self):
-        return [Card(f"Simulated {self.arch}", self.arch, self.device.processors)]
+        sizes = self.device.processors, self.device.architecture.shared_per_block, 1 << 20
+        return [Card(f"Simulated {self.arch}", self.arch, *sizes, 50 * 10**9)]
 
     def load(self, ptx, entry, shared_bytes):
         if shared_bytes > self.device.architecture.shared_per_block:

@@ -44,6 +44,9 @@ class Program:
         self.module, self.kernel, self.name, self.shape = module, kernel, kernel.name, shape
         self.threads = math.prod(shape)
         self.size = -(-self.threads // 32) * 32
+        self.cluster_size, *others = kernel.tuning.get("reqnctapercluster", (1,))
+        if math.prod(others) > 1:
+            raise UnsupportedError("the simulator's clusters lie along the first axis")
         self.register_bits = {}
         self._constants = {}
 
@@ -108,9 +111,13 @@ class Program:
                 name
             ]
             value = triple["xyz".index(axis)]
+        elif name in ("%clusterid", "%nclusterid"):
+            triple = block.index if name == "%clusterid" else block.launch.grid
+            value = triple["xyz".index(axis)] // (self.cluster_size if axis == "x" else 1)
         else:
             lane = thread % 32
             value = {
+                "%cluster_ctarank": block.index[0] % self.cluster_size,
                 "%laneid": lane,
                 "%warpid": thread // 32,
                 "%lanemask_eq": 1 << lane,

@@ -57,6 +57,16 @@ class Shadow:
                 self._was_read[cells] = False
             self._writes[cells] = stamps | ATOMIC if access.kind == ATOMIC_WRITE else stamps
 
+    def last_writes(self, offsets, size):
+        """The stamps of the writes that left these bytes."""
+        return self._writes[self._cells(offsets, size)].ravel()
+
+    def last_reads(self, offsets, size):
+        return self._reads[self._cells(offsets, size)].ravel()
+
+    def _cells(self, offsets, size):
+        return (offsets[:, None] + np.arange(0, size, self.cell)) // self.cell
+
     def _spread(self, access):
         if access.size < self.cell:
             parts, self.cell = self.cell // access.size, access.size

@@ -88,15 +88,19 @@ class Spaces:
     ):
         if buffer is self.local or not buffer.writable:
             return
-        if buffer not in self._shadows:
-            self._shadows[buffer] = (Shadow if buffer is self.shared else LazyShadow)(
-                self.block, buffer
-            )
+        if buffer is self.shared and kind != READ:
+            self.block.cluster.check_unread(self.block, offsets, size)
         stamps = (threads if agents is None else agents)[part] | self.block.clocks.tick(
             self.block.pc
         )
         access = Access(kind, offsets, size, threads[part], stamps, async_proxy, changes)
-        self._shadows[buffer].apply(access)
+        self.shadow(buffer).apply(access)
+
+    def shadow(self, buffer):
+        if buffer not in self._shadows:
+            kind = Shadow if buffer is self.shared else LazyShadow
+            self._shadows[buffer] = kind(self.block, buffer)
+        return self._shadows[buffer]
 
 
 def _differ(a, b):

@@ -137,7 +137,7 @@ def test_printing(sim, capsys):
         ("setp.eq.u32 p0, t, 5; @p0 trap;", TrapError, "thread 5 trapped"),
         ("vabsdiff.u32.u32.u32 r0, r1, r2;", UnsupportedError, "does not know this instruction"),
         ("add.sat.s32 r0, r1, r2;", UnsupportedError, r"does not know \.sat"),
-        ("mov.u32 r0, %clusterid.x;", UnsupportedError, "does not know the register"),
+        ("mov.u32 r0, %envreg3;", UnsupportedError, "does not know the register"),
         ("add.s32 r0, r1, d2;", UsageError, "`d2` has 64 bits"),
         ("bar.sync 16;", UsageError, "barrier 16"),
         ("setp.lt.u32 p0, t, 32; @p0 bar.sync 1, 64;", DeadlockError, "32 of 64 have arrived"),

@@ -74,6 +74,8 @@ def lower(
         persistent=module.plan.is_persistent,
         blocks_may_wait=module.plan.blocks_may_wait,
         starts_early=target.has(Feature.EARLY_LAUNCH),
+        blocks_in_cluster=module.plan.blocks_in_cluster,
+        paired_axis=module.plan.paired_axis,
         notes=module.notes.all(),
     )
 

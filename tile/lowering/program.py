@@ -13,6 +13,7 @@ VECTOR_BYTES = 16  # the widest access, and so the largest divisor worth knowing
 TENSOR_MAP_BYTES, TENSOR_MAP_ALIGNMENT = 128, 64
 SLIDE_STRIDES = 1 << 4, 1 << 34  # in bytes. Each axis takes 30 bits of a 64-bit offset
 MAX_SLOTS = 8  # of a ring
+PAIR = 2  # blocks that share their loads
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,12 @@ class Demands:
     warps: int | None = None  # that compute; a producer's come on top
     stages: int | None = None  # slots of each ring in a loop
     blocks_per_sm: int | None = None
-    cluster: int | None = None
+    cluster: int | None = None  # blocks that share the work of one of the user's
+    multicast: int | None = None  # blocks that share their loads. This one is only advice
+
+    @property
+    def blocks_in_cluster(self) -> int:
+        return self.cluster or 1
 
 
 @dataclass(frozen=True)
@@ -191,6 +197,10 @@ class Recipe:
     # programmatic stream serialisation, whatever the kernel before it. It never lets the next
     # kernel start early unless the user asks, since that one may read before it waits.
     starts_early: bool
+    # The PTX groups so many launched blocks along the first axis. With a `paired_axis` they walk
+    # the grid as neighbours along it. Otherwise each of the user's blocks needs a group of its own.
+    blocks_in_cluster: int
+    paired_axis: int | None
 
 
 @dataclass(frozen=True)

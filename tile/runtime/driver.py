@@ -44,9 +44,14 @@ class NoGpuError(DriverError):
 
 
 class Card(NamedTuple):
+    """A GPU, as it describes itself."""
+
     name: str
     arch: str  # such as "sm_90"
     processors: int
+    shared_bytes: int  # the most that a block may have
+    cache_bytes: int  # of the L2
+    bytes_per_second: int  # of its memory, at the peak
 
 
 class Launch(NamedTuple):

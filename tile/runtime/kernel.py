@@ -37,7 +37,8 @@ class kernel:
     """A function that says what one block computes. Launch it as `f[grid](*args)`.
 
     The options `warps`, `stages`, `blocks_per_sm` and `cluster` are obeyed, or refused with the
-    reason. `num_ctas`, `occupancy`, `opt_level` and `num_worker_warps` are only hints.
+    reason. `multicast` is advice. `num_ctas`, `occupancy`, `opt_level` and `num_worker_warps` are
+    only hints.
     """
 
     def __new__(cls, function: Callable[..., Any] | None = None, /, **hints: Hint) -> Any:

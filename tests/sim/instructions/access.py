@@ -6,6 +6,7 @@ from ..decoder import DTYPES, SCOPES, instruction, no_effect
 from ..floats import odd_sum
 from ..parser import Variable
 from ..races import ATOMIC_READ, ATOMIC_WRITE, READ, WRITE
+from .clusters import Member
 from .floating import format_of, is_float, maximum, minimum
 
 _ORDERS = ("relaxed", "acquire", "release", "acq_rel", "volatile")
@@ -31,6 +32,7 @@ def _rows(values, threads):
 
 @instruction("ld", "ldu")
 def load(d):
+    is_remote = "shared::cluster" in d.modifiers
     space, kind, count, strong = _common_modifiers(d, d.operands[1])
     d.take("nc")
     address, write = d.address(d.operands[1], space), d.targets(d.operands[0], kind)
@@ -38,7 +40,11 @@ def load(d):
 
     def run(block, lanes):
         addresses = address(block.registers, lanes.index)
-        rows = block.spaces.load(space, addresses, count * dtype.itemsize, lanes.index, kind=access)
+        size = count * dtype.itemsize
+        if is_remote:
+            rows = block.unit(Member).load(addresses, size, lanes.index)
+        else:
+            rows = block.spaces.load(space, addresses, size, lanes.index, kind=access)
         write(block.registers, lanes, rows.view(dtype).T)
         block.polled |= strong
 

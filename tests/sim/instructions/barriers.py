@@ -9,6 +9,7 @@ from ..clocks import COPY
 from ..decoder import DTYPES, SCOPES, Decoder, instruction, no_effect, uniform
 from ..errors import RaceError, UsageError
 from ..memory import SHARED_WINDOW
+from .clusters import Member, rank_and_address
 from .control import label
 from .warp import live_warp
 
@@ -126,6 +127,7 @@ class MBarrier:
         self.in_flight = deque()  # of (arrivals, bytes, clock)
         self.gathered = block.clocks.empty()
         self.published = None
+        self.remote, self.published_remote = {}, {}  # the same, for each other block's clock
         self.waits = np.zeros(block.clocks.warps, np.int32)  # when each warp last got through
 
     def __str__(self):
@@ -144,7 +146,7 @@ class MBarrier:
         if not self.pending and not self.bytes:
             self._check_no_warp_is_lapped()
             self.phase, self.pending = self.phase + 1, self.count
-            self.published = self.gathered.copy()
+            self.published, self.published_remote = self.gathered.copy(), self.remote.copy()
             self.block.launch.note_progress()
             self.block.wake(self)
 
@@ -165,6 +167,16 @@ class MBarrier:
         self.waits[mask.reshape(-1, 32).any(axis=1)] = clocks.now
         if self.published is not None:
             clocks.acquire(mask, self.published)
+        known = self.block.unit(Member).known
+        for member, clock in self.published_remote.items():
+            known[member] = np.maximum(known.get(member, 0), clock)
+
+    def land_later(self, landed_bytes, agent):
+        """Bytes from another block, which say nothing of how far this one's warps have come."""
+        clock = self.block.clocks.empty()
+        clock[0, agent] = self.block.clocks.now
+        self.in_flight.append((0, landed_bytes, clock))
+        self.block.wake(self)
 
     def signal_later(self, arrivals, landed_bytes, agents, threads):
         clock = self.block.clocks.signal(_mask_of(self.block, threads), agents)
@@ -192,12 +204,15 @@ class MBarriers(Unit):
         self.at[address] = MBarrier(self.block, address, count, stamp)
 
     def find(self, address, threads):
-        held = self.block.spaces.shared.read(self._offset(address, threads[0]), 8)
+        thread = 0 if threads is None else threads[0]
+        held = self.block.spaces.shared.read(self._offset(address, thread), 8)
         if address not in self.at or held.tobytes() != _MBARRIER_MARK.tobytes():
             raise RaceError(
                 f"the mbarrier at shared address {address} is not initialised, or was overwritten"
             )
         barrier = self.at[address]
+        if threads is None:
+            return barrier
         late = self.block.clocks.unordered(threads, np.full(len(threads), barrier.stamp))
         if len(late):
             raise RaceError(
@@ -226,6 +241,7 @@ def _mbarrier_address(d, operand):
 
 def _mbarrier_operand(d, operand):
     """A function that gives each mbarrier that the active threads name, with those threads."""
+    may_be_remote = "shared::cluster" in d.modifiers
     address = _mbarrier_address(d, operand)
     d.take("release", "acquire")
     d.take(*SCOPES)
@@ -235,7 +251,10 @@ def _mbarrier_operand(d, operand):
         addresses = address(block.registers, lanes.index)
         for chosen in sorted(set(addresses.tolist())):
             threads = lanes.index[addresses == chosen]
-            yield block.unit(MBarriers).find(chosen, threads), threads
+            rank, own = rank_and_address(chosen) if may_be_remote else (-1, chosen)
+            owner = block if rank < 0 else block.unit(Member).reach(rank, threads).block
+            # The cluster's barrier has ordered another block's after its initialisation.
+            yield owner.unit(MBarriers).find(own, threads if owner is block else None), threads
 
     return each
 
@@ -286,7 +305,11 @@ def arrive(d):
             total = int(amount(block.registers)[threads].sum())
             if not relaxed:
                 known = block.clocks.release(_mask_of(block, threads))
-                np.maximum(barrier.gathered, known, out=barrier.gathered)
+                if barrier.block is block:
+                    np.maximum(barrier.gathered, known, out=barrier.gathered)
+                else:
+                    member = block.unit(Member)
+                    barrier.remote[member] = np.maximum(barrier.remote.get(member, 0), known)
             barrier.update(*((len(threads), total) if expects_bytes else (total, 0)))
         write(block.registers, lanes, states)
 

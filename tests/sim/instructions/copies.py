@@ -17,6 +17,7 @@ from ..races import ATOMIC_WRITE, WRITE
 from ..tensor_map import TensorMap
 from .access import update_function
 from .barriers import MBarriers
+from .clusters import Member
 
 _GROUPS_KEPT = 64
 _KINDS = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "int32": "s32", "uint32": "u32"}
@@ -213,7 +214,7 @@ class _Box:
     def _actors(self, addresses, agent):
         return np.full(len(addresses), self.thread), np.full(len(addresses), agent)
 
-    def load(self, barrier_address):
+    def load(self, barrier_address, ranks):
         spaces, tensor = self.block.spaces, self.map
         barrier = self.block.unit(MBarriers).find(barrier_address, np.array([self.thread]))
         agent = self.block.clocks.mbarrier_agent(barrier_address)
@@ -230,6 +231,15 @@ class _Box:
         actors = self._actors(self.chunks, agent)
         spaces.store("shared", self.chunks, rows.reshape(-1, 16), *actors, async_proxy=True)
         barrier.signal_later(0, tensor.box_bytes, agent, self.thread)
+        member = self.block.unit(Member)
+        owners = [member.reach(rank, self.thread) for rank in ranks]
+        if owners and member not in owners:
+            raise UnsupportedError("the simulator knows only multicasts that include their sender")
+        for owner in (owner for owner in owners if owner is not member):
+            agent = owner.block.clocks.mbarrier_agent(barrier_address)
+            member.write(owner, self.chunks, rows.reshape(-1, 16), agent)
+            remote = owner.block.unit(MBarriers).find(barrier_address, None)
+            remote.land_later(tensor.box_bytes, agent)
 
     def _combiner(self, reduction):
         if not reduction:
@@ -274,6 +284,8 @@ def tensor_copy(d):
     tensor, corner = d.address(f"[{map_operand}]"), d.sources(corner_operand, "s32")
     shared = d.address(d.operands[not loads], "shared")
     barrier = d.address(d.operands[2], "shared") if loads else None
+    mask = d.integer(d.operands[3]) if d.take("multicast::cluster") else 0
+    ranks = [rank for rank in range(mask.bit_length()) if mask >> rank & 1]
 
     def run(block, lanes):
         registers = block.registers
@@ -282,7 +294,7 @@ def tensor_copy(d):
             map_address, address = int(tensor(registers, thread)), int(shared(registers, thread))
             box = _Box(block, thread, map_address, coordinates, address, stores=not loads)
             if loads:
-                box.load(int(barrier(registers, thread)))
+                box.load(int(barrier(registers, thread)), ranks)
             else:
                 box.store(reduction)
 

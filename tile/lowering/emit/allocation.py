@@ -9,7 +9,7 @@ from tile.ir.core import Op
 from tile.lowering.emit.hazards import Buffer, Event, lifetimes
 from tile.lowering.emit.words import LateConstant, Word
 from tile.lowering.emit.writer import Writer
-from tile.lowering.layouts.shared import SWIZZLE_PERIOD
+from tile.lowering.layouts.shared import BANK_BYTES, SWIZZLE_PERIOD
 from tile.lowering.ops.rings import Ring
 from tile.lowering.ops.shared import ToShared
 from tile.lowering.program import MAX_SLOTS
@@ -52,6 +52,7 @@ class SharedMemory:
         self._writer, self._plan, self._target = writer, plan, target
         self._limit = target.shared_bytes_of(plan.blocks_per_sm or 1)
         self._permanent: list[Buffer] = []
+        self._over_rings: list[Buffer] = []
         self.scratch_bytes = 0
         self.user: Op | None = None  # that is being emitted
         self._users: dict[Op, int] = {}  # with the largest buffer of each, for a refusal to list
@@ -80,6 +81,11 @@ class SharedMemory:
     def permanent(self, size: int, alignment: int) -> Buffer:
         self._permanent.append(self.scratch(size, alignment))
         return self._permanent[-1]
+
+    def over_rings(self, size: int) -> LateConstant:
+        """The address of bytes that are used only after the rings, and until the block ends."""
+        self._over_rings.append(self.scratch(size, BANK_BYTES))
+        return self._over_rings[-1].address
 
     def allocate(self, traces: Sequence[list[Event]], base: str, team: Word) -> int:
         """Give everything its address, and return the size in all. There is a trace per role.
@@ -114,6 +120,7 @@ class SharedMemory:
             self.rings[ring].data.bind(start, base)
             self.rings[ring].slots.bind(ring.slots)
             self.rings[ring].lap.bind(1 << (ring.slots - 1).bit_length())
+        total = max(total, _pack(dict.fromkeys(self._over_rings, range(1)), end, base))
         if total > self._limit:
             raise OutOfSharedMemory(total, self.scratch_bytes, self._users)
         if blocks := self._plan.demands.blocks_per_sm:  # so that no more than those fit

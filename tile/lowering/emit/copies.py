@@ -14,10 +14,12 @@ from tile.lowering.emit.rings import full_barrier
 from tile.lowering.emit.shared import Addresses
 from tile.lowering.emit.shared_rows import row_vectors
 from tile.lowering.emit.unfinished import unfinished_copies
+from tile.lowering.emit.words import Variable, Word, special_register
 from tile.lowering.emit.writer import Typed
 from tile.lowering.layouts.digits import span
 from tile.lowering.layouts.registers import blocked
 from tile.lowering.ops.rings import Copier, CopyBoxes, CopyGathered, CopyTile
+from tile.lowering.program import PAIR
 from tile.lowering.target import WARP, Feature
 
 _MANY_VECTORS = 4
@@ -34,17 +36,27 @@ def _copy_boxes(op: CopyBoxes, context: Context) -> None:
     end = narrow_offset(context.word(op.ends[0])) if op.ends else None
     # Some cards would make each copy to a cluster's address by a call into the driver.
     space = "cluster" if context.target.has(Feature.CLUSTERS) else "cta"
-    for address, corner in tma.boxes(tile, origin):
+    turn = _take_turn(context, op) if op.is_multicast else None
+    cast, mask = (".multicast::cluster", f", {2**PAIR - 1}") if op.is_multicast else ("", "")
+    for box, (address, corner) in enumerate(tma.boxes(tile, origin)):
+        is_own = "true" if turn is None else turn.equals(box % PAIR)
         at = tma.coordinates(context.arrays[op.array], op.tensor_map, corner, end)
         source, operands = tma.box_operands(tensor_map, at, 2)
         instruction = f"cp.async.bulk.tensor.{len(at)}d.shared::{space}.global"
         context.writer.ptx(
-            f"{instruction}.mbarrier::complete_tx::bytes [$0], {source}, [$1];",
+            f"{instruction}.mbarrier::complete_tx::bytes{cast} [$0], {source}, [$1]{mask};",
             address,
             full,
             *operands,
-            when=context.threads.is_leader,
+            when=context.writer.all_of(context.threads.is_leader, is_own),
         )
+
+
+def _take_turn(context: Context, op: CopyBoxes) -> Word:
+    """0 in one block of the pair and 1 in the other, and the other way round at the next copy."""
+    flips: Variable = context.state(op, lambda: Variable(context.writer))
+    flips.set(flipped := flips.get() ^ 1)
+    return flipped ^ special_register(context.writer, "cluster.ctarank")
 
 
 @emit_op.register

@@ -10,9 +10,17 @@ from tile.lowering.target import Feature
 from tile.ops.control import BlockCount, BlockId, LaunchDependents
 
 
+def _id_register(context: Context, axis: int) -> str:
+    """A cluster stands for one of the user's blocks."""
+    unit = "cluster" if context.module.plan.demands.blocks_in_cluster > 1 else "cta"
+    return f"{unit}id.{'xyz'[axis]}"
+
+
 @emit_op.register
 def _block_id(op: BlockId, context: Context) -> None:
-    context.define(op.result, [special_register(context.writer, f"ctaid.{'xyz'[op.axis]}").name])
+    context.define(
+        op.result, [special_register(context.writer, _id_register(context, op.axis)).name]
+    )
 
 
 @emit_op.register
@@ -20,7 +28,7 @@ def _block_count(op: BlockCount, context: Context) -> None:
     if context.module.plan.is_persistent:
         count = context.module.parameter(GridSlot(op.axis))
     else:
-        count = special_register(context.writer, f"nctaid.{'xyz'[op.axis]}").name
+        count = special_register(context.writer, f"n{_id_register(context, op.axis)}").name
     context.define(op.result, [count])
 
 

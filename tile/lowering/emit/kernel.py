@@ -23,6 +23,7 @@ from tile.lowering.emit import (  # noqa: F401  (these register their ops with `
 from tile.lowering.emit.allocation import SharedMemory
 from tile.lowering.emit.arrays import bind_parameters
 from tile.lowering.emit.bins import keeping_bins
+from tile.lowering.emit.clusters import meet_cluster
 from tile.lowering.emit.context import Context
 from tile.lowering.emit.counters import borrow_counter
 from tile.lowering.emit.module import SHARED_BASE, Module
@@ -57,7 +58,10 @@ def emit_kernel(module: Module, target: Target) -> tuple[int, int]:
         initialise_barriers(block, module.plan)
         if target.has(Feature.TMA):
             writer.ptx("fence.mbarrier_init.release.cluster;")
-        block.barrier()
+        if module.plan.paired_axis is None:
+            block.barrier()
+        else:
+            meet_cluster(block)
 
     threads = [
         Threads(
@@ -121,6 +125,8 @@ def _emit_role(module: Module, role: Role, threads: Threads, warp: Word) -> None
             context.run(role.function.body)
         for instruction in context.at_exit:
             writer.ptx(instruction)
+        if module.plan.blocks_in_cluster > 1 and not role.first_warp:
+            meet_cluster(threads)  # the others may still be using this block's shared memory
 
     if role.idle_warps:
         writer.branch(warp < role.first_warp + role.warps, run)

@@ -104,6 +104,8 @@ class Module:
         bounds = f'"nvvm.reqntid"="{self.plan.threads}"'
         if self.plan.blocks_per_sm:
             bounds += f' "nvvm.minctasm"="{self.plan.blocks_per_sm}"'
+        if (blocks := self.plan.blocks_in_cluster) > 1:
+            bounds += f' "nvvm.cluster_dim"="{blocks},1,1"'
         lines = [
             *self._version_for(slots),
             'target triple = "nvptx64-nvidia-cuda"',

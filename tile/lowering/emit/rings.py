@@ -11,6 +11,7 @@ from typing import NamedTuple
 from tile.dtypes import int32
 from tile.lowering.emit import lockstep, packing, shared
 from tile.lowering.emit.allocation import MBARRIER_BYTES, RingStorage
+from tile.lowering.emit.clusters import in_block
 from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.hazards import Buffer
 from tile.lowering.emit.shared import SharedTile
@@ -31,7 +32,7 @@ from tile.lowering.ops.rings import (
     SlotTile,
     WriteSlot,
 )
-from tile.lowering.program import MAX_SLOTS, VECTOR_BYTES
+from tile.lowering.program import MAX_SLOTS, PAIR, VECTOR_BYTES
 from tile.lowering.schedule.plan import Plan
 from tile.lowering.target import WARP, Feature
 
@@ -48,6 +49,7 @@ def initialise_barriers(threads: Threads, plan: Plan) -> None:
         writers = plan.role(ring.writer).warps * WARP
         fillers = sum(1 if copier in _BY_ONE_THREAD else writers for copier in ring.copiers)
         warps = sum(plan.role(name).warps for name in ring.readers)
+        warps *= PAIR if ring.is_paired else 1
         emptiers = warps * (WARP if _is_released_by_every_lane(ring) else 1)
         for barriers, arrivals in ((storage.full, fillers), (storage.empty, emptiers)):
             for first in range(0, MAX_SLOTS, threads.warps):
@@ -227,10 +229,12 @@ def _release(op: Release, context: Context) -> None:
     if op.ring.is_lockstep:
         lockstep.release(op, context)
         return
-    writer, slot = context.writer, context.word(op.slot)
+    writer, slot, lane = context.writer, context.word(op.slot), context.threads.lane
     when = slot >= 0 if op.may_be_none else "true"
     if not _is_released_by_every_lane(op.ring):
         writer.ptx("bar.warp.sync -1;")
-        when = writer.all_of(when, context.threads.lane.equals(0))
-    empty = _barrier(_storage(context, op.ring).empty, slot)
-    writer.ptx("mbarrier.arrive.shared.b64 _, [$0];", empty, when=when)
+        when = writer.all_of(when, lane < PAIR if op.ring.is_paired else lane.equals(0))
+    empty, space = _barrier(_storage(context, op.ring).empty, slot), "shared"
+    if op.ring.is_paired:  # a lane for each block
+        empty, space = in_block(empty, lane % PAIR), "shared::cluster"
+    writer.ptx(f"mbarrier.arrive.{space}.b64 _, [$0];", empty, when=when)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 
 from tile.ir.types import Shape
 from tile.lowering.layouts.digits import (
@@ -129,24 +130,44 @@ def exchange(source: Layout, target: Layout, itemsize: int, skipped: Digits) -> 
     lanes that write together. Lanes that read together, but lie above those, each flip a bank digit
     that the readers do not use. `skipped` digits are left out, to be moved in separate rounds.
     """
-
-    def binary(digits: Digits) -> Digits:
-        return tuple(digit for digit in digits if digit.radix == 2 and not digit.is_copy)
-
     everything = without((d for d in source.register + source.thread if not d.is_copy), skipped)
-    common = (digit for digit in binary(everything) if digit in source.register)
+    common = (digit for digit in _binary(everything) if digit in source.register)
     vector = leading((d for d in common if d in target.register), VECTOR_BYTES // itemsize)
     vector_bytes = span(vector) * itemsize
     together = (BANK_BYTES // max(vector_bytes, 4)).bit_length() - 1
-    writers, readers = binary(source.lane[:together]), binary(target.lane[:together])
+    writers, readers = _binary(source.lane[:together]), _binary(target.lane[:together])
 
-    order = tuple(dict.fromkeys(vector + writers + readers + binary(everything) + everything))
-    layout = SharedLayout(source.shape, itemsize, order)
+    order = tuple(dict.fromkeys(vector + writers + readers + _binary(everything) + everything))
+    return _spread_over_banks(SharedLayout(source.shape, itemsize, order), vector, readers)
+
+
+def for_reader(source: Layout, target: Layout, itemsize: int) -> SharedLayout:
+    """A layout of which each of `target`'s warps reads one run, in the widest vectors.
+
+    That suits a reader on another multiprocessor, which may hold only a piece of the tile. Lanes
+    that write together, but lie above the banks, each flip a bank digit that they do not use.
+    """
+    vector = leading(_binary(target.register), VECTOR_BYTES // itemsize)
+    everything = all_digits(source.shape)
+    order = vector + _binary(target.lane) + _binary(everything) + everything
+    layout = SharedLayout(source.shape, itemsize, tuple(dict.fromkeys(order)))
+    written = span(takewhile(source.register.__contains__, vector)) * itemsize
+    writers = _binary(source.lane[: (BANK_BYTES // max(written, 4)).bit_length() - 1])
+    return _spread_over_banks(layout, vector, writers)
+
+
+def _binary(digits: Digits) -> Digits:
+    return tuple(digit for digit in digits if digit.radix == 2 and not digit.is_copy)
+
+
+def _spread_over_banks(layout: SharedLayout, vector: Digits, lanes: Digits) -> SharedLayout:
+    """Swizzled, so that `lanes` meet different banks and `vector` stays whole."""
 
     def bit(digit: Digit) -> int:
         return layout.weight(digit).bit_length() - 1
 
-    banks = [d for d in binary(without(order, vector)) if 4 <= layout.weight(d) < BANK_BYTES]
-    above = [digit for digit in readers if layout.weight(digit) >= BANK_BYTES]
-    pairs = zip(above, without(banks, readers), strict=False)
+    others = _binary(without(layout.digits, vector))
+    banks = [digit for digit in others if 4 <= layout.weight(digit) < BANK_BYTES]
+    above = [digit for digit in lanes if layout.weight(digit) >= BANK_BYTES]
+    pairs = zip(above, without(banks, lanes), strict=False)
     return replace(layout, swizzle=tuple((bit(high), bit(low)) for high, low in pairs))

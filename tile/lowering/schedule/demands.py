@@ -15,6 +15,7 @@ from tile.lowering.target import WARP, WARPGROUP, Feature, Target, thread_regist
 # The registers without which ptxas refuses an instruction.
 _BESIDE_WGMMA, _FOR_FLOAT64 = 32, 64
 _MOST_THREADS = 1024  # of a block
+_LARGEST_CLUSTER = 8  # that every card can place
 
 
 def refusal(option: str, demands: Demands, reason: str, hint: str = "") -> Exception:
@@ -36,10 +37,14 @@ def check_warps(function: Function, demands: Demands, target: Target) -> int | N
     return demands.warps
 
 
+def check_cluster(demands: Demands, target: Target) -> None:
+    if not target.has(Feature.CLUSTERS):
+        raise refusal("cluster", demands, f"{target.name} has no clusters")
+    if demands.blocks_in_cluster > _LARGEST_CLUSTER:
+        raise refusal("cluster", demands, f"a cluster has at most {_LARGEST_CLUSTER} blocks")
+
+
 def check_demands(plan: Plan, target: Target, tile_registers: float) -> None:
-    if (plan.demands.cluster or 1) > 1:
-        reason = "blocks are not launched in clusters, since no load is shared between them"
-        raise refusal("cluster", plan.demands, reason)
     if stages := plan.demands.stages:
         _check_stages(plan, stages)
     if blocks := plan.demands.blocks_per_sm:

@@ -46,6 +46,7 @@ from tile.lowering.ops.rings import (
     TakeOver,
 )
 from tile.lowering.ops.shared import SharedType, shape_of
+from tile.lowering.program import PAIR
 from tile.lowering.schedule.members import SMALL_BYTES
 from tile.lowering.schedule.roles import Role
 from tile.lowering.schedule.teams import hand_over_early
@@ -68,6 +69,7 @@ class Distribution:
     waves_per_group: int = 0  # with a trend: so many are sorted by their work at a time
     is_uneven: bool = False  # so positions are drawn from a counter, not dealt out in advance
     may_wait: bool = False  # for other blocks, so a launched block must take only one
+    paired_axis: int | None = None  # a cluster takes two neighbours along it at each position
 
     def walk(self, roles: Sequence[Role]) -> list[Ring]:
         """Wrap each role in the loop over blocks, and give the rings that this adds."""
@@ -87,13 +89,25 @@ class Distribution:
             _follow(role, mailbox)
         return [mailbox]
 
+    def take_one(self, roles: Sequence[Role]) -> None:
+        """Have each cluster of a launch along one axis do the block at its own position."""
+        for body in (role.function.body for role in roles):
+            work, body.ops = body.ops, []
+            with appending_to(body.ops):
+                counts = [emit(Cast(emit(BlockCount(axis)), uint32)) for axis in GRID_AXES]
+                own, total = (emit(LaunchRegister(x)) for x in ("clusterid.x", "nclusterid.x"))
+                body.ops += _block(work, self.emit_ids(own, counts, total, total)).ops
+
     def _lead(self, function: Function, mailbox: Ring | None, teams: int = 1) -> None:
         work, function.body.ops = function.body.ops, []
         with appending_to(function.body.ops):
             counts = [emit(Cast(emit(BlockCount(axis)), uint32)) for axis in GRID_AXES]
+            unit = "cta" if (paired := self.paired_axis) is None else "cluster"
+            if paired is not None:
+                counts[paired] = apply("cdiv", counts[paired], literal(PAIR, uint32))
             total = apply("mul", apply("mul", counts[0], counts[1]), counts[2])
             last = apply("sub", total, literal(1, uint32))
-            first, resident = (emit(LaunchRegister(name)) for name in ("ctaid.x", "nctaid.x"))
+            first, resident = (emit(LaunchRegister(x)) for x in (f"{unit}id.x", f"n{unit}id.x"))
             if teams > 1:  # each walks as if it were a launched block
                 first = apply("add", first, apply("mul", emit(TeamNumber()), resident))
                 resident = apply("mul", resident, literal(teams, uint32))
@@ -101,6 +115,8 @@ class Distribution:
                 (position,) = body.arguments
                 exists = apply("less", position, total)
                 ids = self.emit_ids(apply("minimum", position, last), counts, total, resident)
+                if paired is not None:
+                    ids[paired] = _own_of_pair(ids[paired], paired)
                 if mailbox:
                     _post(mailbox, (*ids, emit(Cast(exists, int32))))
                 block = _block(work, ids)
@@ -131,10 +147,17 @@ class Distribution:
         else:
             plane, within = _divmod(position, apply("mul", first, second))
             if self.band:
-                ids = (*_banded(within, first, second, literal(self.band, uint32)), plane)
+                band = self.band // (PAIR if self.paired_axis == self.axes[0] else 1)
+                ids = (*_banded(within, first, second, literal(band, uint32)), plane)
             else:
                 ids = (*reversed(_divmod(within, first)), plane)
         return [emit(Cast(ids[self.axes.index(axis)], int32)) for axis in GRID_AXES]
+
+
+def _own_of_pair(pair: Value, axis: int) -> Value:
+    rank = emit(Cast(emit(LaunchRegister("cluster.ctarank")), int32))
+    own = apply("add", apply("mul", pair, literal(PAIR, int32)), rank)
+    return apply("minimum", own, apply("sub", emit(BlockCount(axis)), literal(1, int32)))
 
 
 def _divmod(a: Value, b: Value) -> tuple[Value, Value]:
@@ -218,7 +241,7 @@ def choose_distribution(function: Function, costs: Costs, notes: Notes) -> Distr
     if is_uneven:
         notes.add(None, "blocks differ in their work, so each is drawn from a counter")
 
-    loads = [(_grid_axes(op.operands, dependences), _bytes(op)) for op in copies]
+    loads = [(_grid_axes(op.operands, dependences), copied_bytes(op)) for op in copies]
     traffic = [sum(size for axes, size in loads if axis in axes) for axis in GRID_AXES]
     shared = [axis for axis in GRID_AXES if 0 < traffic[axis] < sum(size for _, size in loads)]
     if len(shared) > 1:
@@ -234,7 +257,7 @@ def choose_distribution(function: Function, costs: Costs, notes: Notes) -> Distr
     return Distribution(_starting_with(shared), is_uneven=is_uneven)
 
 
-def _bytes(copy: Copy) -> int:
+def copied_bytes(copy: Copy) -> int:
     return math.prod(shape_of(copy.destination)) * copy.destination.dtype.itemsize
 
 

@@ -9,6 +9,7 @@ from tile.ir.core import Op, Region, Value
 from tile.ir.uses import inputs, use_counts
 from tile.lowering.analysis.dependence import viewed
 from tile.lowering.analysis.registers import is_matrix
+from tile.lowering.ops.clusters import OfferParts
 from tile.lowering.ops.products import Product, is_asynchronous
 from tile.lowering.ops.rings import Receive, Release, Reserve, Ring, RingOp, Settle, SlotTile
 from tile.lowering.ops.shared import SharedType, SharedView
@@ -31,7 +32,7 @@ def slot_of(tile: Value) -> Value | None:
 
 def is_fence(op: Op) -> bool:
     """Whether an op has a schedule of its own inside, which nothing may be in flight across."""
-    return any(
+    return isinstance(op, OfferParts) or any(
         is_asynchronous(inner) or isinstance(inner, RingOp)
         for region in op.regions
         for inner in region.walk()

@@ -12,7 +12,7 @@ from tile.lowering.layouts.registers import Layout
 from tile.lowering.layouts.shared import SharedLayout
 from tile.lowering.ops.rings import Ring
 from tile.lowering.ops.shared import SharedType
-from tile.lowering.program import Demands, Specialisation
+from tile.lowering.program import PAIR, Demands, Specialisation
 from tile.lowering.schedule.bins import Bins
 from tile.lowering.schedule.roles import Role
 from tile.lowering.schedule.routes import choose_routes
@@ -51,6 +51,11 @@ class Plan:
     blocks_per_sm: int | None  # that ptxas must leave registers for; with None it guesses
     demands: Demands
     bins: list[Bins]
+    paired_axis: int | None  # of the grid, if neighbours along it share their loads
+
+    @property
+    def blocks_in_cluster(self) -> int:
+        return self.demands.blocks_in_cluster if self.paired_axis is None else PAIR
 
     @property
     def threads(self) -> int:

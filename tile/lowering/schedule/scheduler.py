@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from tile.ir.core import Function
 from tile.ir.rewrite import clone_function
@@ -19,12 +20,14 @@ from tile.lowering.passes.products import legalise_products
 from tile.lowering.program import Demands, Specialisation
 from tile.lowering.schedule.bins import Bins, choose_bins, teams_for_bins
 from tile.lowering.schedule.budget import Budget
-from tile.lowering.schedule.demands import check_demands, check_warps, shared_bytes
+from tile.lowering.schedule.clusters import share_sums
+from tile.lowering.schedule.demands import check_cluster, check_demands, check_warps, shared_bytes
 from tile.lowering.schedule.depth_parts import share_depth
-from tile.lowering.schedule.distribution import choose_distribution
+from tile.lowering.schedule.distribution import Distribution, choose_distribution
 from tile.lowering.schedule.epilogues import split_epilogues, split_updates
 from tile.lowering.schedule.fragments import hold_last_steps
 from tile.lowering.schedule.lookahead import fill_ahead, find_fills, strides_over_grid
+from tile.lowering.schedule.multicast import pair_blocks
 from tile.lowering.schedule.multistage import choose_slots, keep_in_step, run_ahead
 from tile.lowering.schedule.operands import place_operands
 from tile.lowering.schedule.ordering import Machine
@@ -68,9 +71,21 @@ class _Scheduler:
         )
         self.teams, self.multiplies = 1, bool(products_of(function))
         self.pipelines, self.bins = Pipelines([], {}, 0), list[Bins]()
+        self.in_clusters = demands.blocks_in_cluster > 1
+        if self.in_clusters:
+            check_cluster(demands, target)
+            share_sums(function, specialisation, demands, self.warps, notes)
 
     def facts(self) -> Facts:
         return Facts(self.function, self.specialisation)
+
+    def distribute(self) -> None:
+        """A cluster does one of the user's blocks, so the card chooses their order."""
+        self.distribution = (
+            Distribution()
+            if self.in_clusters
+            else choose_distribution(self.function, self.target.costs, self.notes)
+        )
 
     def with_products(self) -> bool:
         function, target, warps, budget, notes = (
@@ -86,8 +101,9 @@ class _Scheduler:
         each = thread_registers(warps, self.demands.blocks_per_sm or 1)
         choose_engines(function, warps, target, notes)
         keep_partial_sums(function, self.specialisation, warps)
-        split_epilogues(function, self.facts(), warps)
-        split_updates(function, self.specialisation, warps)
+        if not self.in_clusters:  # whose ending is in pieces already, and may use no ring
+            split_epilogues(function, self.facts(), warps)
+            split_updates(function, self.specialisation, warps)
         # The pieces of an epilogue need a producer, which is dear unless registers move.
         takes_epilogues = self.teams == 1 and target.has(Feature.MOVABLE_REGISTERS)
         self.pipelines = form_rings(function, self.facts(), target, budget, notes, takes_epilogues)
@@ -95,7 +111,7 @@ class _Scheduler:
         rings += place_operands(function, self.facts(), warps, budget, notes)
         remove_dead_code(function)  # so that a slot is not held for a read that nothing uses
         is_alone = self._needs_no_producer()
-        if target.has(Feature.TMA):
+        if target.has(Feature.TMA) and not self.in_clusters:
             has_producer = not is_alone and any(ring.writer == PRODUCER for ring in rings)
             has_spare_warp = has_producer and self.pipelines.copying_warps(warps) == 1
             rings += plan_stores(
@@ -109,13 +125,20 @@ class _Scheduler:
                 notes,
             )
         place_releases(function.body)
-        self.distribution = choose_distribution(function, target.costs, notes)
+        self.distribute()
+        self._pair_blocks()
         if is_alone:
             self._fill_own_rings()
             # Copies that pass through registers need as many again for addresses and conditions.
             in_copies = 0 if self.pipelines.is_asynchronous else self.pipelines.thread_bytes / 2
             hold_last_steps(function, each - BESIDE_TILES - in_tiles - in_copies / (warps * WARP))
         return True
+
+    def _pair_blocks(self) -> None:
+        is_wanted = (self.demands.multicast or 1) > 1 and not self.in_clusters
+        if is_wanted and self.target.has(Feature.CLUSTERS):
+            axis = pair_blocks(self.function, self.facts(), self.distribution, self.notes)
+            self.distribution = replace(self.distribution, paired_axis=axis)
 
     def _needs_no_producer(self) -> bool:
         """Where one would take registers from the consumers, if they can do without it."""
@@ -160,7 +183,7 @@ class _Scheduler:
             return bool(self.demands.stages)
         is_alone = fill_ahead(function, self.facts(), rings := self.pipelines.rings)
         if not is_alone:
-            self.distribution = choose_distribution(function, self.target.costs, self.notes)
+            self.distribute()
         for ring in (ring for ring in rings if ring.in_loop):
             ring.most_slots = max(self.target.costs.stream_bytes // ring.slot_bytes, 2)
         is_cheap = bool(rings) and budget.room >= 0 and self.pipelines.is_asynchronous
@@ -170,7 +193,7 @@ class _Scheduler:
         keep_partial_sums(self.function, self.specialisation, self.warps)
         if self.demands.warps:
             report_idle_warps(self.function, self.warps, self.notes)
-        self.distribution = choose_distribution(self.function, self.target.costs, self.notes)
+        self.distribute()
 
     def finish(self) -> Plan:
         function, target, demands = self.function, self.target, self.demands
@@ -194,9 +217,11 @@ class _Scheduler:
         ):
             roles = move_registers(roles, registers)
         is_ordered = self.multiplies and bool(rings)  # for the cache's sake
-        is_persistent = len(roles) > 1 or is_ordered or self.specialisation.large_grid
-        is_persistent |= bool(self.bins)
-        if is_persistent:
+        would_walk = (len(roles) > 1 or is_ordered or bool(self.bins)) and not self.in_clusters
+        is_persistent = would_walk or self.specialisation.large_grid
+        if is_persistent and self.in_clusters:
+            self.distribution.take_one(roles)
+        elif is_persistent:
             rings += self.distribution.walk(roles)
         for role in roles:
             join_waits(role.function)
@@ -214,6 +239,7 @@ class _Scheduler:
             blocks,
             demands,
             self.bins,
+            self.distribution.paired_axis,
         )
         check_demands(plan, target, registers)
         return plan
@@ -252,6 +278,8 @@ def _ways(
         if not specialisation.has_few_blocks and suits_teams(function, target, demands):
             yield _Scheduler.in_teams
         yield _Scheduler.with_products
+    elif demands.blocks_in_cluster > 1:
+        yield _Scheduler.without_rings
     else:
         has_atomics = any(isinstance(op, Atomic) for op in function.body.walk())
         if has_atomics and not (is_crowded or demands.stages):

@@ -139,6 +139,10 @@ class DeviceArray(OwnArray):
     def T(self) -> DeviceArray:
         return DeviceArray(self._view.derive(np.transpose), self._gpu)
 
+    @property
+    def mT(self) -> DeviceArray:
+        return DeviceArray(self._view.derive(np.matrix_transpose), self._gpu)
+
     def view(self, dtype: Any) -> DeviceArray:
         """The same bytes as another dtype, by NumPy's rule: the last extent changes to suit."""
         item = numpy_dtype(dtype)

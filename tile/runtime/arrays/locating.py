@@ -16,6 +16,8 @@ from tile.interop.arrays import view_of
 from tile.interop.autograd import is_tensor
 from tile.interop.libraries import torch_element
 from tile.interop.tracing import is_traced, loaded_torch, untraced
+from tile.runtime.driver import Card
+from tile.runtime.gpu import find_gpu
 from tile.runtime.host.python import PythonWriter
 from tile.runtime.host.writer import WORD
 from tile.runtime.launch.array_forms import exchange_function
@@ -25,13 +27,13 @@ MAX_QUICK_RANK = 8
 
 
 class ArrayLayout:
-    """All about an array but its address: `shape`, `strides` in bytes, `dtype` and `on_host`.
+    """All about an array but its address: `shape`, `strides` in bytes, `dtype`, `on_host`, `card`.
 
     Its bytes lie from `low` up to `high`, counted from the first element. Like arrays usually share
     one layout object, which is quick to use as the key of a cache.
     """
 
-    __slots__ = "_steps", "_unit", "dtype", "high", "low", "on_host", "shape"
+    __slots__ = "_ordinal", "_steps", "_unit", "dtype", "high", "low", "on_host", "shape"
 
     shape: tuple[int, ...]
     dtype: Any
@@ -40,6 +42,13 @@ class ArrayLayout:
     high: int
     _steps: tuple[int, ...]
     _unit: int  # of `_steps`, in bytes
+    _ordinal: int | None
+
+    @property
+    def card(self) -> Card | None:
+        """The GPU that holds it, with `name`, `arch`, `processors`, `shared_bytes`, `cache_bytes`
+        and `bytes_per_second`. None for a host array."""
+        return None if self.on_host else find_gpu(self._ordinal).card
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -56,7 +65,7 @@ class ArrayLayout:
 
 
 _layouts: dict[Any, ArrayLayout] = {}
-_kinds: dict[bytes, tuple[Any, int, bool]] = {}  # a dtype, its size, and whether it is on the host
+_kinds: dict[bytes, tuple[Any, int, bool, int | None]] = {}  # a dtype, its size, and its device
 _KIND_BYTES = 2 * WORD
 _NUMBERS = [struct.Struct(f"{_KIND_BYTES}x{2 * rank}q") for rank in range(MAX_QUICK_RANK + 1)]
 
@@ -78,9 +87,11 @@ def _of_any_array(array: Any) -> tuple[ArrayLayout, int]:
     view = view_of(array)
     if _locate is _of_any_array and is_tensor(array):
         _locate = _for_tensors(loaded_torch())
-    key = view.shape, view.strides, view.element, view.on_host
+    key = view.shape, view.strides, view.element, view.on_host, view.ordinal
     if (layout := _layouts.get(key)) is None:
-        layout = _layout(view.shape, view.strides, 1, _known(view.element), view.on_host)
+        layout = _layout(
+            view.shape, view.strides, 1, _known(view.element), view.on_host, view.ordinal
+        )
         layout.low, layout.high = (edge - view.address for edge in view.byte_range())
         _remember(key, layout)
     return layout, view.address
@@ -132,11 +143,12 @@ def _of_tensor(key: bytes, tensor: Any) -> ArrayLayout:
     """No stride of a tensor is negative."""
     if (kind := _kinds.get(key[:_KIND_BYTES])) is None:
         first = _of_any_array(tensor)[0]
-        kind = _kinds[key[:_KIND_BYTES]] = first.dtype, first.dtype.itemsize, first.on_host
-    (dtype, size, on_host), rank = kind, (len(key) - _KIND_BYTES) // (2 * WORD)
+        kind = first.dtype, first.dtype.itemsize, first.on_host, first._ordinal
+        _kinds[key[:_KIND_BYTES]] = kind
+    (dtype, size, on_host, ordinal), rank = kind, (len(key) - _KIND_BYTES) // (2 * WORD)
     numbers = _NUMBERS[rank].unpack(key)
     shape, steps = numbers[:rank], numbers[rank:]
-    layout = _layout(shape, steps, size, dtype, on_host)
+    layout = _layout(shape, steps, size, dtype, on_host, ordinal)
     if 0 not in shape:
         layout.high = size * (sum(map(mul, shape, steps)) - sum(steps) + 1)
     _remember(key, layout)
@@ -150,9 +162,11 @@ def _known(element: np.dtype[Any] | DType) -> DType | np.dtype[Any]:
     return find_dtype(native) or element
 
 
-def _layout(shape: Any, steps: Any, unit: int, dtype: Any, on_host: bool) -> ArrayLayout:
+def _layout(
+    shape: Any, steps: Any, unit: int, dtype: Any, on_host: bool, ordinal: int | None = None
+) -> ArrayLayout:
     new = ArrayLayout()
-    new.shape, new._steps, new._unit = shape, steps, unit
+    new.shape, new._steps, new._unit, new._ordinal = shape, steps, unit, ordinal
     new.dtype, new.on_host, new.low, new.high = dtype, on_host, 0, 0
     return new
 

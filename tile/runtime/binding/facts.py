@@ -24,27 +24,27 @@ from tile.runtime.terms import (
 )
 
 HARDWARE_EXTENT = 65535  # of a grid's second and third axes
-_FEW_BLOCKS = 132  # the multiprocessors of an H100
 
 
 def specialise(
-    arguments: Sequence[Argument], grid: Grid = (HARDWARE_EXTENT, 1, 1)
+    arguments: Sequence[Argument], grid: Grid = (1, 1, 1), processors: int = 0
 ) -> Specialisation:
+    """For a card with so many multiprocessors. With none given, the blocks count as many."""
     facts = (
         _array_facts(tuple(map(_layout, argument.views)), group)
         if argument.views
         else _scalar_facts(argument.scalar)
         for argument, group in zip(arguments, alias_groups(arguments), strict=True)
     )
-    return Specialisation(tuple(facts), is_large_grid(grid), has_few_blocks(grid))
+    return Specialisation(tuple(facts), is_large_grid(grid), has_few_blocks(grid, processors))
 
 
 def is_large_grid(grid: Sequence[Number]) -> Number:
     return (grid[1] > HARDWARE_EXTENT) | (grid[2] > HARDWARE_EXTENT)
 
 
-def has_few_blocks(grid: Sequence[Number]) -> Number:
-    return grid[0] * grid[1] * grid[2] <= _FEW_BLOCKS
+def has_few_blocks(grid: Sequence[Number], processors: int) -> Number:
+    return grid[0] * grid[1] * grid[2] <= processors
 
 
 def _divisor(values: Iterable[Number]) -> Number:

@@ -16,6 +16,7 @@ _OBEYED: dict[str, Sequence[int | None]] = {
     "stages": (None, *range(1, MAX_SLOTS + 1)),
     "blocks_per_sm": (None, *range(1, 33)),
     "cluster": (None, *range(1, 17)),
+    "multicast": (None, 1, 2),
 }
 ALLOWED: dict[str, Sequence[int | None]] = {
     **_OBEYED,

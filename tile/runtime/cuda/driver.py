@@ -87,7 +87,11 @@ class CudaDriver(Driver):
         attribute = partial(self._attribute, ordinal=ordinal)
         name = self._call(self.cu.cuDeviceGetName, 256, ordinal).partition(b"\0")[0].decode()
         arch = f"sm_{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}"
-        return Card(name, arch, attribute("MULTIPROCESSOR_COUNT"))
+        sizes = "MULTIPROCESSOR_COUNT", "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN", "L2_CACHE_SIZE"
+        transfers = 2 * 1000 * attribute("MEMORY_CLOCK_RATE")  # on both edges, from kilohertz
+        rate = transfers * attribute("GLOBAL_MEMORY_BUS_WIDTH") // 8
+        processors, shared_bytes, cache_bytes = map(attribute, sizes)
+        return Card(name, arch, processors, shared_bytes, cache_bytes, rate)
 
     def __str__(self) -> str:
         return f"CUDA {_version_text(self.version)}"

@@ -77,13 +77,14 @@ def dispatcher(
     forms: Sequence[Form],
     entries: dict[Hashable, Entry],
     streams: Callable[[], Hashable] | None,
+    processors: int,
     fallbacks: Fallbacks,
 ) -> Callable[..., None]:
-    """`streams` is None on the CPU."""
+    """On the CPU, `streams` is None and `processors` is 0."""
     code = PythonWriter(2 + len(forms))
     code.on_error = unreadable = code.label()
     reading = Reading(code, forms, code.arguments[2:])
-    grid = _read_grid(reading, code.arguments[0])
+    grid = _read_grid(reading, code.arguments[0], processors)
     key, missing = reading.key(), code.label()
     first = code.api("PyDict_GetItemWithError", code.object(entries), key)
     with code.when(first == 0):
@@ -119,7 +120,7 @@ def explain_error(code: PythonWriter, general: Callable[..., bool]) -> None:
     code.give(code.object(None))
 
 
-def _read_grid(reading: Reading, grid: Term) -> list[Term]:
+def _read_grid(reading: Reading, grid: Term, processors: int) -> list[Term]:
     code, extents, end = reading.code, reading.code.array([1, 1, 1]), reading.code.label()
     kind = code.type_of(grid)
     with code.when(kind != code.object(int)):  # noqa: SIM117
@@ -133,7 +134,7 @@ def _read_grid(reading: Reading, grid: Term) -> list[Term]:
     code.place(end)
     x, y, z = (code.load(extents + WORD * axis) for axis in range(3))
     reading.require(every(within(n, range(MAX_BLOCKS + 1)) for n in (x, y, z, x * y, x * y * z)))
-    reading.note(x * y * z == 0, is_large_grid((x, y, z)), has_few_blocks((x, y, z)))
+    reading.note(x * y * z == 0, is_large_grid((x, y, z)), has_few_blocks((x, y, z), processors))
     return [x, y, z]
 
 

@@ -195,7 +195,8 @@ def _run_on_gpu(
         gpu.modules.unload_unused()
 
     # Staging changes none of the facts, so an error in compiling comes before any copy.
-    program = translation.program_to_launch(specialise(arguments, grid), gpu.target())
+    facts = specialise(arguments, grid, gpu.card.processors)
+    program = translation.program_to_launch(facts, gpu.target())
     results = {view for view in _written(translation, arguments) if view.on_host}
     takes_turn = results and translation.has_atomics
     turn = _host_atomics if takes_turn else nullcontext()

@@ -32,6 +32,7 @@ General = Callable[[Any, Any, Sequence[Any]], Launched | None]  # of grid, strea
 class _Kind(NamedTuple):
     forms: tuple[Form, ...]
     ordinal: int | None  # of the GPU
+    processors: int
 
 
 class Launchers:
@@ -69,7 +70,8 @@ class Launchers:
         ordinal = None if launched.gpu is None else launched.gpu.ordinal
         views = (view for argument in launched.arguments for view in argument.views)
         are_there = all(x.on_host if ordinal is None else x.ordinal == ordinal for x in views)
-        return _Kind(forms, ordinal) if forms and are_there else None
+        processors = 0 if launched.gpu is None else launched.gpu.card.processors
+        return _Kind(forms, ordinal, processors) if forms and are_there else None
 
     def _unknown(self, grid: Any, stream: Any, *values: Any) -> None:
         """No dispatcher knows this form."""
@@ -101,7 +103,9 @@ class Launchers:
                 scope["dispatch"], partial(self._miss, kind, entries), self._again
             )
             with suppress(PermissionError):  # a system that lets no process make code
-                scope["dispatch"] = dispatcher(kind.forms, entries, streams, fallbacks)
+                scope["dispatch"] = dispatcher(
+                    kind.forms, entries, streams, kind.processors, fallbacks
+                )
             self._entries[kind] = entries
 
     def _again(self, grid: Any, stream: Any, *values: Any) -> bool:

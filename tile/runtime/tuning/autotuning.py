@@ -267,7 +267,7 @@ def _buckets(binding: Binding) -> Hashable:
 
 def _load(gpu: Gpu, candidate: _Candidate) -> Exception | None:
     """Compile and load it, and return what went wrong."""
-    facts = specialise(candidate.binding.arguments, candidate.grid)
+    facts = specialise(candidate.binding.arguments, candidate.grid, gpu.card.processors)
     try:
         with gpu.active():
             gpu.load(candidate.translation.program_to_launch(facts, gpu.target()))

@@ -78,7 +78,8 @@ def _serve() -> None:
     translation = Translation(*source)
     if gpu := gpu_for(arguments):
         with gpu.active():
-            gpu.load(translation.program(specialise(arguments, grid), gpu.target()))
+            facts = specialise(arguments, grid, gpu.card.processors)
+            gpu.load(translation.program(facts, gpu.target()))
     os.write(1, READY)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # nobody reads what the kernel prints
     try:

@@ -1,0 +1,84 @@
+"""Pairs neighbouring blocks, so that a tile which both load leaves the L2 cache only once.
+
+The two are a cluster, and go round a ring in step. They take turns to have TMA write the common
+boxes to both, so a slot is empty only once the consumers of both have released it. Where the grid
+is odd, both of the last pair do the same block.
+"""
+
+from __future__ import annotations
+
+from tile.enums import MemoryOrder
+from tile.ir.core import Function, Op
+from tile.lowering.analysis.dependence import Dependences
+from tile.lowering.analysis.facts import Facts
+from tile.lowering.notes import Notes, Obstacle
+from tile.lowering.ops.memory import BulkStore
+from tile.lowering.ops.rings import PRODUCER, Copier, CopyBoxes, Receive, Ring, RingOp, StoreBoxes
+from tile.lowering.schedule.distribution import GRID_AXES, Distribution, copied_bytes
+from tile.ops.control import BlockId, LaunchDependents
+from tile.ops.memory import Access, Store
+
+_NOTHING_IN_COMMON = Obstacle(
+    "neighbouring blocks load no tile in common that comes by TMA and goes straight to `wgmma`"
+)
+
+
+def pair_blocks(
+    function: Function, facts: Facts, distribution: Distribution, notes: Notes
+) -> int | None:
+    """Mark the common copies. Give the grid axis along which they save most, if there is one."""
+    dependences = Dependences(function)
+    copies = [op for op in dependences.region if isinstance(op, CopyBoxes) and _suits(op.ring)]
+    common = [[x for x in copies if axis not in _own_axes(x, dependences)] for axis in GRID_AXES]
+    used = {op.axis for op in dependences.region if isinstance(op, BlockId)}
+    savings = [sum(map(copied_bytes, common[axis])) if axis in used else 0 for axis in GRID_AXES]
+    obstacle = _obstacle(dependences, facts, distribution) if any(savings) else _NOTHING_IN_COMMON
+    if obstacle:
+        notes.decline(None, "loads are not multicast", obstacle)
+        return None
+    axis = savings.index(max(savings))
+    for op in common[axis]:
+        op.is_multicast = op.ring.is_paired = True
+        notes.add(op, f"load is multicast to a pair of blocks along grid axis {axis}")
+    return axis
+
+
+def _suits(ring: Ring) -> bool:
+    """A block's proxy fence would not cover the reads of the other's threads."""
+    is_plain = ring.copiers == {Copier.TMA} and ring.writer == PRODUCER
+    return is_plain and ring.in_loop and not ring.is_read_by_threads
+
+
+def _own_axes(copy: CopyBoxes, dependences: Dependences) -> set[int]:
+    """Those that decide what is copied, or whether any slot of its ring is used."""
+    users = (op for op in dependences.region if isinstance(op, RingOp) and op.ring is copy.ring)
+    control = [outer for op in users for outer in dependences.enclosing(op)]
+    needed = dependences.needed_for(copy.operands, control)
+    if any(isinstance(op, Receive) for op in needed):  # a ring hides where a value came from
+        return set(GRID_AXES)
+    return {op.axis for op in needed if isinstance(op, BlockId)}
+
+
+def _obstacle(
+    dependences: Dependences, facts: Facts, distribution: Distribution
+) -> Obstacle | None:
+    if distribution.is_uneven or distribution.may_wait:
+        return Obstacle("blocks differ in their work, or wait for each other")
+    ops = dependences.region
+    stores = [op for op in ops if isinstance(op, Store | StoreBoxes)]
+    written = {group for op in stores for group in facts.groups(op.array)}
+    reads = (op for op in ops if isinstance(op, Access) and op.reads)
+    if any(written & facts.groups(op.array) for op in reads) or not all(map(_can_repeat, ops)):
+        return Obstacle(
+            "a block could not safely be done twice",
+            "Use only plain stores, to arrays that the kernel does not read.",
+        )
+    return None
+
+
+def _can_repeat(op: Op) -> bool:
+    if isinstance(op, BulkStore | StoreBoxes):
+        return op.reduction is None
+    if isinstance(op, Store):
+        return op.order is MemoryOrder.WEAK
+    return not op.must_stay() or isinstance(op, RingOp | LaunchDependents)
