@@ -6,6 +6,7 @@ import re
 TOPICS = {
     "gemm": "The plain GEMM and its spellings",
     "matmul": "Shapes, dtypes and epilogues",
+    "drawn_shapes": "Drawn shapes",
     "attention": "Attention",
     "targets": "The code of other cards, run on this one",
     "workloads": "Kernels that people write",
@@ -33,6 +34,7 @@ CASES = {
     r"turing": "GEMM, sm_75",
     r"other_card\[(.+)]": r"\1",
     r"(?:thin_)?shape\[(.+)]": r"\1",
+    r"drawn\[(.+)]": r"\1",
     r"dtype_exact\[(.+)]": r"\1",
     r"dtype_(.+)": r"\1",
     r"bias_gelu\[kernel]": "Bias and GELU, in a kernel of one's own",

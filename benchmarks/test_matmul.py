@@ -40,7 +40,7 @@ def test_shape(beside, shape):
     "shape", [(256, 256, 65536), (1, 8192, 8192), (8192, 1, 8192)], ids=dimensions
 )
 def test_thin_shape(beside, shape):
-    beside(gemm(*shape), ours, cublas, None)
+    beside(gemm(*shape), ours, cublas, 0.98)
 
 
 def square(operand, result_dtype, k_contiguous, tolerance):

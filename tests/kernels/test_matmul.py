@@ -10,7 +10,9 @@ import tile
 from tests.interop.test_dlpack import OnlyDLPack
 from tests.kernels.support import assert_near, normal, wide
 from tile.kernels import matmul, multiplying
-from tile.kernels.matmul_plans import KINDS, Tiles, choose_plan
+from tile.kernels.matmul_costs import Problem
+from tile.kernels.matmul_plans import FINE_TILES, KINDS, Card, Plan, Tiles, choose_plan
+from tile.runtime.drivers import current_driver
 
 TOLERANCE = 1e-3  # one rounding to float16
 
@@ -35,8 +37,9 @@ def scale_and_shift(acc, factor, first, second):
 def plan(monkeypatch):
     """Forces what only large products would choose."""
 
-    def force(tiles=(64, 64, 64), parts=1, copies=False):
-        monkeypatch.setattr(multiplying, "choose_plan", lambda *_: (Tiles(*tiles), parts))
+    def force(tiles=(64, 64, 64), parts=1, copies=False, **options):
+        chosen = Plan(Tiles(*tiles), parts=parts, **options)
+        monkeypatch.setattr(multiplying, "choose_plan", lambda *_: chosen)
         monkeypatch.setattr(multiplying, "_plan", inspect.unwrap(multiplying._plan))
         if copies:
             monkeypatch.setattr(multiplying, "COPY_REUSE", 0)
@@ -135,20 +138,80 @@ def test_device_arrays_give_device_arrays(device, plan):
     assert_near(result.to_numpy(), exact(a, b), TOLERANCE)
 
 
+def planned(m, n, k, card, straddles=0):
+    problem = Problem(1, m, n, 2 * k, 2, 2, True, True, straddles, straddles, 0)
+    plan = choose_plan(problem, tile.bfloat16, card, True, False)
+    tiles = -(-m // plan.tiles.rows) * -(-n // plan.tiles.columns)
+    return plan, tiles * plan.cluster * plan.parts
+
+
+@pytest.mark.parametrize("processors", [78, 114, 132])
 @pytest.mark.parametrize(
-    ("shape", "tiles", "splits"),
-    [
-        ((4096, 4096, 4096), (128, 256), False),
-        ((1024, 1024, 1024), (128, 64), False),
-        ((16, 8192, 8192), (16, 64), False),
-        ((128, 128, 65536), None, True),
-    ],
-    ids=str,
+    "shape", [(1090, 1536, 7168), (537, 7168, 2048), (256, 256, 65536)], ids=str
 )
-def test_plans_fill_the_card(shape, tiles, splits):
-    chosen, parts = choose_plan(1, *shape, tile.bfloat16)
-    assert tiles in (None, (chosen.rows, chosen.columns))
-    assert (parts > 1) == splits
+def test_plans_fill_the_last_wave_of_their_own_card(shape, processors):
+    _, blocks = planned(*shape, Card(True, processors))
+    assert blocks >= 0.8 * -(-blocks // processors) * processors
+
+
+def test_plans_use_only_what_the_card_has():
+    hopper, small = Card(True), Card(False, 84, 99 << 10)
+    assert planned(8, 1024, 4096, hopper)[0].cluster > 1
+    assert planned(8, 8192, 8192, hopper)[0].tiles.is_swapped
+    assert planned(4096, 4096, 4104, hopper, straddles=7 / 8)[0].multicasts
+    for shape in (8, 1024, 4096), (8, 8192, 8192), (4096, 4096, 4096):
+        plan, _ = planned(*shape, small)
+        assert plan == Plan(
+            Tiles(plan.tiles.rows, plan.tiles.columns, plan.tiles.depth), parts=plan.parts
+        )
+        assert (
+            2 * 2 * (plan.tiles.rows + plan.tiles.columns) * plan.tiles.depth <= small.shared_bytes
+        )
+
+
+def add_often(acc, rows, times):
+    for _ in range(times):
+        acc = acc + rows
+    return acc
+
+
+@pytest.mark.devices("sim", "cuda", arch="sm_90")
+@pytest.mark.parametrize(
+    "options",
+    [{"tiles": (8, 64, 64, True), "cluster": 3}, {"tiles": (80, 64, 64, True), "multicasts": True}],
+    ids=["cluster", "pair"],
+)
+def test_clusters_take_any_epilogue(device, plan, options):
+    plan(**options)
+    a, b = small_integers((13, 200), np.float16), small_integers((200, 136), np.float16)
+    rows, out = small_integers((13, 1), np.float32), small_integers((13, 136), np.float32)
+    result = matmul(a, b, epilogue=add_often, epilogue_args=(rows, 3))
+    np.testing.assert_array_equal(result, exact(a, b) + 3 * rows)
+    expected = exact(a, b) + out
+    np.testing.assert_array_equal(
+        matmul(a, b, out, epilogue=tile.add, epilogue_args=(out,)), expected
+    )
+
+
+@pytest.mark.devices("sim", "cuda")
+def test_a_device_array_knows_its_card(device):
+    card = tile.locate(tile.empty(4, np.float16))[0].card
+    assert card == current_driver().cards()[0]
+    assert min(card[2:]) > 0
+    assert tile.locate(A)[0].card is None
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("rows", "columns", "depth_bytes"), FINE_TILES)
+def test_every_fine_tile(device, plan, rows, columns, depth_bytes):
+    a, b = small_integers((600, 1000), np.float16), small_integers((520, 1000), np.float16).T
+    tiles, cluster = (
+        (rows, columns, depth_bytes // 2, rows % 64 > 0),
+        (rows + columns) // 16 % 7 + 2,
+    )
+    for options in {}, {"multicasts": True}, {"cluster": cluster if rows < 256 else 1}:
+        plan(tiles, **options)
+        np.testing.assert_array_equal(matmul(a, b, out_dtype=np.float32), exact(a, b))
 
 
 @pytest.mark.cuda

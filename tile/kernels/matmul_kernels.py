@@ -70,10 +70,8 @@ def multiply(
         tile.grid_dependency_control_launch_dependents()  # `add_parts` is next
         steps = tile.cdiv(last, out.shape[0])
         first, last = batch[0] * steps, min((batch[0] + 1) * steps, last)
-    acc = tile.zeros(
-        (tiles.rows, tiles.columns),
-        tile.static_eval(sum_dtype(a.dtype if dtype is None else dtype)),
-    )
+    shape = (tiles.columns, tiles.rows) if tiles.is_swapped else (tiles.rows, tiles.columns)
+    acc = tile.zeros(shape, tile.static_eval(sum_dtype(a.dtype if dtype is None else dtype)))
     for k in range(first, last):
         x = load_matrix(a, batch, (i, k), (tiles.rows, tiles.depth))
         if B_TRANSPOSED:
@@ -82,24 +80,46 @@ def multiply(
             y = load_matrix(b, batch, (k, j), (tiles.depth, tiles.columns))
         if dtype is not None:
             x, y = x.astype(dtype), y.astype(dtype)
-        acc = tile.mma(x, y, acc)
-    finish(acc, out, batch, epilogue, extras, repeats)
+        acc = tile.mma(y.T, x.T, acc) if tiles.is_swapped else tile.mma(x, y, acc)
+    finish(acc.T if tiles.is_swapped else acc, out, batch, epilogue, extras, repeats)
+
+
+@tile.kernel
+def multiply_vector(
+    a: Any,
+    b: Any,
+    out: Any,
+    tiles: tile.Constant[Tiles],
+    epilogue: Epilogue,
+    extras: Any,
+    repeats: Repeats,
+) -> None:
+    """For a `b` of one column, which is too little for tensor cores to matter."""
+    batch, dtype = unravel(tile.bid(2), out.shape[:-2]), tile.static_eval(sum_dtype(a.dtype))
+    acc = tile.zeros((tiles.rows, tiles.depth), dtype)
+    for k in range(tile.cdiv(a.shape[-1], tiles.depth)):
+        x = load_matrix(a, batch, (tile.bid(0), k), (tiles.rows, tiles.depth))
+        y = load_matrix(b, batch, (k, 0), (tiles.depth, 1))
+        acc += x.astype(dtype) * y.T.astype(dtype)
+    finish(acc.sum(1, keepdims=True), out, batch, epilogue, extras, repeats)
 
 
 @tile.kernel
 def add_parts(
     parts: Any,
     out: Any,
-    shape: tile.Constant[tuple[int, int]],
+    shape: tile.Constant[tuple[int, int, int]],  # parts that are loaded at once, rows, columns
     epilogue: Epilogue,
     extras: Any,
     repeats: Repeats,
 ) -> None:
     """Integers are added exactly, and saturate only if they must become int32 again."""
     batch = unravel(tile.bid(2), out.shape[:-2])
-    acc = tile.zeros(shape, tile.int64 if parts.dtype is tile.int32 else parts.dtype)
-    for part in range(parts.shape[0]):
-        acc += load_matrix(parts, (part, *batch), (tile.bid(0), tile.bid(1)), shape)
+    several = tile.zeros(shape, tile.int64 if parts.dtype is tile.int32 else parts.dtype)
+    index, box = (*batch, tile.bid(0), tile.bid(1)), (shape[0], *(1,) * len(batch), *shape[1:])
+    for group in range(tile.cdiv(parts.shape[0], shape[0])):
+        several += tile.load(parts, (group, *index), box).reshape(shape)
+    acc = several.sum(0)
     if parts.dtype is tile.int32 and (epilogue is not None or out.dtype not in _ROOMY):
         acc = tile.minimum(tile.maximum(acc, -(2**31)), 2**31 - 1).astype(tile.int32)
     finish(acc, out, batch, epilogue, extras, repeats)

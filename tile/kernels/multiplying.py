@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,24 +23,43 @@ from tile.kernels.arrays import (
     locate,
 )
 from tile.kernels.copying import copy
-from tile.kernels.matmul_kernels import Epilogue, add_parts, multiply, sum_dtype
-from tile.kernels.matmul_plans import KINDS, Tiles, choose_plan, least_parts
+from tile.kernels.matmul_costs import LINE, Problem
+from tile.kernels.matmul_kernels import Epilogue, add_parts, multiply, multiply_vector, sum_dtype
+from tile.kernels.matmul_plans import (
+    KINDS,
+    Card,
+    Tiles,
+    choose_plan,
+    least_parts,
+    rounded,
+    vector_tiles,
+)
+from tile.kernels.tiling import power_of_two
 
 # An operand that tensor cores cannot be fed from directly is copied first, if each of its
 # elements takes part in this many products, and the tiles come to this many in all.
 COPY_REUSE, COPY_PRODUCTS = 256, 2**27
-PARTS_TILE = 8, 64
-CACHE_LINE = 128  # bytes
+MOST_PARTS_AT_ONCE, PARTS_WIDTH = 16, 64
 
 
 @dataclass(slots=True)
 class _Plan:
+    kernel: tile.kernel
     tiles: Tiles
     parts: int  # of K
     grid: Shape
-    copies_a: bool
-    copies_b: bool
-    b_transposed: bool  # in its copy
+    copies_a: bool = False
+    copies_b: bool = False
+    b_transposed: bool = False  # in its copy
+
+
+class _Runs(NamedTuple):
+    """How a matrix lies in memory."""
+
+    along_rows: bool  # or else along columns, if along either
+    is_aligned: bool = True  # it is made of runs that start on multiples of 16 bytes
+    has_tma: bool = True  # it is that, and no axis is broadcast
+    straddles: float = 0  # the share of its runs that do not start on a cache line
 
 
 def _result(
@@ -105,7 +124,8 @@ def _multiply(
     left, at_a = locate(a, "a")
     right, at_b = locate(b, "b")
     target, at = locate(out, "out")
-    plan = _plan(left, right, target, convert_to, not at_a % 16, not at_b % 16)
+    starts_aligned = not at_a % 16, not at_b % 16, not at % 16
+    plan = _plan(left, right, target, convert_to, starts_aligned, epilogue is not None)
     if plan is None:
         a, b, out, extras = _as_matrices(a, b, out, extras)
         return _multiply(a, b, out, convert_to, epilogue, extras)
@@ -115,23 +135,33 @@ def _multiply(
             _multiply(a, b, fresh, convert_to, epilogue, extras)
             return copy(fresh, out)
 
-    tiles, grid, transposed = plan.tiles, plan.grid, plan.b_transposed
+    kernel, tiles, grid, transposed = plan.kernel, plan.tiles, plan.grid, plan.b_transposed
+    if kernel is multiply_vector:
+        return kernel[grid](a, b, out, tiles, epilogue, extras, repeats)
     if plan.parts == 1 and not plan.copies_a and not plan.copies_b:
-        return multiply[grid](a, b, out, tiles, convert_to, False, False, epilogue, extras, repeats)
+        return kernel[grid](a, b, out, tiles, convert_to, False, False, epilogue, extras, repeats)
     with ExitStack() as stack:
         a = _aligned_copy(stack, a, left, transposed=False) if plan.copies_a else a
         b = _aligned_copy(stack, b, right, transposed) if plan.copies_b else b
         ending = epilogue, extras, repeats
         if plan.parts == 1:
-            return multiply[grid](a, b, out, tiles, convert_to, transposed, False, *ending)
+            return kernel[grid](a, b, out, tiles, convert_to, transposed, False, *ending)
         dtype, (*_, m, n) = sum_dtype(convert_to or left.dtype), target.shape
         sums = stack.enter_context(tile.scratch(out, (plan.parts, *target.shape), dtype))
-        multiply[grid[0], grid[1], plan.parts * grid[2]](
+        kernel[grid[0], grid[1], plan.parts * grid[2]](
             a, b, sums, tiles, convert_to, transposed, True
         )
-        add_parts[-(-m // PARTS_TILE[0]), -(-n // PARTS_TILE[1]), grid[2]](
-            sums, out, PARTS_TILE, *ending
-        )
+        at_once = min(power_of_two(plan.parts), MOST_PARTS_AT_ONCE)
+        shape = at_once, PARTS_WIDTH // at_once, PARTS_WIDTH
+        add_parts[-(-m // shape[1]), -(-n // shape[2]), grid[2]](sums, out, shape, *ending)
+
+
+@cache
+def _kernel(cluster: int, multicasts: bool) -> tile.kernel:
+    """A plan stays right for a target that has no clusters."""
+    if cluster > 1:
+        return multiply.replace_hints(cluster=tile.ByTarget(sm_90=cluster, default=1))
+    return multiply.replace_hints(multicast=2) if multicasts else multiply
 
 
 @lru_cache(maxsize=PLANS)
@@ -140,8 +170,8 @@ def _plan(
     b: tile.ArrayLayout,
     out: tile.ArrayLayout,
     convert_to: tile.DType | None,
-    a_starts_aligned: bool,
-    b_starts_aligned: bool,
+    starts_aligned: tuple[bool, bool, bool],
+    has_epilogue: bool,
 ) -> _Plan | None:
     """None if a factor is a vector."""
     shape = _result_shape(a.shape, b.shape)
@@ -150,30 +180,65 @@ def _plan(
     if len(a.shape) == 1 or len(b.shape) == 1:
         return None
     batch, m, n, k = math.prod(shape[:-2]), shape[-2], shape[-1], a.shape[-1]
-    dtype = convert_to or a.dtype
-    straddles = bool(max(a.strides[-2:]) % CACHE_LINE or max(b.strides[-2:]) % CACHE_LINE)
-    tiles, parts = choose_plan(batch, m, n, k, dtype, straddles)
-    parts = max(parts, least_parts(k, tiles.depth, dtype, convert_to or b.dtype))
-    rows, columns = -(-m // tiles.rows), -(-n // tiles.columns)
+    dtype, card = convert_to or a.dtype, _card(out.card)
+    left, right, target = map(_runs, (a, b, out), starts_aligned)
+    is_vector = n == 1 and left.along_rows and convert_to is None
+    if is_vector and (tiles := vector_tiles(batch * m, k, dtype, card)):
+        return _Plan(multiply_vector, tiles, 1, (-(-m // tiles.rows), 1, batch))
 
     # Tensor cores can transpose only 16-bit elements.
     needs_k_inner = dtype.itemsize == 1 or dtype is tile.tfloat32
-    a_inner, b_inner = ((-1,), (-2,)) if needs_k_inner else ((-1, -2), (-1, -2))
-    is_large = batch * rows * tiles.rows * columns * tiles.columns * k >= COPY_PRODUCTS
-    copies_a = is_large and n >= COPY_REUSE and not (a_starts_aligned and _is_aligned(a, a_inner))
-    copies_b = is_large and m >= COPY_REUSE and not (b_starts_aligned and _is_aligned(b, b_inner))
-    # Short rows would be mostly padding.
-    transposed = copies_b and (needs_k_inner or n < tiles.columns)
-    return _Plan(tiles, parts, (rows, columns, batch), copies_a, copies_b, transposed)
+    a_suits = left.is_aligned and (left.along_rows or not needs_k_inner)
+    b_suits = right.is_aligned and not (right.along_rows and needs_k_inner)
+    copies_a = copies_b = transposed = False
+    if not (a_suits and b_suits) and batch * max(m, 64) * max(n, 64) * k >= COPY_PRODUCTS:
+        if copies_a := n >= COPY_REUSE and not a_suits:
+            left = _Runs(along_rows=True)
+        if copies_b := m >= COPY_REUSE and not b_suits:
+            transposed = needs_k_inner or n * b.dtype.itemsize < LINE  # or most would be padding
+            right = _Runs(along_rows=not transposed)
+    is_direct = left.has_tma and right.has_tma and target.has_tma and target.along_rows
+    problem = Problem(
+        rounded(batch) or 1,
+        rounded(m) or 1,
+        rounded(n) or 1,
+        (rounded(k) or 1) * dtype.itemsize,
+        dtype.itemsize,
+        out.dtype.itemsize,
+        left.along_rows,
+        not right.along_rows,
+        left.straddles,
+        right.straddles,
+        target.straddles,
+    )
+    plan = choose_plan(problem, dtype, card, is_direct and convert_to is None, has_epilogue)
+    tiles, kernel = plan.tiles, _kernel(plan.cluster, plan.multicasts)
+    parts = max(plan.parts, least_parts(k, tiles.depth, dtype, convert_to or b.dtype))
+    grid = -(-m // tiles.rows), -(-n // tiles.columns), batch
+    return _Plan(kernel, tiles, parts, grid, copies_a, copies_b, transposed)
 
 
-def _is_aligned(layout: tile.ArrayLayout, inner_axes: Shape) -> bool:
-    """Whether it is made of runs along one of `inner_axes`, multiples of 16 bytes apart."""
-    for axis in inner_axes:
-        strides = list(layout.strides)
-        if strides.pop(axis) == layout.dtype.itemsize:
-            return min(strides) >= 0 and math.gcd(*strides) % 16 == 0
-    return False
+@cache
+def _card(own: Any) -> Card:
+    if own is None:
+        return Card()
+    rate = own.bytes_per_second or Card().bytes_per_second  # an integrated GPU may not know
+    return Card(own.arch == "sm_90", own.processors, own.shared_bytes, own.cache_bytes, rate)
+
+
+def _runs(layout: tile.ArrayLayout, starts_aligned: bool) -> _Runs:
+    return _runs_of(layout.strides, layout.dtype.itemsize, layout.shape[-1] == 1, starts_aligned)
+
+
+@lru_cache(maxsize=PLANS)
+def _runs_of(strides: Shape, itemsize: int, is_column: bool, starts_aligned: bool) -> _Runs:
+    *others, down, across = strides
+    along_rows = across == itemsize and not (is_column and down == itemsize)
+    inner, outer = (across, down) if along_rows else (down, across)
+    keeps_aligned = inner == itemsize and min(strides) >= 0 and math.gcd(outer, *others) % 16 == 0
+    is_aligned = starts_aligned and keeps_aligned
+    straddles = 1 - math.gcd(outer, LINE) / LINE
+    return _Runs(along_rows, is_aligned, is_aligned and 0 not in strides, straddles)
 
 
 def _aligned_copy(stack: ExitStack, x: Any, layout: tile.ArrayLayout, transposed: bool) -> Any:
@@ -181,7 +246,7 @@ def _aligned_copy(stack: ExitStack, x: Any, layout: tile.ArrayLayout, transposed
     *batch, first, second = range(len(layout.shape))
     order = (*batch, second, first) if transposed else (*batch, first, second)
     *outer, inner = (layout.shape[axis] for axis in order)
-    line = CACHE_LINE // layout.dtype.itemsize
+    line = LINE // layout.dtype.itemsize
     shape = *outer, tile.cdiv(inner, line) * line
     padded = stack.enter_context(tile.scratch(x, shape, layout.dtype))
     copy(x, padded, order, ours_is_next=True)
