@@ -34,8 +34,9 @@ def assert_agrees(kernel, grid, *arguments, atol=0.0):
     kernel[grid](*arguments)
     for result, reference in zip(arguments, expected, strict=True):
         if isinstance(result, np.ndarray):
+            wide = np.complex128 if np.iscomplexobj(result) else np.float64
             np.testing.assert_allclose(
-                result.astype(np.float64), reference.astype(np.float64), rtol=0, atol=atol
+                result.astype(wide), reference.astype(wide), rtol=0, atol=atol
             )
 
 

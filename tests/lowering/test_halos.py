@@ -120,6 +120,12 @@ def test_any_array_and_any_extents(device, spelling, dtype, columns, order, exte
     assert_agrees(stencil_of(spelling), (3, 2), a, np.zeros_like(a), *extents)
 
 
+@pytest.mark.parametrize("spelling", [plain, reflected])
+def test_each_field_of_a_record_has_its_halo(device, spelling):
+    a = whole(8, 44, dtype=np.float32).view(np.complex64)
+    assert_agrees(stencil_of(spelling), (2, 2), a, np.zeros_like(a), 4, 16)
+
+
 def test_a_vector_that_the_last_column_cuts(device):
     a = whole(6, 24, dtype=np.float32)[:, :22]
     assert_agrees(stencil_of(plain), (2, 2), a, np.zeros((6, 22), np.float32), 4, 16)
