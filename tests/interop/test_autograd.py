@@ -304,3 +304,23 @@ def test_a_function_of_the_users():
     assert x.grad.tolist() == [8] * 4
     with pytest.raises(TypeError, match="no parameter 'y'"):
         tile.differentiable(x=lambda gradient, y: y)(doubled)
+
+
+def test_a_second_derivative_through_a_bare_launch_is_an_error():
+    @tile.kernel
+    def multiply(x, y, out):
+        tile.store(out, 0, tile.load(x, 0, 4) * tile.load(y, 0, 4))
+
+    def times(x, y):
+        multiply[1](x, y, out := torch.empty_like(x))
+        return out
+
+    @tile.differentiable(x=lambda gradient, x: times(x, 2 * gradient))
+    def square(x):
+        return times(x, x)
+
+    x = torch.full((4,), 3.0, requires_grad=True)
+    (first,) = torch.autograd.grad(square(x).sum(), x, create_graph=True)
+    assert (first == 6).all()
+    with pytest.raises(NotImplementedError, match=r"square\(\) has no second derivative"):
+        (first + x).sum().backward()

@@ -3,6 +3,7 @@
 import _thread
 import gc
 import itertools
+import signal
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -129,7 +130,10 @@ def test_the_result_of_a_scalar_atomic_can_be_broadcast():
 
 
 @pytest.mark.parametrize(("blocks", "trips"), [(1, 2**62), (6, 2**62), (2**31 - 1, 1000)])
-def test_ctrl_c_stops_a_launch(blocks, trips):
+def test_ctrl_c_stops_a_launch(blocks, trips, request):
+    # A shell's background job starts with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     state = np.zeros(64, np.int32)
     with tile.device("cpu", threads=3):
         for _ in range(3):  # so that one case takes the quick path

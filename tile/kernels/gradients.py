@@ -7,13 +7,15 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
 import tile
 from tile.kernels.arrays import FLOATS, Shape, chosen_dtype
+
+Multiply = Callable[..., Any]
 
 
 def _tensor(array: Any, like: Any) -> Any:
@@ -30,19 +32,23 @@ def of_sum(gradient: Any, shape: Shape, dim: int | Sequence[int] | None) -> Any:
     return gradient.reshape([1 if i in axes else n for i, n in enumerate(shape)]).expand(shape)
 
 
-def of_left_factor(gradient: Any, b: Any, shape: Shape, epilogue: Any, compute_dtype: Any) -> Any:
+def of_left_factor(
+    matmul: Multiply, gradient: Any, b: Any, shape: Shape, epilogue: Any, compute_dtype: Any
+) -> Any:
     b = _tensor(b, gradient)
     gradient = _as_matrices(gradient, row=len(shape) == 1, column=b.ndim == 1)
     right = b[None] if b.ndim == 1 else b.mT
     target = (1, *shape) if len(shape) == 1 else shape
-    return _product(gradient, right, target, epilogue, compute_dtype).reshape(shape)
+    return _product(matmul, gradient, right, target, epilogue, compute_dtype).reshape(shape)
 
 
-def of_right_factor(gradient: Any, a: Any, shape: Shape, epilogue: Any, compute_dtype: Any) -> Any:
+def of_right_factor(
+    matmul: Multiply, gradient: Any, a: Any, shape: Shape, epilogue: Any, compute_dtype: Any
+) -> Any:
     gradient = _as_matrices(gradient, row=a.ndim == 1, column=len(shape) == 1)
     left = a[:, None] if a.ndim == 1 else a.mT
     target = (*shape, 1) if len(shape) == 1 else shape
-    return _product(left, gradient, target, epilogue, compute_dtype).reshape(shape)
+    return _product(matmul, left, gradient, target, epilogue, compute_dtype).reshape(shape)
 
 
 def _as_matrices(gradient: Any, row: bool, column: bool) -> Any:
@@ -50,10 +56,10 @@ def _as_matrices(gradient: Any, row: bool, column: bool) -> Any:
     return gradient.unsqueeze(-2) if row else gradient
 
 
-def _product(left: Any, right: Any, shape: Shape, epilogue: Any, compute_dtype: Any) -> Any:
+def _product(
+    matmul: Multiply, left: Any, right: Any, shape: Shape, epilogue: Any, compute_dtype: Any
+) -> Any:
     """`left @ right`, summed over the batch axes that `shape` lacks. Those join the inner axis."""
-    from tile.kernels.multiplying import matmul  # which imports this module
-
     if epilogue is not None:
         raise NotImplementedError("matmul() has no backward pass through an epilogue yet")
     chosen = None if compute_dtype is None else chosen_dtype(compute_dtype)

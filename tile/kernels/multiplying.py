@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,7 +89,16 @@ def _result(
     return out
 
 
-@tile.differentiable(autocast=("a", "b"), a=gradients.of_left_factor, b=gradients.of_right_factor)
+def _again(*args: Any, **options: Any) -> Any:
+    """`matmul`, for its own backward pass."""
+    return matmul(*args, **options)
+
+
+@tile.differentiable(
+    autocast=("a", "b"),
+    a=partial(gradients.of_left_factor, _again),
+    b=partial(gradients.of_right_factor, _again),
+)
 @tile.opaque(_result)
 def matmul(
     a: Any,
