@@ -64,7 +64,7 @@ def lower(
     return Program(
         parameters=parameters,
         entry=module.entry,
-        ptx=hide_negations(compile_to_ptx(llvm, target)),
+        ptx=hide_negations(compile_to_ptx(llvm, target, module.writer.ptx_version)),
         llvm=llvm,
         schedule=str(module.plan),
         depends_on_blocks=suits_teams(function, target, demands),

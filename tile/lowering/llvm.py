@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,9 +17,10 @@ from tile.lowering.target import Target
 _lock = threading.Lock()
 
 
-def compile_to_ptx(source: str, target: Target) -> str:
+def compile_to_ptx(source: str, target: Target, least_version: int = 0) -> str:
+    """`least_version` is that of PTX which some instruction needs, times ten."""
     with parsed(source) as module:
-        machine = _machine(target.llvm_cpu, _ptx_version(source, target))
+        machine = _machine(target.llvm_cpu, max(_ptx_version(source, target), least_version))
         module.data_layout = str(machine.target_data)
         uses_libdevice = "@__nv_" in source
         if uses_libdevice:
@@ -39,9 +39,7 @@ def parsed(source: str) -> Iterator[Any]:
 def _ptx_version(source: str, target: Target) -> int:
     """The lowest that serves, since each needs a newer driver."""
     has_float8 = ".e4m3x2" in source or ".e5m2x2" in source
-    asked = re.match(r"; needs PTX (\d+)", source)
-    needs = target.float8_ptx_version * has_float8, int(asked[1]) if asked else 0
-    return max(target.ptx_version, *needs)
+    return max(target.ptx_version, target.float8_ptx_version if has_float8 else 0)
 
 
 def _parse(source: str, context: Any) -> Any:

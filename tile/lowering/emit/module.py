@@ -80,7 +80,7 @@ class Module:
             f", !dbg {self._node(f'!DILocation(line: {loc.line}, scope: {scope})')}"
         )
 
-    def _version_for(self, slots: list[Slot]) -> list[str]:
+    def _check_size(self, slots: list[Slot]) -> None:
         """The line that asks for a later PTX, if the parameters or an instruction need one."""
         size = TENSOR_MAP_ALIGNMENT * bool(self.tensor_maps())  # at most, to align the first
         for slot in slots:
@@ -92,13 +92,13 @@ class Module:
                 hint="Pass many arrays as a list, and a large record in an array.",
             )
         self.writer.require_ptx(81 if size > _PARAMETER_BYTES_BEFORE_PTX_81 else 0)
-        return [f"; needs PTX {self.writer.ptx_version}"] if self.writer.ptx_version else []
 
     def finish(self) -> tuple[str, tuple[Slot, ...]]:
         """The module's text, and the parameters of its entry."""
         body = self.writer.text()
         used = set(re.findall(r"%p\d+", body))
         slots = sorted((slot for slot, name in self._slots.items() if name in used), key=_is_small)
+        self._check_size(slots)
         parameters = ", ".join(f"{_parameter_type(slot)} {self._slots[slot]}" for slot in slots)
         debug = f" !dbg {self._subprogram}" if self._subprogram else ""
         bounds = f'"nvvm.reqntid"="{self.plan.threads}"'
@@ -107,7 +107,6 @@ class Module:
         if (blocks := self.plan.blocks_in_cluster) > 1:
             bounds += f' "nvvm.cluster_dim"="{blocks},1,1"'
         lines = [
-            *self._version_for(slots),
             'target triple = "nvptx64-nvidia-cuda"',
             "@shared = external addrspace(3) global [0 x i8], align 1024",
             *(_string_constant(name, text) for text, name in self._strings.items()),
