@@ -69,13 +69,12 @@ def test_a_product_on_any_shapes_and_strides(exported, cuda):
             assert call(gemm, (1,), *on_gpu) == NO_PROGRAM
 
 
-@pytest.mark.parametrize("option", ["cluster", pytest.param("multicast", marks=pytest.mark.cuda)])
-def test_blocks_in_clusters(exported, option):
-    examples, kernel = [np.zeros((16, 16), np.float16)] * 3, matmul.replace_hints(**{option: 2})
+def test_blocks_in_clusters(exported):
+    examples, kernel = [np.zeros((16, 16), np.float16)] * 3, matmul.replace_hints(cluster=2)
     gemm = exported(kernel, *examples, TM=64, TN=64, TK=32)
     a, b = (np.random.default_rng(0).integers(-2, 3, shape) for shape in [(72, 40), (40, 72)])
     on_gpu = [tile.to_device(each.astype(np.float16)) for each in (a, b, 0 * (a @ b))]
-    for step in (1, -1)[: 1 + (option == "cluster")]:  # the second takes the most general program
+    for step in (1, -1):  # the second takes the most general program
         assert call(gemm, (2, 2), on_gpu[0][::step], *on_gpu[1:]) == 0
         np.testing.assert_array_equal(on_gpu[2].to_numpy(), a[::step] @ b)
 

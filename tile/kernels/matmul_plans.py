@@ -57,7 +57,7 @@ FINE_TILES: Table = {
     **{(64, columns, 128): 1 for columns in (192, 128)},
     **{(64, columns, 256): 1 for columns in (128, 96, 64, 32)},
     **{(rows, 256, 128): 1 for rows in (160, 112)},
-    **{(rows, 128, 128): 1 for rows in (208, 176, 144, 112, 80)},
+    **{(rows, 128, 128): 1 for rows in (208, 176, 160, 144, 112, 96, 80)},
     **{(rows, 128, 256): 1 for rows in (32, 8)},
     **{(rows, 64, 256): 1 for rows in (80, 16)},
     **{(rows, 64, 512): 1 for rows in (32, 16, 8)},
