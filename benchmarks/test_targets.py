@@ -26,7 +26,7 @@ WORK = {
     "attention-d64": (64, False),
     "attention-d64-causal": (64, True),
 }
-ATTENTION_TILES = table("TM TN", (128, 64), (128, 32), (128, 128))
+ATTENTION_TILES = table("TM TN warps", (128, 64, 4), (128, 32, 4), (128, 128, 8))
 
 
 def problem_of(work):
@@ -43,7 +43,9 @@ def quickest(problem, name, runs, goal=None):
 def launchers(work, arch):
     """Each has a kernel of its own, which has no launches for another architecture to repeat."""
 
-    def launcher(kernel, grid, **constants):
+    def launcher(shared, grid, warps=None, **constants):
+        kernel = shared.replace_hints(warps=warps)
+
         def launch(*arrays):
             with mock.patch.dict(os.environ, TILE_ARCH=arch):
                 kernel[grid(arrays[-1])](*arrays, **constants)
@@ -51,8 +53,8 @@ def launchers(work, arch):
         return launch
 
     if not WORK[work]:
-        return [launcher(gemm_kernels.matmul.replace_hints(), test_gemm.grid)]
-    kernel, (size, causal) = attention_kernels.attention.replace_hints(), WORK[work]
+        return [launcher(gemm_kernels.matmul, test_gemm.grid)]
+    kernel, (size, causal) = attention_kernels.attention, WORK[work]
     return [
         launcher(kernel, attention_kernels.grid, D=size, CAUSAL=causal, **tiles)
         for tiles in ATTENTION_TILES

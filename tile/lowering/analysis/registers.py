@@ -13,11 +13,11 @@ from tile.ir.core import Function, Op, Region, Value
 from tile.ir.types import Shape, TileType
 from tile.ir.uses import inputs
 from tile.lowering.analysis.dependence import Dependences, is_loaded, users, viewed
-from tile.lowering.analysis.engines import products_of, suits_warpgroups
+from tile.lowering.analysis.engines import products_of, suits_tensor_cores, suits_warpgroups
 from tile.lowering.analysis.free import free_values
 from tile.lowering.layouts import products
 from tile.lowering.ops.pieces import Join, Piece
-from tile.lowering.target import MOST_REGISTERS, REGISTER_FILE, WARP, WARPGROUP, Target
+from tile.lowering.target import MOST_REGISTERS, REGISTER_FILE, WARP, WARPGROUP, Feature, Target
 from tile.ops.control import Loop
 from tile.ops.matmul import Mma
 from tile.ops.memory import Load
@@ -27,7 +27,7 @@ from tile.ops.views import Broadcast, View
 GROUP_THREADS = WARPGROUP * WARP
 COMFORTABLE_REGISTERS = 128  # for tiles, where operands and addresses need registers too
 BESIDE_TILES = 24  # registers for counters, addresses and the like
-_MOST_FOR_TILES = 208
+_MOST_FOR_TILES, _AMONG_TWELVE_WARPS = 208, 96
 # A producer's registers a thread, by the consumers' warpgroups: with TMA alone, and otherwise.
 _PRODUCER_REGISTERS = {2: (40, 72), 3: (32, 56), 4: (24, 56)}
 LEAST_REGISTERS = 24
@@ -62,9 +62,21 @@ def fits_registers(function: Function, target: Target) -> bool:
     """Whether two warpgroups can hold the matrices that products and loops keep."""
     if any(suits_warpgroups(op, target) for op in products_of(function)):
         return peak_words(function) <= 2 * GROUP_THREADS * tile_registers(2 * WARPGROUP)
+    if suits_twelve_warps(function, target):
+        return True
     # The results of `mma.sync` cannot be cut into boxes, so an epilogue's inputs are loaded whole.
     points = (Mma, Load) if products_of(function) else ()
     return peak_words(function, points) <= 2 * GROUP_THREADS * COMFORTABLE_REGISTERS
+
+
+def suits_twelve_warps(function: Function, target: Target) -> bool:
+    """Whether so many should share the rows of `mma.sync`, which eight could not share evenly."""
+    mmas = products_of(function)
+    if target.has(Feature.WGMMA) or not (mmas and target.has(Feature.ASYNC_COPY)):
+        return False  # copies through registers would leave too few
+    if not all(op.acc.shape[-2] == 192 and suits_tensor_cores(op, target) for op in mmas):
+        return False
+    return peak_words(function, (Mma, Load)) <= 3 * GROUP_THREADS * _AMONG_TWELVE_WARPS
 
 
 def peak_words(

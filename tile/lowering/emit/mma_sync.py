@@ -20,6 +20,7 @@ from tile.lowering.ops.shared import shape_of
 from tile.lowering.target import Feature
 
 _FLOAT8_PTX_VERSION = 84
+_SUMS_IN_FLIGHT = 8
 _LONG_STEP = 16  # instructions, half of which hide a read
 
 
@@ -38,25 +39,37 @@ def emit_mma_sync(op: Product, context: Context) -> list[str]:
     halves = [None] if context.target.has(feature) else [0, 1]
     work = list(itertools.product(range(0, op.depth or a_shape[-1], step), halves, groups))
     per_step = len(halves) * len(groups)
-    # Arithmetic for an operand in registers should mix with the steps, so that gets no fences.
-    are_shared = op.b in context.shared and (op.a in context.shared or len(halves) > 1)
-    is_paced = are_shared and per_step >= _LONG_STEP and not context.target.has(Feature.WGMMA)
-    for done, (k, half, group) in enumerate(work, 1):
+    fences = _fences(op, context, len(work), per_step, len(halves) > 1)
+
+    def fragments(k: int, group: list[int]) -> tuple[list[Typed], list[Typed]]:
         corner = layout.coordinates[group[0]]
-        a = _fragment(left, corner, k, a_digits)
-        b = _fragment(right, corner, k, b_digits)
+        return _fragment(left, corner, k, a_digits), _fragment(right, corner, k, b_digits)
+
+    for done, (k, half, group) in enumerate(work, 1):
         old = [Typed(llvm_type(op.acc.dtype), acc[register]) for register in group]
-        for register, element in zip(
-            group, _multiply(op, context.writer, a, b, old, half), strict=True
-        ):
+        new = _multiply(op, context.writer, *fragments(k, group), old, half)
+        for register, element in zip(group, new, strict=True):
             acc[register] = element
-        # So that ptxas reads only one step ahead, and does not spill for the sake of more.
-        if is_paced and done % per_step == per_step // 2:
+        if done in fences:
+            for _, _, rest in work[done : done + (0 if op.sums_outside else -done % per_step)]:
+                fragments(k, rest)  # or the rest of this step would wait for them
             context.writer.fence_schedule()
         unfinished_copies(context).advance(done / len(work))
     if not (op.depth or op.is_held_step):
         context.writer.fence_schedule()  # or the next product's operands are read early, and spill
     return acc
+
+
+def _fences(op: Product, context: Context, count: int, per_step: int, is_halved: bool) -> range:
+    """After which instructions to stop ptxas, which would spill in order to work further ahead."""
+    if op.sums_outside:
+        return range(_SUMS_IN_FLIGHT, count, _SUMS_IN_FLIGHT)
+    if per_step < _LONG_STEP or op.b not in context.shared or context.target.has(Feature.WGMMA):
+        return range(0)
+    if op.a in context.shared or is_halved:
+        return range(per_step // 2, count, per_step)
+    # The arithmetic that makes an operand should still mix with the steps.
+    return range(count // 2, count, count)
 
 
 @emit_op.register
@@ -84,8 +97,9 @@ def _multiply(
     else:
         operands = f"{OPERAND_NAMES[dtype]}.{OPERAND_NAMES[op.b.dtype]}"
         types = f"satfinite.s32.{operands}.s32" if is_integer else f"f32.{operands}.f32"
-    if dtype.itemsize == 1 and not is_integer:  # the tensor cores would add with too few bits
+    if dtype.itemsize == 1 and not is_integer:
         writer.require_ptx(_FLOAT8_PTX_VERSION)
+    if op.sums_outside:
         part = _mma(writer, f"m16n8k{depth}", types, a, b, [Typed("float", "0.0")] * len(acc))
         return [writer.pure(f"fadd {old}, {new}") for old, new in zip(acc, part, strict=True)]
     if half is None:

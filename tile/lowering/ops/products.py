@@ -38,6 +38,7 @@ class Product(Op):
     acc: Value
     engine: Engine
     layout: Layout
+    sums_outside: bool = False  # of the tensor cores, which add float8 with too few bits
     depth: int = 0  # if not all of K: so much from its start
     is_held_step: bool = False  # the rest of an earlier product: see `fragments.py`
 

@@ -35,7 +35,7 @@ def legalise_products(function: Function, target: Target, warps: int | None = No
         if _is_float8(op.a) and not target.has(Feature.FLOAT8_MMA):
             if not (fits_warpgroups(op, warps, target) if warps else suits_warpgroups(op, target)):
                 op.a, op.b = emit(Cast(op.a, float16)), emit(Cast(op.b, float16))
-            elif not op.fast_accumulation and not is_zero(op.acc):
+            elif needs_wider_sum(op):
                 return [apply("add", op.acc, emit(Mma(op.a, op.b, splat(0, op.acc))))]
         if not suits_tensor_cores(op, target):
             op.a, op.b = (
@@ -44,6 +44,10 @@ def legalise_products(function: Function, target: Target, warps: int | None = No
         return None
 
     rewrite(function.body, legalise)
+
+
+def needs_wider_sum(op: Mma) -> bool:
+    return _is_float8(op.a) and not op.fast_accumulation and not is_zero(op.acc)
 
 
 def _is_float8(operand: Value) -> bool:

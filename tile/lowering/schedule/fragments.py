@@ -13,6 +13,7 @@ warps read at once. So a product leaves its last step of K in registers, to be d
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 
 from tile.ir.builder import append, appending_to, emit, new_region
 from tile.ir.core import Function, Op, Region, Value, Values
@@ -59,7 +60,7 @@ def _hold_in(loop: For, outside: Region, uses: Counter[Value], spare_registers: 
         operands: Values = tuple(op.result for op in held)
         if is_carried:
             operands = _carry(loop, outside, product, operands)
-        late = Product(operands[0], operands[1], total, product.engine, product.layout)
+        late = replace(product, a=operands[0], b=operands[1], acc=total, depth=0)
         late.loc, late.is_held_step, taker.acc = product.loc, True, late.result
         place = ops.index(following)
         while isinstance(ops[place], Receive) or is_addressing(ops[place]):
@@ -69,7 +70,7 @@ def _hold_in(loop: For, outside: Region, uses: Counter[Value], spare_registers: 
 
 def _last_step(op: Product) -> list[Fragments]:
     """None unless there are several, and both operands lie in slots."""
-    if op.engine is not Engine.WARP or op.is_held_step:
+    if op.engine is not Engine.WARP or op.is_held_step or op.sums_outside:
         return []
     if not all(isinstance(x.type, SharedType) and slot_of(x) for x in (op.a, op.b)):
         return []
@@ -112,7 +113,7 @@ def _carry(loop: For, outside: Region, product: Product, held: Values) -> Values
     loop.results += left
     with appending_to(after := list[Op](), product.loc):
         with new_region() as last:
-            last.yields = (emit(Product(left[0], left[1], total, product.engine, product.layout)),)
+            last.yields = (emit(replace(product, a=left[0], b=left[1], acc=total, depth=0)),)
         # With no trips, adding zeros would lose the sign of a zero.
         whole = append(If(precedes(*loop.steering()), last, Region(yields=(total,)))).result
     for region in outside, *(x for op in outside.walk() for x in op.regions):

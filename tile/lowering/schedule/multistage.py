@@ -46,7 +46,7 @@ from tile.lowering.schedule.budget import Budget
 from tile.lowering.schedule.lookahead import Fill, Fills, fill_for
 from tile.lowering.schedule.slots import is_addressing
 from tile.lowering.target import WARPGROUP, Target
-from tile.ops.control import For, If
+from tile.ops.control import For, If, Loop
 from tile.ops.creation import literal
 from tile.ops.pointwise import apply, cast
 from tile.passes.dead_code import remove_dead_code
@@ -88,17 +88,36 @@ def choose_slots(
     looped = sorted((ring for ring in rings if ring.in_loop), key=lambda ring: -ring.slot_bytes)
     slots = dict.fromkeys(rings, 1) | dict.fromkeys(looped, budget.stages or 1)
     if not budget.stages:
-        trip_bytes = sum(ring.slot_bytes for ring in looped)
-        room = budget.room + trip_bytes - _PADDING - _staged_bytes(function, budget)
+        room = budget.room + sum(ring.slot_bytes for ring in looped)
+        room -= _PADDING + _staged_bytes(function, budget)
+        inner = [ring for ring in looped if not _surrounds_others(ring, function)]
+        trip_bytes = sum(ring.slot_bytes for ring in inner)
         beside_another = room - (budget.limit - target.shared_bytes_of(2))
-        if warps <= WARPGROUP and beside_another >= (trip_bytes if len(looped) == 1 else 0):
+        if warps <= WARPGROUP and beside_another >= (trip_bytes if len(inner) == 1 else 0):
             room = min(room, beside_another)
-        for depth in range(2, MAX_SLOTS + 1):
-            for ring in looped:
-                if depth <= _useful_slots(ring, trip_bytes, target) and ring.slot_bytes <= room:
-                    slots[ring], room = depth, room - ring.slot_bytes
+        depths = range(2, MAX_SLOTS + 1)
+        wishes = [x for n in depths for x in inner if n <= _useful_slots(x, trip_bytes, target)]
+        for ring in (*wishes, *(ring for ring in looped if ring not in inner)):
+            if ring.slot_bytes <= room:
+                slots[ring], room = slots[ring] + 1, room - ring.slot_bytes
     for ring in rings:
         ring.least_slots = ring.most_slots = slots[ring]
+
+
+def _surrounds_others(ring: Ring, function: Function) -> bool:
+    """Whether each of its slots serves for a whole inner loop, which has rings of its own."""
+    regions = (x for x in all_regions(function) if any(_receives(op, ring) for op in x.ops))
+    return all(
+        any(
+            isinstance(op, Loop) and any(isinstance(x, Receive) for x in op.walk())
+            for op in region.ops
+        )
+        for region in regions
+    )
+
+
+def _receives(op: Op, ring: Ring) -> bool:
+    return isinstance(op, Receive) and op.ring is ring
 
 
 def _staged_bytes(function: Function, budget: Budget) -> int:
@@ -182,7 +201,7 @@ class _Pipeline:
                 position = next((i for i in receives if i > release), receives[0])
                 later -= len(fills) if position < release else 0
                 waits = list(takewhile(_only_waits, ops[position:]))
-                is_own = any(isinstance(op, Receive) and op.ring is ring for op in waits)
+                is_own = any(_receives(op, ring) for op in waits)
                 position += 0 if is_own and ring.least_slots == 1 else len(waits)
             distance, which = divmod(later, len(fills))
             sites.append(_Site(position, fills[which], distance))

@@ -23,6 +23,7 @@ from tile.lowering.analysis.registers import (
     GROUP_THREADS,
     fits_warpgroups,
     peak_words,
+    suits_twelve_warps,
     tile_registers,
 )
 from tile.lowering.analysis.sizes import largest_tile
@@ -30,6 +31,7 @@ from tile.lowering.layouts import products
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.notes import SMALLER_TILES, Notes, Obstacle
 from tile.lowering.ops.products import Engine, Product
+from tile.lowering.passes.products import needs_wider_sum
 from tile.lowering.schedule.depth_parts import PARTS, thin_sum
 from tile.lowering.schedule.occupancy import warps_without_products
 from tile.lowering.schedule.reporting import report_repeats
@@ -48,9 +50,7 @@ def choose_warps(function: Function, facts: Facts, target: Target) -> int:
         return PARTS
     words = peak_words(function)
     if not any(suits_warpgroups(op, target) for op in mmas):
-        per_lane = max(words, largest) // WARP
-        is_large = words >= 128 * 128 or per_lane >= 1024
-        return 8 if is_large else 4 if per_lane >= 64 else 2 if per_lane >= 16 else 1
+        return _warps_without_wgmma(function, words, largest, target)
     rows = min(math.prod(op.acc.shape[:-1]) for op in mmas)
     if (
         rows % 192 == 0
@@ -65,6 +65,13 @@ def choose_warps(function: Function, facts: Facts, target: Target) -> int:
     alone = tile_registers(WARPGROUP) if _has_folds(function) else COMFORTABLE_REGISTERS
     can_share = largest_result.tile_type.size >= 2 * 64 * 64
     return 2 * WARPGROUP if can_share and words > GROUP_THREADS * alone else WARPGROUP
+
+
+def _warps_without_wgmma(function: Function, words: int, largest: int, target: Target) -> int:
+    per_lane = max(words, largest) // WARP
+    if words < 128 * 128 and per_lane < 1024:
+        return 4 if per_lane >= 64 else 2 if per_lane >= 16 else 1
+    return 12 if suits_twelve_warps(function, target) else 8
 
 
 def choose_engines(function: Function, warps: int, target: Target, notes: Notes) -> None:
@@ -85,7 +92,8 @@ def choose_engines(function: Function, warps: int, target: Target, notes: Notes)
             faster = "tensor cores" if engine is Engine.SCALAR else "`wgmma`"
             notes.decline(op, f"product has no {faster}", obstacle)
         report_repeats(op, layout, notes)
-        return [emit(Product(op.a, op.b, op.acc, engine, layout))]
+        sums_outside = engine is Engine.WARP and needs_wider_sum(op)
+        return [emit(Product(op.a, op.b, op.acc, engine, layout, sums_outside))]
 
     rewrite(function.body, choose)
 
