@@ -132,7 +132,7 @@ PRODUCTS = table(
 WORKLOADS = [
     Cholesky("cholesky_8x8", cholesky, table("TB", (32,), (16,), (64,), (128,))),
     TriangularSolve(
-        "triangular_solve_32", substitute, table("TB", (4,), (1,), (8,)), count=1 << 15, n=32
+        "triangular_solve_32", substitute, table("TB", (2,), (4,)), count=1 << 15, n=32
     ),
     ComplexProduct("complex_gemm", complex_product, PRODUCTS),
     ComplexProduct("complex_gemm_float64", complex_product, PRODUCTS, dtype="complex128"),

@@ -111,10 +111,10 @@ class SparseProduct(Science):
         return replace(self, rows=6, tiles=table("TM TK", (4, 16)))
 
 
-ROWS = table("TM TK", (16, 32), (32, 8), (4, 64), (8, 16))
+ROWS = table("TM TK", (16, 32), (4, 64), (4, 128))
 
 WORKLOADS = [
-    Mandelbrot("mandelbrot", mandelbrot, table("TM TN", (16, 16), (8, 16), (4, 8), (32, 32))),
+    Mandelbrot("mandelbrot", mandelbrot, table("TM TN", (16, 8), (8, 16))),
     SparseProduct("spmv_even_rows", sparse_product, ROWS),
     SparseProduct("spmv_skewed_rows", sparse_product, ROWS, is_skewed=True),
 ]

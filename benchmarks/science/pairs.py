@@ -160,22 +160,22 @@ class MinPlus(Science):
         return replace(self, size=12, tiles=table("TM TN TK", (8, 16, 8)))
 
 
-BODIES = table("TM TN", (128, 32), (128, 128), (256, 64), (64, 64))
+BODIES = table("TM TN", (64, 512), (64, 256), (128, 256), (64, 1024))
 
 WORKLOADS = [
     NBody("n_body", attract, BODIES),
     NBody("n_body_float64", attract, BODIES, count=16384, dtype="float64"),
-    KMeans("k_means_3", nearest_centre, table("TM", (128,), (256,), (512,)), count=1 << 22),
+    KMeans("k_means_3", nearest_centre, table("TM", (512,), (1024,)), count=1 << 22),
     KMeans(
         "k_means_32",
         nearest_centre,
-        table("TM", (64,), (128,), (16,)),
+        table("TM", (64,), (128,)),
         count=1 << 20,
         dimensions=32,
     ),
     MinPlus(
         "min_plus",
         min_plus,
-        table("TM TN TK", (64, 64, 16), (128, 128, 8), (64, 128, 16), (32, 32, 16)),
+        table("TM TN TK", (64, 64, 32), (64, 64, 16)),
     ),
 ]

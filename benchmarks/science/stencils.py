@@ -182,9 +182,9 @@ class LatticeBoltzmann(Stencil):
         return 9 * super().amount()
 
 
-PLANES = table("TM TN", (32, 128), (16, 128), (8, 256), (32, 32))
-BOXES = table("TL TM TN", (8, 8, 64), (4, 8, 128), (4, 4, 128), (8, 16, 32))
-DEEP_BOXES = table("TL TM TN", (8, 8, 32), (8, 16, 32), (8, 8, 64), (16, 16, 32))
+PLANES = table("TM TN", (32, 128), (16, 256), (8, 256))
+BOXES = table("TL TM TN", (8, 8, 64), (8, 8, 128), (4, 8, 256))
+DEEP_BOXES = table("TL TM TN", (8, 8, 32), (16, 8, 32), (8, 8, 64))
 SINGLE = {"shape": (256, 256, 512)}
 DOUBLE = {"shape": (256, 256, 256), "dtype": "float64"}
 
@@ -201,13 +201,13 @@ WORKLOADS = [
     Filter(
         "filter_7x7",
         square_filter,
-        table("TM TN", (32, 64), (16, 128), (32, 128), (16, 32)),
+        table("TM TN", (32, 64), (16, 128)),
         shape=(4096, 4096),
     ),
     LatticeBoltzmann(
         "lattice_boltzmann",
         stream_and_collide,
-        table("TM TN", (8, 32), (16, 32), (4, 64), (8, 64)),
+        table("TM TN", (8, 32), (16, 32)),
         shape=(2048, 2048),
     ),
 ]

@@ -173,7 +173,7 @@ class BlockScaled(Gemm):
         return replace(self, m=64, n=128, k=384, tiles=table("TM TN", (64, 64)))
 
 
-FEW_ROWS = table("TM TN TK", (16, 64, 256), (16, 64, 512), (16, 32, 512), (8, 64, 256))
+FEW_ROWS = table("TM TN TK", (16, 64, 512), (16, 64, 1024), (16, 32, 512), (8, 64, 512))
 INT4_TILES = {
     1: FEW_ROWS,
     16: FEW_ROWS[:3],

@@ -33,7 +33,6 @@ from tile.lowering.passes.reductions import join_reductions
 from tile.lowering.passes.repeats import drop_distinct_indices, keep_packed_fields_whole
 from tile.lowering.passes.slices import separate_inner_stores
 from tile.lowering.passes.splitting import split_oversized
-from tile.lowering.passes.stacking import stack_thin_products
 from tile.lowering.passes.tables import tabulate_constants
 from tile.lowering.passes.unrolling import unroll_slicing_loops
 from tile.lowering.program import Demands, Parameter, Program, Specialisation
@@ -125,7 +124,6 @@ def _prepare_products(
     recognise_joins(function, notes)
     clip_operands(function, Facts(function, specialisation), notes)
     orient_products(function, target, notes)
-    stack_thin_products(function, target, notes)
 
 
 def _schedule_and_emit(

@@ -23,9 +23,11 @@ from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Typed
 from tile.lowering.layouts.digits import minor_first
 from tile.lowering.ops.strided import AwaitFills, Fill, NewStrided
+from tile.lowering.program import VECTOR_BYTES
 from tile.lowering.target import CACHE_LINE_BYTES, WARP, Feature
 
 _LEAST_ASYNC_BYTES = 4
+_PER_LINE = CACHE_LINE_BYTES // VECTOR_BYTES
 _PER_COLUMN, _PER_ROW, _PER_VECTOR = 12, 20, 4  # instructions
 
 
@@ -41,14 +43,15 @@ class _Column(NamedTuple):
 
 
 def _threads_across(vectors: int, rows: int, threads: int, vector_bytes: int) -> int:
-    def cost(each: int) -> float:
-        across = -(-vectors // each)
-        trips = -(-rows // (threads // across))
+    def cost(across: int) -> float:
+        each, trips = -(-vectors // across), -(-rows // (threads // across))
         scatter = max(1, CACHE_LINE_BYTES / (across * vector_bytes)) if each > 1 else 1
         return each * _PER_COLUMN + trips * (_PER_ROW + each * _PER_VECTOR) * scatter
 
+    # Eight lanes make one request for whole vectors, which should be for one cache line.
+    unit = _PER_LINE if vector_bytes == VECTOR_BYTES and vectors >= _PER_LINE else 1
     least = -(-vectors // threads)
-    return -(-vectors // min(range(least, least + 4), key=cost))
+    return min((-(-vectors // (each * unit)) * unit for each in range(least, least + 4)), key=cost)
 
 
 class _Filler:
@@ -68,6 +71,9 @@ class _Filler:
         is_short = self.counts[room.minor] * size < CACHE_LINE_BYTES and len(axes) > 2
         self.column_axes, self.row_axes = axes[: 1 + is_short], axes[1 + is_short :]
         self.vectors = math.prod(self.counts[axis] for axis in self.column_axes)
+        # The vectors before the first whole cache line go last.
+        is_lined = size == VECTOR_BYTES and self.counts[room.minor] >= _PER_LINE
+        self.early = (room.phase - self.start) // room.width % _PER_LINE if is_lined else 0
 
     def coordinates(self, number: Word, axes: list[int]) -> dict[int, Word]:
         found = {}
@@ -175,7 +181,10 @@ class _Filler:
 
         def column(ahead: int) -> _Column:
             exists = own < self.vectors - ahead if ahead + across > self.vectors else "true"
-            return self.column(own + ahead, exists, address + self.strides.origin)
+            number = own + (ahead + self.early)
+            if ahead + across + self.early > self.vectors and self.early:
+                number = number.where(number < self.vectors, number - self.vectors)
+            return self.column(number, exists, address + self.strides.origin)
 
         def walk() -> None:
             columns = list(map(column, range(0, self.vectors, across)))

@@ -33,7 +33,8 @@ class ToStrided(Op):
 class NewStrided(Op):
     """Room for a tile that is filled from global memory, `width` elements at a time.
 
-    The element at `phase` along the `minor` axis is likely to be the first of such a vector.
+    The element at `phase` along the `minor` axis is likely to start such a vector, and a
+    cache line.
     """
 
     dtype: DType

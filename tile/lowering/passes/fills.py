@@ -26,6 +26,7 @@ from tile.lowering.ops.strided import AwaitFills, Fill, NewStrided, ReadBox
 from tile.lowering.passes.boxes import Box, Cutter, Span, moves
 from tile.lowering.passes.building import is_call
 from tile.lowering.program import VECTOR_BYTES
+from tile.lowering.target import CACHE_LINE_BYTES
 from tile.ops.control import If
 from tile.ops.creation import Iota, Literal
 from tile.ops.memory import Gather, Load
@@ -127,8 +128,9 @@ def _room(loads: Sequence[Load | Gather], boxes: Collection[Box], facts: Facts) 
         strides = (n for x in arrays for axis, n in enumerate(x.stride_divisors) if axis != minor)
         width = min(VECTOR_BYTES, *(x.base_divisor for x in arrays), *strides) // dtype.itemsize
         places = first.offsets if isinstance(first, Load) else first.indices
-        if width > 1 and (residue := _residue(places[minor], width, facts, True)) is not None:
-            return NewStrided(dtype, shape, minor, width, -residue % width)
+        for modulus in (CACHE_LINE_BYTES // dtype.itemsize, width) if width > 1 else ():
+            if (residue := _residue(places[minor], modulus, facts, True)) is not None:
+                return NewStrided(dtype, shape, minor, width, -residue % modulus)
     else:
         minor = max(range(len(shape)), key=lambda axis: (shape[axis] > 1, axis))
     # Any phase suits the copy, so take the one that suits most reads.

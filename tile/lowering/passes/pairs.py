@@ -123,8 +123,13 @@ class _Member:
     def extent(self) -> int:
         return self.op.tiles[0].shape[self.op.axis]
 
+    @property
+    def steps(self) -> int:
+        """Each way takes so many neighbours."""
+        return self.extent // self.ways
+
     def box(self, start: int, shift: Value) -> Box:
-        span = Span(start, 1, self.ways, ((1, shift),))
+        span = Span(start, self.steps if self.ways > 1 else 1, self.ways, ((1, shift),))
         return with_span(whole(self.op.tiles[0].shape), self.op.axis, span)
 
 
@@ -274,7 +279,7 @@ class _Loop:
         self, pairs: _Pairs, group: list[_Member], region: Region, uses: Counter[Value]
     ) -> None:
         self.pairs, self.group = pairs, group
-        self.extent, self.ways = group[0].extent, group[0].ways
+        self.extent, self.ways = group[0].steps, group[0].ways
         self.running = {x.op: found for x in group if (found := self._running(x, region, uses))}
 
     def _running(
@@ -298,7 +303,7 @@ class _Loop:
         """Give the values that the loop's results replace."""
         leaves = (tile for x in self.group for tile, box in x.leaves if moves(box))
         self.pairs.shared = {tile: emit(ToStrided(tile)) for tile in dict.fromkeys(leaves)}
-        states, stride = list(map(self._initial, self.group)), self._steps_per_trip() * self.ways
+        states, stride = list(map(self._initial, self.group)), self._steps_per_trip()
         # A fold that has no identity to trust starts with a trip's worth outside the loop.
         first = 0 if all(states) else min(stride, self.extent)
         last = self.extent - (self.extent - first) % stride
@@ -328,7 +333,7 @@ class _Loop:
 
     def _steps(self, states: list[Values], shift: Value, count: int) -> list[Values]:
         self.pairs.made, states = {}, list(states)
-        for start in range(0, count, self.ways):
+        for start in range(count):
             for k, member in enumerate(self.group):
                 op, box, old = member.op, member.box(start, shift), states[k]
                 terms = [self.pairs.part(x, box) for x in _terms(op)]

@@ -20,7 +20,7 @@ from tile.ir.rewrite import rewrite
 from tile.ir.types import TileType
 from tile.ir.uses import use_counts
 from tile.lowering.analysis.accesses import pattern
-from tile.lowering.analysis.dependence import Dependences, is_loaded, viewed
+from tile.lowering.analysis.dependence import Dependences, viewed
 from tile.lowering.analysis.engines import products_of, suits_tensor_cores
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.free import Constants
@@ -34,7 +34,7 @@ from tile.lowering.ops.products import Engine, Product
 from tile.lowering.ops.shared import FromShared, ToShared
 from tile.lowering.passes.building import append_retyped
 from tile.lowering.program import VECTOR_BYTES, Specialisation
-from tile.lowering.target import Feature, Target
+from tile.lowering.target import Target
 from tile.ops.control import For
 from tile.ops.creation import literal
 from tile.ops.matmul import Mma
@@ -53,8 +53,6 @@ def thin_sum(function: Function, target: Target, parts: int = PARTS) -> For | No
     mmas = products_of(function)
     if not all(_is_thin(op, parts, target) for op in mmas):
         return None
-    if target.has(Feature.WGMMA) and any(is_loaded(op.a) or is_loaded(op.b) for op in mmas):
-        return None  # `wgmma` reads that one straight from its ring: see `passes/stacking.py`
     loop, uses = next(Dependences(function).enclosing(mmas[0]), None), use_counts(function.body)
     if not isinstance(loop, For) or not all(_wide_maker(op) in loop.body.ops for op in mmas):
         return None

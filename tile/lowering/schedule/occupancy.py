@@ -26,6 +26,7 @@ from tile.ops.views import TakeBox
 _MOST_ELEMENTS = 64  # of one tile in a thread
 _LOOP_WORDS = 32  # that a thread keeps through a loop of arithmetic
 _SCATTERED_EACH = 16
+_MANY_WIDE_READS = 12
 _WHOLE_GROUP_WORDS, _MOST_DIGITS_IN_PART = 128, 5
 
 
@@ -34,7 +35,7 @@ def warps_without_products(function: Function, facts: Facts) -> int:
     bodies = [op.body.ops for op in ops if isinstance(op, Loop)]
     innermost = [body for body in bodies if not any(isinstance(op, Loop) for op in body)]
     if sizes := patched_sizes(ops):
-        wanted = _for_patches(ops, max(map(binary_part, sizes)) // WARP)
+        wanted = min(_for_patches(ops, max(sizes) // WARP), max(map(binary_part, sizes)) // WARP)
     else:
         wanted = _for_streaming(ops, innermost, largest // WARP, facts)
         busier = max(_for_loops(function, innermost), _for_scattered(function, ops))
@@ -70,9 +71,11 @@ def _for_patches(ops: list[Op], per_lane: int) -> int:
     """The more results a thread has, the more of them each read of shared memory serves."""
     if any(isinstance(op, JoinWays) for op in ops):
         return max(min(per_lane, 8), per_lane // _MOST_ELEMENTS)
-    reads = (op for op in ops if isinstance(op, ReadBox))
-    are_pairs = all(op.result.tile_type.size < per_lane * WARP for op in reads)
-    return _between(per_lane, 2, 32) if are_pairs else _between(per_lane, 16, 16)
+    reads = [op.result for op in ops if isinstance(op, ReadBox)]
+    if all(binary_part(read.tile_type.size) < binary_part(per_lane) * WARP for read in reads):
+        return _between(per_lane, 2, 32)  # pairs
+    is_crowded = sum(read.dtype.itemsize == 8 for read in reads) > _MANY_WIDE_READS
+    return _between(per_lane, 16, 8 if is_crowded else 16)
 
 
 def _for_loops(function: Function, innermost: list[list[Op]]) -> int:
