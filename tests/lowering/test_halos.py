@@ -74,13 +74,29 @@ def strided(a, TM, TN):
     return x[:, :-1:2] + x[:, 1::2] - x[:, 2::2]
 
 
+def rolled(a, TM, TN):
+    x = halo(a, TM, TN)
+    return (tile.roll(x, 1, 0) - tile.roll(x, -1, 1) * x)[1:-1, 1:-1]
+
+
+def joined(a, TM, TN):
+    x = halo(a, TM, TN)
+    both = tile.stack([x, x * x])
+    return cross(both[0]) + cross(both[1])
+
+
+def of_complex_numbers(a, TM, TN):
+    return cross(halo(a, TM, TN, padding_mode="SYMMETRIC") * (1 + 2j)).imag
+
+
 def also_whole(a, TM, TN):
     x = halo(a, TM, TN)
     return cross(x - x.max())
 
 
 SPELLINGS = [plain, padded, reflected, periodic_by_gather, fluxes, twice, in_loops]
-SPELLINGS += [at_a_run_time_place, transposed_and_reversed, strided, also_whole]
+SPELLINGS += [at_a_run_time_place, transposed_and_reversed, strided, rolled, joined]
+SPELLINGS += [of_complex_numbers, also_whole]
 
 
 def stencil_of(spelling):
@@ -154,6 +170,32 @@ def test_steps_in_place_see_the_step_before(device):
             tile.store(a, (0, 0), cross(x) % 5)
 
     assert_agrees(relax, 1, whole(8, 64, dtype=np.int32), 3)
+
+
+def test_complex_numbers_at_periodic_edges(device):
+    kernel, a = stencil_of(reflected), whole(5, 20, dtype=np.float32) + 1j * whole(5, 20, seed=1)
+    kernel[2, 2](a, out := np.zeros_like(a), 4, 16)
+    np.testing.assert_array_equal(
+        out, cross(np.pad(np.pad(a, [(1, 1), (0, 0)], "reflect"), [(0, 0), (1, 1)], "wrap"))
+    )
+
+
+def test_planes_that_a_loop_hands_on_are_carried_as_their_slices(device):
+    @tile.kernel
+    def march(a, out):
+        def plane(z):
+            return tile.load(a, offset=(z, -1, -1), shape=(1, 18, 66))[0]
+
+        below, here = plane(-1), plane(0)
+        for z in range(a.shape[0]):
+            above = plane(z + 1)
+            total = cross(here) + below[1:-1, 1:-1] - above[1:-1, 1:-1]
+            tile.store(out, (z, 0, 0), total[None])
+            below, here = here, above
+
+    a = whole(3, 16, 64, dtype=np.float32)
+    assert_agrees(march, 1, a, np.zeros_like(a))
+    assert "take_box" not in march.compile(a, np.zeros_like(a), arch="sm_90").schedule
 
 
 def test_slices_that_do_not_overlap_are_loads(device):

@@ -107,14 +107,14 @@ def test_weights_are_never_converted_or_scaled_one_by_one(packing):
     for scaling, dtype in zip(SCALINGS, cycle([bfloat16, np.float16])):
         kernel, arguments = dequantising_product(packing, scaling, dtype)
         compiled = kernel.compile(*arguments, arch="sm_90")
-        ptx, trips = compiled.ptx, compiled.schedule.count("start_product")  # the first is peeled
+        ptx, trips = compiled.ptx, compiled.schedule.count("product(")
         threads = 32 * int(re.search(r"consumer: (\d+) warps", compiled.schedule)[1])
         assert not re.search(r"cvt\.rn\.b?f(16|32)\.[su]", ptx)
         if scaling != "float32 offset":
             assert len(re.findall(r"mul\.rn\.b?f16x2", ptx)) == trips * ROWS * DEPTH // threads // 2
             single = re.findall(r"(?:mul|sub|add|fma)\.rn\.b?f(?:16|32)\s", ptx)
             assert single == ["add.rn.f32 "] * len(single)
-            assert len(single) <= 2 * arguments[-1].size // 128  # to add the halves of K
+            assert len(single) <= 8 * arguments[-1].size // 32  # to add each warp's part of K
 
 
 def fields(p, z, dtype):
@@ -210,7 +210,7 @@ def test_fields_stay_in_the_thread_that_loaded_them(device, packing):
 
 @tile.kernel
 def thin_product(x, packed, out, ROWS: tile.Constant[int], DEPTH: tile.Constant[int]):
-    columns = 32 if DEPTH == 512 else 64  # which are stacked four times, or twice
+    columns = 32 if DEPTH == 512 else 64
     acc = tile.full((ROWS, columns), 3, tile.float32)
     for k in range(tile.cdiv(x.shape[1], DEPTH)):
         weights = tile.load(packed, (0, k), (columns, DEPTH)).astype(x.dtype) - 1
@@ -220,7 +220,7 @@ def thin_product(x, packed, out, ROWS: tile.Constant[int], DEPTH: tile.Constant[
 
 @pytest.mark.devices("sim", "cuda", arch="sm_90")
 @pytest.mark.parametrize(("rows", "depth"), [(8, 128), (32, 256), (16, 1024), (16, 512)])
-def test_two_warpgroups_share_the_weights_of_a_thin_product(device, rows, depth):
+def test_eight_warps_share_the_weights_of_a_thin_product(device, rows, depth):
     x, packed = whole(rows - 1, 1104), whole(60, 1104, dtype=np.int8)
     x[2, 700] = np.inf  # which must reach its own row alone
     arguments = x, packed, zeros(rows, 64), rows, depth

@@ -360,8 +360,12 @@ def _lines(array: Array, window: _Window, edges: Edges) -> Iterator[Value]:
     """The int64 positions that a tile reads along each axis of the array."""
     for axis, start in enumerate(window.offsets):
         shape_along = tuple(n if each == axis else 1 for each, n in enumerate(window.extents))
-        line = run_along(start, axis, shape_along)
-        yield continued(Tile(line), _length(array, axis), edges[axis]).value if any(edges) else line
+        if mode := edges and edges[axis]:
+            steps = Tile(run_along(literal(0, int32), axis, shape_along))
+            is_large = array.geometry.is_large
+            yield continued(Tile(start), steps, _length(array, axis), mode, is_large).value
+        else:
+            yield run_along(start, axis, shape_along)
 
 
 def _length(array: Array, axis: int) -> Tile:

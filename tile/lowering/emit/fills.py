@@ -59,21 +59,22 @@ class _Filler:
         room = op.destination.op
         assert isinstance(room, NewStrided)
         self.op, self.context, self.writer, self.dtype = op, context, context.writer, room.dtype
-        self.minor, self.width = room.minor, room.width
+        # Each element of a vector that may be cut takes code of its own.
+        self.minor, self.width = room.minor, room.width if op.is_aligned else min(room.width, 4)
         self.strides, self.array = context.strides[op.destination], context.arrays[op.array]
-        self.start = op.corner[room.minor] - (op.corner[room.minor] - room.phase) % room.width
+        self.start = op.corner[room.minor] - (op.corner[room.minor] - room.phase) % self.width
         self.counts = list(op.shape)  # of vectors along the minor axis
         self.counts[room.minor] = -(
-            -(op.corner[room.minor] + op.shape[room.minor] - self.start) // room.width
+            -(op.corner[room.minor] + op.shape[room.minor] - self.start) // self.width
         )
         # Short lines, such as the fields of records, make up a row together.
-        axes, size = minor_first(len(op.shape), room.minor), room.width * room.dtype.itemsize
+        axes, size = minor_first(len(op.shape), room.minor), self.width * room.dtype.itemsize
         is_short = self.counts[room.minor] * size < CACHE_LINE_BYTES and len(axes) > 2
         self.column_axes, self.row_axes = axes[: 1 + is_short], axes[1 + is_short :]
         self.vectors = math.prod(self.counts[axis] for axis in self.column_axes)
         # The vectors before the first whole cache line go last.
         is_lined = size == VECTOR_BYTES and self.counts[room.minor] >= _PER_LINE
-        self.early = (room.phase - self.start) // room.width % _PER_LINE if is_lined else 0
+        self.early = (room.phase - self.start) // self.width % _PER_LINE if is_lined else 0
 
     def coordinates(self, number: Word, axes: list[int]) -> dict[int, Word]:
         found = {}

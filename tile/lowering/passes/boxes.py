@@ -11,17 +11,22 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from tile.dtypes import int32
 from tile.ir.builder import emit
 from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import applied_to
 from tile.ir.types import Shape
 from tile.lowering.analysis.facts import Facts
+from tile.lowering.analysis.free import Constants
+from tile.lowering.layouts.digits import binary_part
 from tile.lowering.ops.strided import ReadBox
-from tile.lowering.passes.building import coordinates, splat
+from tile.lowering.passes.building import coordinates, is_call, splat
 from tile.ops.creation import Iota, Literal, literal
-from tile.ops.pointwise import Pointwise, apply
-from tile.ops.views import Broadcast, Permute, Reshape, TakeBox, broadcast, permuted, reshaped
+from tile.ops.pointwise import Elementwise, Pointwise, apply
+from tile.ops.rounding import NumpyArray
+from tile.ops.views import Broadcast, Permute, Reshape, Take, TakeBox, broadcast, permuted, reshaped
 
 
 class Span(NamedTuple):
@@ -37,6 +42,9 @@ class Span(NamedTuple):
         shifts = outer.shifts + tuple((n * outer.step, x) for n, x in self.shifts)
         step = self.step * outer.step if self.length > 1 else 1
         return Span(outer.start + self.start * outer.step, step, self.length, shifts)
+
+    def places(self) -> list[int]:
+        return [self.start + i * self.step for i in range(self.length)]
 
     def emit_shift(self) -> Value:
         total = literal(0, int32)
@@ -67,6 +75,18 @@ def with_span(box: Box, axis: int, span: Span) -> Box:
 def moves(box: Box) -> bool:
     """Whether its place is known only at run time."""
     return any(span.shifts for span in box)
+
+
+def is_renaming(span: Span, extent: int) -> bool:
+    """Whether a slice only fixes some digits of its axis, or reverses them."""
+    reach = abs(span.step) * span.length
+    if span.length == 1 or reach == extent == span.length:
+        return True
+    is_binary = binary_part(abs(span.step)) == abs(span.step)
+    if reach == extent or abs(span.step) > 1:
+        return is_binary and reach == extent
+    first = min(span.start, span.start + span.step * (span.length - 1))
+    return not span.shifts and binary_part(reach) == reach and first % reach == extent % reach == 0
 
 
 def taken_boxes(function: Function, facts: Facts) -> dict[Op, Box]:
@@ -104,11 +124,25 @@ def _reshaped_box(box: Box, shape: Shape, source: Shape) -> Box | None:
     return found
 
 
+def _box_at(index: NumpyArray, shape: Shape) -> Box | None:
+    """The box of a tile of this shape that a flat index picks, if it picks one."""
+    if index.ndim != len(shape) or index.min() < 0 or index.max() >= math.prod(shape):
+        return None
+    box = []
+    for axis, along in enumerate(np.unravel_index(index, shape)):
+        line = np.moveaxis(along, axis, -1)
+        first, *others = map(int, line.reshape(-1, line.shape[-1])[0])
+        box.append(span := Span(first, others[0] - first if others else 1, len(others) + 1))
+        if not span.step or (line != span.places()).any():
+            return None
+    return tuple(box)
+
+
 class Cutter:
     """Emits boxes of tiles, each once. A subclass says where to stop, and what to do there."""
 
     def __init__(self, boxes: dict[Op, Box]) -> None:
-        self.boxes = boxes
+        self.boxes, self.constants = boxes, Constants()
         self.made: dict[Part, Value] = {}
 
     def stops_at(self, tile: Value, box: Box) -> bool:
@@ -122,6 +156,10 @@ class Cutter:
         if self.stops_at(tile, box):
             return None
         match tile.op:
+            case Elementwise(inputs=(condition, *arms)) if is_call(tile, "where") and (
+                (known := self._known(condition, box)) is not None and known.all() == known.any()
+            ):
+                return [(arms[not known.any()], box)]  # as where tiles were joined
             case Pointwise() | Iota() as op:
                 return [(x, box) for x in op.operands]
             case Broadcast(x):
@@ -133,12 +171,19 @@ class Cutter:
                 return [(x, inner)]
             case TakeBox(x) as op if op in self.boxes:
                 return [(x, tuple(map(Span.within, box, self.boxes[op])))]
+            case Take(x, index) if (known := self._known(index, box)) is not None:
+                found = _box_at(known, x.shape)  # as a roll is, away from its seam
+                return [(x, found)] if found else None
         return None
+
+    def _known(self, tile: Value, box: Box) -> NumpyArray | None:
+        items = None if moves(box) else self.constants[tile]
+        return None if items is None else items[np.ix_(*(span.places() for span in box))]
 
     def assemble(self, tile: Value, box: Box, parts: Sequence[Value]) -> Value:
         shape = box_shape(box)
         match tile.op:
-            case Pointwise() as op:
+            case Pointwise() as op if len(parts) == len(op.operands):
                 return emit(applied_to(op, parts))
             case Iota():
                 return _positions(box[0], shape, 0)

@@ -157,7 +157,7 @@ def _parts(room: NewStrided, boxes: Collection[Box]) -> list[tuple[tuple[int, ..
         return everything
     wanted = np.zeros(room.shape, np.bool_)
     for box in boxes:
-        wanted[np.ix_(*(span.start + span.step * np.arange(span.length) for span in box))] = True
+        wanted[np.ix_(*(span.places() for span in box))] = True
     parts = []
     for *others, along in _covering(np.moveaxis(wanted, room.minor, -1)):
         runs = [*others[: room.minor], along, *others[room.minor :]]
@@ -178,9 +178,10 @@ def _places(load: Load | Gather) -> Region:
     return region
 
 
-def emit_fills(tile: Value, boxes: Collection[Box], facts: Facts) -> Value:
+def emit_fills(
+    tile: Value, loads: Sequence[Load | Gather], boxes: Collection[Box], facts: Facts
+) -> Value:
     """Emit room for a tile, and its copies. Those of a branch go into its arms, which follow."""
-    loads = loads_of(tile, facts)
     room = append(_room(loads, boxes, facts))
 
     def fill(load: Load | Gather) -> None:

@@ -22,25 +22,25 @@ from tile.ir.rewrite import rewrite
 from tile.lowering.analysis.dependence import Dependences, all_regions
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.free import free_values
-from tile.lowering.layouts.digits import binary_part
 from tile.lowering.notes import Notes
 from tile.lowering.ops.strided import ToStrided
 from tile.lowering.passes.boxes import (
     Box,
     Cutter,
-    Span,
     box_shape,
+    is_renaming,
     moves,
     read_box,
     take_box,
     taken_boxes,
     whole,
 )
+from tile.lowering.passes.carried_boxes import carry_boxes
 from tile.lowering.passes.fills import await_fills, emit_fills, loads_of
 from tile.lowering.passes.slicing import shifted
 from tile.lowering.program import Specialisation
 from tile.lowering.target import WARP, Target
-from tile.ops.memory import Load
+from tile.ops.memory import Gather, Load
 from tile.ops.pointwise import Pointwise
 from tile.ops.views import TakeBox
 from tile.passes.simplify import simplify
@@ -55,6 +55,7 @@ def view_slices(
 ) -> None:
     if not any(isinstance(op, TakeBox) for op in function.body.walk()):
         return
+    carry_boxes(function, specialisation)
     facts = Facts(function, specialisation)
     halos = _Halos(function, facts, int(target.shared_bytes * _SHARE_OF_MEMORY), notes)
     if halos.slices:
@@ -63,18 +64,6 @@ def view_slices(
         rewrite(function.body, lambda _: None, halos.replaced)
         simplify(function)
         await_fills(function.body)
-
-
-def is_renaming(span: Span, extent: int) -> bool:
-    """Whether a slice only fixes some digits of its axis, or reverses them."""
-    reach = abs(span.step) * span.length
-    if span.length == 1 or reach == extent == span.length:
-        return True
-    is_binary = binary_part(abs(span.step)) == abs(span.step)
-    if reach == extent or abs(span.step) > 1:
-        return is_binary and reach == extent
-    first = min(span.start, span.start + span.step * (span.length - 1))
-    return not span.shifts and binary_part(reach) == reach and first % reach == extent % reach == 0
 
 
 class _Halos(Cutter):
@@ -95,6 +84,7 @@ class _Halos(Cutter):
         self.needed: set[Value] = set()  # whole
         self.demands: dict[Value, dict[Box, None]] = defaultdict(dict)
         self.leaves: set[Value] = set()
+        self.loads: dict[Value, list[Load | Gather]] = {}
         self.shared: dict[Value, Value] = {}
         self.replaced: dict[Value, Value] = {}
 
@@ -128,9 +118,9 @@ class _Halos(Cutter):
     def _keep(self, tile: Value) -> None:
         """A leaf is computed as it was written, unless it can come straight from memory."""
         self.leaves.add(tile)
-        if tile.op in self.slices:
-            self.needed.add(tile)
-        elif tile.op and not loads_of(tile, self.facts):
+        if loads := loads_of(tile, self.facts):
+            self.loads[tile] = loads
+        elif tile.op:
             self.needed.add(tile)
             self.needed.update(tile.op.operands)
 
@@ -187,7 +177,7 @@ class _Halos(Cutter):
         sizes = [math.prod(box_shape(box)) for box in boxes]
         are_apart = are_tiles and sum(sizes) <= tile.tile_type.size and min(sizes) >= WARP
         if not (are_apart and self._are_in_lines(op, boxes)) and self._takes_room(tile):
-            self.shared[tile] = emit_fills(tile, boxes, self.facts)
+            self.shared[tile] = emit_fills(tile, self.loads[tile], boxes, self.facts)
         elif are_tiles and isinstance(op, Load):
             for box in boxes:
                 offsets = shifted(op.offsets, [span.start for span in box])

@@ -35,7 +35,8 @@ def warps_without_products(function: Function, facts: Facts) -> int:
     bodies = [op.body.ops for op in ops if isinstance(op, Loop)]
     innermost = [body for body in bodies if not any(isinstance(op, Loop) for op in body)]
     if sizes := patched_sizes(ops):
-        wanted = min(_for_patches(ops, max(sizes) // WARP), max(map(binary_part, sizes)) // WARP)
+        wanted = _for_patches(ops, max(sizes) // WARP)
+        wanted = min(wanted, max(map(binary_part, sizes)) // WARP)
     else:
         wanted = _for_streaming(ops, innermost, largest // WARP, facts)
         busier = max(_for_loops(function, innermost), _for_scattered(function, ops))
