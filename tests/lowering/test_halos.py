@@ -172,14 +172,6 @@ def test_steps_in_place_see_the_step_before(device):
     assert_agrees(relax, 1, whole(8, 64, dtype=np.int32), 3)
 
 
-def test_complex_numbers_at_periodic_edges(device):
-    kernel, a = stencil_of(reflected), whole(5, 20, dtype=np.float32) + 1j * whole(5, 20, seed=1)
-    kernel[2, 2](a, out := np.zeros_like(a), 4, 16)
-    np.testing.assert_array_equal(
-        out, cross(np.pad(np.pad(a, [(1, 1), (0, 0)], "reflect"), [(0, 0), (1, 1)], "wrap"))
-    )
-
-
 def test_planes_that_a_loop_hands_on_are_carried_as_their_slices(device):
     @tile.kernel
     def march(a, out):

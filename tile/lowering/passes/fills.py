@@ -73,8 +73,7 @@ def loads_of(tile: Value, facts: Facts) -> list[Load | Gather]:
     if isinstance(op, If):
         place = op.results.index(tile)
         makers = [arm.yields[place].op for arm in op.regions]
-        # The branch may already fill another of its results, such as a record's other field.
-        is_pure = not any(x.must_stay() and not isinstance(x, Fill) for x in op.walk())
+        is_pure = not any(inner.must_stay() for inner in op.walk())
         if not is_pure or any(x not in arm.ops for x, arm in zip(makers, op.regions, strict=True)):
             return []
     else:
