@@ -70,7 +70,8 @@ class Layouts:
         if tile.tile_type.size not in self._patched:
             return blocked(tile.shape, self._warps, *self._shared_runs.get(tile.shape, (None, 1)))
         minor = max(range(len(tile.shape)), key=lambda axis: (tile.shape[axis] > 1, axis))
-        return patches(tile.shape, self._warps, minor, VECTOR_BYTES // tile.dtype.itemsize)
+        # It is not stored as it is, so probably reduced, which few lanes do with few shuffles.
+        return patches(tile.shape, self._warps, minor, VECTOR_BYTES // tile.dtype.itemsize, lanes=8)
 
     def _anchors(self, op: Op, facts: Facts) -> Iterator[tuple[tuple[int, ...], Value, Layout]]:
         """The layouts that an op would like for its tiles, each with a priority."""

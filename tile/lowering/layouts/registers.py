@@ -184,15 +184,18 @@ def blocked(
     return complete(shape, register, lane, deal(rest, radices(warps)))
 
 
-def patches(shape: Shape, warps: int, axis: int | None, vector: int) -> Layout:
+def patches(shape: Shape, warps: int, axis: int | None, vector: int, lanes: int = 32) -> Layout:
     """Like `blocked`, but a thread's elements are neighbours along the other axes too.
 
     It then needs few elements around its patch, and few of a row and a column that cross there.
+    A thread with a large patch leaves only so many `lanes` along `axis`.
     """
     axes = minor_first(len(shape), axis)
     binary = [digit for digit in all_digits(shape, axes) if digit.radix == 2]
     share = max(1, span(binary) // (warps << LANE_DIGITS))
     register = leading((digit for digit in binary if digit.axis == axis), min(vector, share))
+    far = [d for d in binary if d.axis == axis and d.step >= span(register) * lanes]
+    register += leading(reversed(far), share // span(register) ** 2) if lanes < 32 else ()
     by_reach = sorted(without(binary, register), key=lambda digit: (digit.axis == axis, digit.step))
     register = leading((*register, *by_reach), share)
     lane = deal(without(binary, register), [2] * LANE_DIGITS)
