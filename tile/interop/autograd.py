@@ -188,6 +188,7 @@ class _Operation:
         each = self.signature.parameters.values()
         self.positional = tuple(x.name for x in each if x.kind < x.VAR_POSITIONAL)
         self.defaults = {x.name: x.default for x in each if x.default is not x.empty}
+        self.is_variadic = any(x.kind in (x.VAR_POSITIONAL, x.VAR_KEYWORD) for x in each)
         taken = set().union(*self.needs.values()) - _OF_THE_CALL
         for unknown in sorted({*rules, *autocast, *taken} - self.signature.parameters.keys()):
             raise TypeError(
@@ -210,8 +211,24 @@ class _Operation:
             is_eligible = x.dtype in (torch.float32, torch.float16, torch.bfloat16)
             if is_eligible and torch.is_autocast_enabled(x.device.type):
                 given[name] = x.to(torch.get_autocast_dtype(x.device.type))
+        return self.replaced(given, args, kwargs)
+
+    @traceable
+    def replaced(
+        self, given: Mapping[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        """The same call, with the values that `given` has for its parameters."""
         named = [given[name] for name in self.positional[: len(args)]]
-        return (*named, *args[len(named) :]), {name: given[name] for name in kwargs}
+        return (*named, *args[len(named) :]), {
+            name: given.get(name, x) for name, x in kwargs.items()
+        }
+
+    def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        if not self.is_variadic:  # `bind` is slow, and a wrong call fails when it is made
+            return {**self.defaults, **dict(zip(self.positional, args, strict=False)), **kwargs}
+        bound = self.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return bound.arguments
 
     @traceable
     def run_for_gradients(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -222,22 +239,22 @@ class _Operation:
 
     @untraced
     def call(self, torch: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        bound = self.signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        if bound.arguments.get("out") is not None:
-            if _is_tracked(torch, [x for name, x in bound.arguments.items() if name != "out"]):
+        given = self.by_name(args, kwargs)
+        if given.get("out") is not None:
+            if _is_tracked(torch, [x for name, x in given.items() if name != "out"]):
                 raise RuntimeError(
                     f"{self.name}() gives no gradients with out=; use its result. {_WITHOUT}"
                 )
             return self.function(*args, **kwargs)
         found = [
             (name, x)
-            for name, value in bound.arguments.items()
+            for name, value in given.items()
             if type(value) not in _PLAIN
             for x in _tensors(torch, [value])
         ]
-        call = _Call(self, bound, [name for name, _ in found])
-        outputs = _node(torch, self.name).apply(call, *(tensor for _, tensor in found))
+        call = _Call(self, given, (args, kwargs), [name for name, _ in found])
+        node = _node(torch, self.name, torch._C._are_functorch_transforms_active())
+        outputs = node.apply(call, *[tensor for _, tensor in found])
         return regrouped(call.kind, outputs[: call.count])
 
 
@@ -248,19 +265,20 @@ class _Call:
     count: int  # of the arrays in that
 
     def __init__(
-        self, operation: _Operation, bound: inspect.BoundArguments, names: list[str]
+        self, operation: _Operation, given: dict[str, Any], spelling: Any, names: list[str]
     ) -> None:
-        self.operation, self.bound, self.names = operation, bound, names
+        self.operation, self.given, self.spelling, self.names = operation, given, spelling, names
+        self.places = {name for name in names if is_tensor(given[name])}  # not tuples of them
 
     def arguments(self, tensors: Iterable[Any]) -> dict[str, Any]:
         """`torch.func` hands over other objects than the caller's."""
-        given, pairs = self.bound.arguments, zip(self.names, tensors, strict=True)
-        return given | {name: tensor for name, tensor in pairs if is_tensor(given[name])}
+        pairs = zip(self.names, tensors, strict=True)
+        return self.given | {name: tensor for name, tensor in pairs if name in self.places}
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
         """The arrays of the result, and then those that are only saved."""
-        bound = inspect.BoundArguments(self.bound.signature, self.arguments(tensors))
-        result, saved = self.operation.run_for_gradients(bound.args, bound.kwargs)
+        args, kwargs = self.operation.replaced(self.arguments(tensors), *self.spelling)
+        result, saved = self.operation.run_for_gradients(args, kwargs)
         items = items_of(result)
         if not is_tensor(items[0]):
             raise TypeError(
@@ -279,7 +297,7 @@ class _Backward:
         self.kind, self.count = call.kind, call.count
         values = call.arguments(tensors)
         self.inputs = [(x.shape, x.device) for x in tensors]
-        self.places = {name for name in self.names if is_tensor(values[name])}
+        self.places = call.places
         flags = zip(self.names, context.needs_input_grad[1:], strict=True)
         self.wanted = tuple(name for name, is_on in flags if is_on)
         needs = set().union(*(self.operation.needs.get(name, ()) for name in self.wanted))
@@ -350,14 +368,21 @@ def _first_derivative(torch: Any) -> Any:
 
 
 @cache
-def _node(torch: Any, name: str) -> Any:
-    """An autograd function whose name tracebacks and `grad_fn` show."""
+def _node(torch: Any, name: str, is_transformed: bool) -> Any:
+    """An autograd function whose name tracebacks and `grad_fn` show.
+
+    `torch.func` needs a separate `setup_context`, which makes PyTorch slow to call it.
+    """
 
     def forward(call: _Call, *tensors: Any) -> Any:
         return call.forward(*tensors)
 
     def setup_context(context: Any, inputs: tuple[Any, ...], output: Any) -> None:
         context.plan = _Backward(context, inputs[0], inputs[1:], output)
+
+    def forward_and_set_up(context: Any, *inputs: Any) -> Any:
+        setup_context(context, inputs, output := forward(*inputs))
+        return output
 
     def backward(context: Any, *pulls: Any) -> tuple[Any, ...]:
         return None, *context.plan.gradients(context, pulls)
@@ -368,7 +393,10 @@ def _node(torch: Any, name: str) -> Any:
     def vmap(*arguments: Any) -> None:
         raise NotImplementedError(f"{name}() cannot run under vmap; give it the whole batch")
 
-    vars(forward)["__signature__"] = inspect.signature(forward)  # PyTorch asks at every call
-    methods: list[Rule] = [forward, setup_context, untraced(backward), jvp, vmap]
-    members = {each.__name__: staticmethod(each) for each in methods}
+    methods: dict[str, Rule] = {"backward": untraced(backward), "jvp": jvp, "vmap": vmap}
+    if is_transformed:
+        methods |= {"forward": forward, "setup_context": setup_context}
+    else:
+        methods["forward"] = forward_and_set_up
+    members = {key: staticmethod(method) for key, method in methods.items()}
     return type(f"tile_{name}", (torch.autograd.Function,), members)

@@ -281,11 +281,11 @@ def _of_input(
 def _saving(
     input: Any,
     target: Any,
-    weight: Any,
+    weight: Any = None,
     *,
-    ignore_index: int,
-    reduction: str,
-    label_smoothing: float,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
 ) -> Any:
     loss, *saved = _losses(input, target, weight, reduction, True, ignore_index, label_smoothing)
     return loss, tuple(x for x in saved if x is not None)
