@@ -25,6 +25,7 @@ def compare(request):
     items = [item for item in request.session.items if item.module is request.module]
     chosen = {item.callspec.params["name"] for item in items}
     seconds, rounds = map(request.config.getoption, ("seconds", "rounds"))
+    torch.cuda.empty_cache()  # other processes need the room
     found = measure({x: case for x, case in CASES.items() if x in chosen}, seconds / 10, rounds)
 
     def record(report, name, phase, series):

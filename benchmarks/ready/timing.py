@@ -16,7 +16,7 @@ import torch._inductor.config
 from benchmarks.harness import ROTATED_BYTES
 
 TOLERANCE = 2e-2  # between two results in bfloat16
-MOST_SETS = 16
+MOST_SETS = MOST_PROCESSES = 16
 _shared = {}
 
 
@@ -125,7 +125,10 @@ def _work(cases, seconds, rounds):
 
 def measure(cases, seconds, rounds):
     """For each case its goal and `Captured.samples`, or else the text of its error."""
-    context, count = multiprocessing.get_context("spawn"), min(len(cases), os.cpu_count())
+    context, count = (
+        multiprocessing.get_context("spawn"),
+        min(len(cases), os.cpu_count(), MOST_PROCESSES),
+    )
     shared = context.Value("i", 0), context.Barrier(count), context.Lock()
     with ProcessPoolExecutor(count, context, _start, shared) as workers:
         parts = [workers.submit(_work, cases, seconds, rounds) for _ in range(count)]

@@ -335,6 +335,7 @@ CASES = {
     "swiglu halves": Case(kernels.swiglu, exact_swiglu, [(7, 42)], "float64"),
     "swiglu scalar": Case(kernels.swiglu, exact_swiglu, [()] * 2, "float32"),
     "topk": same("topk", [(5, 70)], 4),
+    "topk long": same("topk", [(2, 4500)], 300),
     "topk columns": same("topk", [(2, 9, 3)], 9, 1, False),
     "rms_norm": same("rms_norm", [(300, 1100), (1100,)], (1100,), dtype="bfloat16", eps=1e-5),
     "layer_norm": same("layer_norm", [(5, 3, 30), (3, 30), (3, 30)], (3, 30), eps=0.0),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -82,3 +83,9 @@ def order_like(layout: tile.ArrayLayout) -> Shape | None:
         return None
     placed = iter(outer_first)
     return *(next(placed) if axis in moving else axis for axis in axes), len(axes)
+
+
+def is_followed(*tensors: Any) -> bool:
+    """Whether a backward pass is itself followed by autograd, or by a transform such as `vmap`."""
+    torch = sys.modules["torch"]
+    return bool(torch.is_grad_enabled()) or not all(map(torch._C._has_storage, tensors))

@@ -36,19 +36,27 @@ TILES = {
     4: {64: (64, 64), 128: (64, 32), 256: (32, 32), 512: (16, 16)},
     8: {64: (32, 32), 128: (32, 32), 256: (16, 16), 512: (8, 8)},
 }
+SHORT_SEQUENCE = 256  # up to which large tiles of packed sequences are mostly padding
 FEW_QUERIES = 16  # which the decoding kernel takes
 
 _form = lru_cache(maxsize=PLANS)(Form)  # a frozen dataclass is slow to make
 
 
 def _choose_form(q: Layout, v: Layout, bias: Layout | None, mask: Mask, length: int) -> Form:
+    """`length` is that of the queries, or their mean if they are packed."""
     size, value_size = padded_head(q.shape[-1]), padded_head(v.shape[-1])
     largest = value_size if value_size == 128 and size <= 192 else max(size, value_size)
     queries, keys = next(x for most, x in TILES[q.dtype.itemsize].items() if most >= largest)
-    repeats = tuple(extent == 1 for extent in bias.shape) if bias else ()
+    repeats, is_packed = (
+        tuple(extent == 1 for extent in bias.shape) if bias else (),
+        len(q.shape) == 3,
+    )
     if repeats[-2:] == (False, False):  # its tiles need room too
         queries, keys = min(queries, 128), min(keys, 64)
-    if queries == 192 and -length % 192 - -length % 128 > length // 12:
+    if is_packed and length <= SHORT_SEQUENCE:
+        queries, keys = min(queries, 64), min(keys, 64)
+    padding = 32 if is_packed else -length % 192 - -length % 128  # that the larger tile adds
+    if queries == 192 and padding > length // 12:
         queries = 128
     if queries > 64 and (length <= 64 or math.prod(q.shape[:-1]) <= 64 * PROCESSORS):
         queries = 64
@@ -233,8 +241,7 @@ def _packed_plan(
     layouts: tuple[Layout, ...], mask: Mask
 ) -> tuple[Shape, Shape | None, Shape, Form]:
     (q, _, v, ends, _), shape = layouts, _checked_packed(*layouts)
-    usual = shape[0] // max(ends.shape[0] - 1, 1)
-    form = _choose_form(q, v, None, mask, tile.cdiv(usual, 64) * 64 if usual < 1024 else 3072)
+    form = _choose_form(q, v, None, mask, shape[0] // max(ends.shape[0] - 1, 1))
     return shape, order_like(q), grid_of(shape, ends.shape[0], form.queries), form
 
 

@@ -44,8 +44,7 @@ Layout = tile.ArrayLayout
 TOKENS_FIRST, HEADS_FIRST = (0, 1, 2, 3), (0, 2, 1, 3)
 TILE_BYTES = 16384  # of keys
 SHORTEST_RUN = 8  # of rows from one page that are loaded whole. Shorter ones are gathered
-FEWEST_TRIPS, MOST_PARTS = 4, 64
-ENOUGH_BLOCKS = 3 * PROCESSORS
+SETUP_TRIPS, MOST_PARTS = 4, 64  # starting and ending a block costs about so many trips
 
 
 @dataclass(frozen=True)
@@ -166,6 +165,13 @@ def merge(
         tile.store(lse, (batch, head, token), top + tile.log(total))
 
 
+def _parts(blocks: int, trips: int) -> int:
+    """A multiprocessor runs one block at a time, so the parts should fill whole waves."""
+    most = min(trips // SETUP_TRIPS, MOST_PARTS)
+    options = (max(min(waves * PROCESSORS // blocks, most), 1) for waves in (1, 2, 3))
+    return min(options, key=lambda n: -(-blocks * n // PROCESSORS) * (trips / n + SETUP_TRIPS))
+
+
 def plan_of(
     q: Layout, v: Layout, table: Layout | None, mask: Mask, order: Shape
 ) -> tuple[Shape, Form]:
@@ -184,11 +190,10 @@ def plan_of(
         length = min(length, tokens + mask.ahead)
     if mask.behind is not None and (mask.from_end or mask.ahead is not None):
         length = min(length, mask.behind + tokens + (mask.ahead or 0))
-    parts = min(ENOUGH_BLOCKS // max(tiles * batch, 1), length // keys // FEWEST_TRIPS, MOST_PARTS)
     form = _form(
         tile_tokens, tile_heads, keys, *sizes, max(page, 1) if table else None, mask, order
     )
-    return (tiles, max(parts, 1), batch), form
+    return (tiles, _parts(max(tiles * batch, 1), tile.cdiv(length, keys)), batch), form
 
 
 def launch(grid: Shape, form: Form, *arguments: Any) -> None:

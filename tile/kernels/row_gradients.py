@@ -12,18 +12,12 @@ from functools import lru_cache
 from typing import Any
 
 import tile
-from tile.kernels.arrays import PLANS, PROCESSORS, Shape, describe, wide_float
+from tile.kernels.arrays import PLANS, PROCESSORS, Shape, describe, is_followed, wide_float
 from tile.kernels.rows import Rows, per_row, plan_rows, reader
 from tile.kernels.summing import sum_into
 from tile.kernels.tiling import LONGEST_ROW, power_of_two
 
 SMALLEST_TILE = 4096
-
-
-def _is_followed(*tensors: Any) -> bool:
-    """By autograd, or by a transform such as `vmap`, whose tensors have no memory."""
-    torch = sys.modules["torch"]
-    return bool(torch.is_grad_enabled()) or not all(map(torch._C._has_storage, tensors))
 
 
 def _wide(x: Any) -> Any:
@@ -52,7 +46,7 @@ def softmax_backward(result: Any, gradient: Any, dim: int) -> Any:
 
 
 def of_softmax(gradient: Any, result: Any, dim: int, dtype: Any) -> Any:
-    if not _is_followed(result, gradient) and dtype is None:
+    if not is_followed(result, gradient) and dtype is None:
         return softmax_backward(result, gradient, dim)
     weighted = _wide(gradient) * result
     return weighted - result * weighted.sum(dim, keepdim=True)
@@ -146,7 +140,7 @@ def of_norm(centres: bool) -> dict[str, Any]:
         if weight is not None:  # it may be of another library, or on the host
             weight = torch.as_tensor(weight, device=x.device).reshape(-1)
         eps = torch.finfo(wide).eps if eps is None else float(eps)
-        if _is_followed(x, pull) or not 0 < x.shape[1] <= LONGEST_ROW:
+        if is_followed(x, pull) or not 0 < x.shape[1] <= LONGEST_ROW:
             d_x, sums = _followed_norm(x, weight, pull, eps, centres)
         else:
             dtype = None if wanted == ("input",) else wide if "bias" in wanted else weight.dtype

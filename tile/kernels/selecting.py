@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from numpy.lib.array_utils import normalize_axis_index
 
 import tile
-from tile.kernels.arrays import FLOATS, PLANS, Shape, describe, dtype_of
+from tile.kernels.arrays import FLOATS, PLANS, Shape, describe, dtype_of, is_followed
 from tile.kernels.tiling import (
     along,
     coordinates,
@@ -105,11 +105,13 @@ def _beats(a: Any, b: Any, largest: bool) -> Any:
 
 
 @lru_cache(maxsize=PLANS)
-def _tiles(extents: Shape, order: Shape, axis: int, piece: int) -> tuple[Shape, Shape]:
+def _tiles(
+    extents: Shape, order: Shape, axis: int, piece: int, least: int = SMALLEST_TILE
+) -> tuple[Shape, Shape]:
     """The grid and the tile."""
     shape = tuple(piece if i == axis else 1 for i in range(len(extents)))
     across = [i for i in order if i != axis]
-    shape = grown(shape, extents, across, SMALLEST_TILE if order[0] == axis else PIECE)
+    shape = grown(shape, extents, across, least if order[0] == axis else PIECE)
     rows = count_tiles(extents, shape, other_axes(len(shape), (axis,)))
     return (rows, tile.cdiv(extents[axis], piece)), shape
 
@@ -171,8 +173,47 @@ def _saving(*args: Any, **options: Any) -> Any:
     return best, (best.indices.detach(),)
 
 
+@tile.kernel
+def spread(
+    values: Any,
+    indices: Any,
+    out: Any,
+    SHAPE: tile.Constant[Shape],
+    AXIS: tile.Constant[int],
+    K: tile.Constant[int],
+) -> None:
+    """Zeros, but for `values` at `indices`. A block clears a piece, then looks at K at a time."""
+    index = row_index(out.shape, SHAPE, (AXIS,), tile.bid(1))
+    tile.store(out, index, tile.zeros(SHAPE, out.dtype))
+    few = _with_extent(SHAPE, AXIS, K)
+    for step in range(tile.cdiv(values.shape[AXIS], K)):
+        at = _with_extent(index, AXIS, step)
+        places = tile.load(indices, at, few, padding_value=-1)
+        is_own = places // SHAPE[AXIS] == tile.bid(1)
+        tile.scatter(
+            out, coordinates(index, SHAPE, AXIS, places), tile.load(values, at, few), mask=is_own
+        )
+
+
+def _empty_gradient(values: Any, indices: Any, shape: Shape, axis: int) -> Any:
+    return tile.empty_like(values, shape)
+
+
+@tile.opaque(_empty_gradient)
+def topk_backward(values: Any, indices: Any, shape: Shape, axis: int) -> Any:
+    out = _empty_gradient(values, indices, shape, axis)
+    order, piece = inner_first(describe(out, "out")), min(power_of_two(shape[axis]), LONGEST_ROW)
+    grid, tile_shape = _tiles(shape, order, axis, piece, PIECE)
+    spread[grid](
+        values, indices, out, tile_shape, axis, min(power_of_two(values.shape[axis]), MERGED)
+    )
+    return out
+
+
 def _of_input(gradient: Best, saved: Any, shape: Shape, dim: int) -> Any:
-    return gradient.values.new_zeros(shape).scatter(dim, saved[0], gradient.values)
+    if is_followed(gradient.values, *saved):
+        return gradient.values.new_zeros(shape).scatter(dim, saved[0], gradient.values)
+    return topk_backward(gradient.values, saved[0], tuple(shape), dim % len(shape))
 
 
 @tile.differentiable(forward=_saving, input=_of_input)
