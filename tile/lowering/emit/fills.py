@@ -64,9 +64,8 @@ class _Filler:
         self.strides, self.array = context.strides[op.destination], context.arrays[op.array]
         self.start = op.corner[room.minor] - (op.corner[room.minor] - room.phase) % self.width
         self.counts = list(op.shape)  # of vectors along the minor axis
-        self.counts[room.minor] = -(
-            -(op.corner[room.minor] + op.shape[room.minor] - self.start) // self.width
-        )
+        end = op.corner[room.minor] + op.shape[room.minor]
+        self.counts[room.minor] = len(range(self.start, end, self.width))
         # Short lines, such as the fields of records, make up a row together.
         axes, size = minor_first(len(op.shape), room.minor), self.width * room.dtype.itemsize
         is_short = self.counts[room.minor] * size < CACHE_LINE_BYTES and len(axes) > 2
@@ -127,6 +126,9 @@ class _Filler:
         is_wide = count * self.dtype.itemsize >= _LEAST_ASYNC_BYTES
         return is_wide and self.context.target.has(Feature.ASYNC_COPY)
 
+    def pads_itself(self, count: int) -> bool:
+        return is_zero(self.op.padding) and self.is_asynchronous(count)
+
     def copy(
         self, target: Word, source: Word, count: int, when: str, read: Word | None = None
     ) -> None:
@@ -147,14 +149,13 @@ class _Filler:
         writer, itemsize, exists = self.writer, self.dtype.itemsize, column.exists
         for i, distance in enumerate(column.distances):
             own, is_read = target + i * itemsize, writer.all_of(is_inside, column.are_inside[i])
-            if is_zero(self.op.padding) and self.is_asynchronous(1):
+            if self.pads_itself(1):
                 self.copy(own, source + distance, 1, exists, own.like(itemsize).where(is_read, 0))
                 continue
             is_padded = writer.all_of(exists, writer.pure(f"xor i1 {is_read}, true"))
             self.copy(own, source + distance, 1, writer.all_of(exists, is_read))
-            packing.store(
-                "shared", own, 0, self.dtype, [self.context.scalar(self.op.padding)], is_padded
-            )
+            padding = self.context.scalar(self.op.padding)
+            packing.store("shared", own, 0, self.dtype, [padding], is_padded)
 
     def row(self, number: Word, columns: Sequence[_Column]) -> None:
         writer, coordinates = self.writer, self.coordinates(number, self.row_axes)
@@ -165,9 +166,7 @@ class _Filler:
             whole = partial(self.copy, target, source + column.distances[0], self.width)
             if self.width == 1:
                 slowly()
-            elif (
-                self.op.is_aligned and is_zero(self.op.padding) and self.is_asynchronous(self.width)
-            ):
+            elif self.op.is_aligned and self.pads_itself(self.width):
                 whole(column.exists, column.size.where(is_inside, 0))
             else:
                 when = writer.all_of(is_inside, column.is_whole, column.exists)
