@@ -295,6 +295,7 @@ def test_a_launch_leaks_no_reference(device):
             launch()
         tile.synchronize()
         gc.collect()
+        sys._clear_type_cache()  # which keeps the names that it was asked for
         counts.append([*map(sys.getrefcount, watched), sys.getallocatedblocks()])
     assert counts[1][:-1] == counts[2][:-1] and counts[2][-1] - counts[1][-1] < 100
 

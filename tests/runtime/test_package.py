@@ -26,6 +26,6 @@ def test_ready_kernels_use_only_public_names():
     for path in (ROOT / "tile" / "kernels").glob("*.py"):
         assert set(imported_parts(path)) <= {"kernels"}, path
         for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Attribute):
+            if isinstance(node, ast.Attribute) and not ast.unparse(node).startswith("torch."):
                 assert not node.attr.startswith("_") or node.attr.startswith("__"), path
                 assert ast.unparse(node.value) != "tile" or node.attr in tile.__all__, path

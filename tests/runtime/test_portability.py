@@ -1,12 +1,13 @@
 """Kernels in other processes, in notebooks and in the examples."""
 
 import pickle
+import runpy
 
 import numpy as np
 import pytest
 
 import tile
-from tests.runtime.common import output_of, put, run_python, start_python
+from tests.runtime.common import ROOT, output_of, put, run_python, start_python
 
 CELL = """
 import numpy as np, tile, pickle
@@ -72,6 +73,8 @@ def test_dask_example():
 
 
 @pytest.mark.devices("cpu", "cuda", arch="sm_90")
-def test_torch_example(device):
+def test_torch_example(device, monkeypatch, capsys):
     pytest.importorskip("torch")
-    assert run_python("examples/torch_op.py", "--backend", "aot_eager").count("match") == 2
+    monkeypatch.setattr("sys.argv", ["torch_op.py", "--backend", "aot_eager"])
+    runpy.run_path(str(ROOT / "examples" / "torch_op.py"), run_name="__main__")
+    assert capsys.readouterr().out.count("match") == 2
