@@ -23,6 +23,7 @@ from tile.runtime.driver import DriverError
 from tile.runtime.drivers import use_driver
 
 KERNELS_PER_SHARD = 64
+OPENING_LINES = 2
 DEFAULT_KERNELS, DEFAULT_ON_HARDWARE = 24, 12
 
 
@@ -34,7 +35,7 @@ def pytest_generate_tests(metafunc):
 
 
 def fuzz(check, arch, shard, config):
-    passed = set()
+    passed, failed = set(), []
 
     @seed(f"{config.getoption('fuzz_seed')} {arch} {shard.start}")
     @settings(
@@ -48,8 +49,13 @@ def fuzz(check, arch, shard, config):
     @given(cases(is_quick=not config.getoption("fuzz")))
     def holds(case):
         assume(case.body not in passed)  # Hypothesis often varies only the arguments
+        # It also varies the end of one kernel again and again. A short run does better on new ones.
+        opening = tuple(case.body.splitlines()[:OPENING_LINES])
+        assume(config.getoption("fuzz") or failed or opening not in passed)
+        failed.append(case)
         check(case)
-        passed.add(case.body)
+        failed.pop()
+        passed.update([case.body, opening])
 
     holds()
 
