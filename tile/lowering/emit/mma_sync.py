@@ -68,8 +68,10 @@ def _fences(op: Product, context: Context, count: int, per_step: int, is_halved:
         return range(0)
     if op.a in context.shared or is_halved:
         return range(per_step // 2, count, per_step)
-    # The arithmetic that makes an operand should still mix with the steps.
-    return range(count // 2, count, count)
+    # The arithmetic that makes an operand should mix with the steps. But with only 16 rows, each
+    # instruction has a read of its own, and too many would be made early.
+    has_more_rows = len({at[ROWS] for at in op.layout.coordinates}) > 2
+    return range(0) if has_more_rows else range(count // 2, count, count)
 
 
 @emit_op.register

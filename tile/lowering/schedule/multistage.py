@@ -92,7 +92,7 @@ def choose_slots(
         room -= _PADDING + _staged_bytes(function, budget)
         inner = [ring for ring in looped if not _surrounds_others(ring, function)]
         trip_bytes = sum(ring.slot_bytes for ring in inner)
-        beside_another = room - (budget.limit - target.shared_bytes_of(2))
+        beside_another = room + _PADDING - (budget.limit - target.shared_bytes_of(2))
         if warps <= WARPGROUP and beside_another >= (trip_bytes if len(inner) == 1 else 0):
             room = min(room, beside_another)
         depths = range(2, MAX_SLOTS + 1)
