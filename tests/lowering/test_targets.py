@@ -1,5 +1,7 @@
 """Each card's limits and features, and what stands in for those that it lacks."""
 
+import re
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16, float8_e4m3fn, float8_e5m2
@@ -72,3 +74,14 @@ def test_an_operand_larger_than_shared_memory_is_taken_in_parts(device):
         tile.store(b, (0, 0), -right)
 
     assert_agrees(tile.kernel(twice), 1, whole(16, 512), whole(512, 128), zeros(16, 128))
+
+
+def test_an_export_for_a_large_card_serves_later_small_ones(tmp_path):
+    @tile.kernel
+    def pick(x, out):
+        rows = tile.broadcast_to(tile.load(x, 0, 1024), (32, 1024)).reshape(-1)
+        tile.store(out, 0, tile.take_along_axis(rows, tile.load(x, 0, 1024), 0))
+
+    _, source = pick.export(tmp_path, *np.zeros((2, 1024), np.int32), arch="sm_80")
+    needs = dict(re.findall(r"\.arch = (\d+),.*?\.shared_bytes = (\d+)", source.read_text()))
+    assert int(needs["86"]) <= 99 * 1024 < int(needs["80"])
