@@ -41,6 +41,10 @@ def test_the_reference_is_up_to_date():
     assert reference.PAGE.read_text() == reference.page(), "run: python -m scripts.reference"
 
 
+def test_each_entry_of_the_reference_is_complete():
+    assert list(reference.omissions()) == [], "add these to scripts/reference/entries.toml"
+
+
 def test_every_elementwise_operation_is_exported():
     defined = {name for name, x in vars(operations).items() if ".elementwise." in x.__module__}
     assert "cbrt" in defined and defined <= set(tile.__all__)
