@@ -76,6 +76,17 @@ def test_an_operand_larger_than_shared_memory_is_taken_in_parts(device):
     assert_agrees(tile.kernel(twice), 1, whole(16, 512), whole(512, 128), zeros(16, 128))
 
 
+@pytest.mark.devices("sim", "cuda", arch="sm_75")
+def test_a_flushed_maximum_keeps_nan_with_no_instruction_for_it(device):
+    def greater(x, y):
+        a, b = tile.load(x, 0, 4), tile.load(y, 0, 4)
+        tile.store(x, 0, tile.maximum(a, b, flush_to_zero=True, propagate_nan=True))
+
+    x, y = np.float32([np.nan, 1, 1e-40, 3]), np.float32([1, np.nan, -1, 2])
+    tile.kernel(greater)[1](x, y)
+    np.testing.assert_array_equal(x, [np.nan, np.nan, 0, 3])
+
+
 def test_an_export_for_a_large_card_serves_later_small_ones(tmp_path):
     @tile.kernel
     def pick(x, out):

@@ -308,13 +308,19 @@ def _extremum(side: str, *, keeps_nan: bool) -> dict[str, Any]:
         return float(numpy(np.array(float(x)), np.array(float(y))))
 
     intrinsic = side + ("imum" if keeps_nan else "num")
+    # Turing lacks the `.NaN` modifier.
+    with_nan = f"""
+        {side}$ftz$type $found, $x, $y
+        setp.nan$type $is_nan, $x, $y
+        selp$type $r, 0f7FFFFFFF, $found, $is_nan
+    """
     return {
         "numpy": numpy,
         "gpu": {
             Kind.INTEGER: Llvm(f"call $T @llvm.${{s}}{side}.$suffix($T $x, $T $y)"),
             Kind.FLOAT: Llvm(f"call $T @llvm.{intrinsic}.$suffix($T $x, $T $y)"),
         },
-        "modal": Ptx(f"{side}$ftz{'.NaN' if keeps_nan else ''}$type $r, $x, $y"),
+        "modal": Ptx(with_nan if keeps_nan else f"{side}$ftz$type $r, $x, $y"),
         "python": python,
         "commutes": True,
     }
