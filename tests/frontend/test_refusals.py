@@ -151,7 +151,7 @@ REFUSALS = {
         m.tiled_view(4)
         a.tiled_view(4, traversal_steps=0)
         a.tiled_view(4).store(0, tile.zeros(8, tile.float32))
-        a.size
+        a.nbytes
         a.value
         a.tiled_view(4)._array
         arrays[0.5]

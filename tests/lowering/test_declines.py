@@ -171,8 +171,8 @@ def long_lived_rows(a, b, c, cured: Bool):
     options=lambda cured: {"warps": 17, "blocks_per_sm": 1 if cured else None},
 )
 def few_registers(a, b, c, cured: Bool):
-    x = left(a, 0, (16, 256)).astype(tile.float32)
-    finish(c, tile.cumsum(x, 1) + x.sum(0, keepdims=True))
+    x = left(a, 0, (4, 256)).astype(tile.float64)
+    finish(c, tile.exp(x) / tile.log(x))
 
 
 # Loads

@@ -48,7 +48,8 @@ def relax_orders(function: Function) -> None:
         if op.order not in RELEASES:
             return False
         earlier = (other for other in accesses if dependences.may_precede(other, op))
-        if not (isinstance(op, Atomic) and op.mask.tile_type.size > 1 and only_accumulates):
+        may_relax = only_accumulates and op.order is not MemoryOrder.RELEASE  # never a default
+        if not (may_relax and isinstance(op, Atomic) and op.mask.tile_type.size > 1):
             return any(True for _ in earlier)
         if op.array.dtype.kind not in Kind.INTEGER or not free.issuperset(op.indices):
             return False
