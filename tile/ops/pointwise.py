@@ -136,6 +136,12 @@ class Elementwise(Pointwise):
             raise TileTypeError(f"{self.function} cannot take {types}")
         return [TileType(bool_ if self.function.is_test else last.dtype, last.shape)]
 
+    @property
+    def is_call(self) -> bool:
+        """Whether a GPU computes it by a function of libdevice."""
+        found = self.function.code(self.inputs[-1].dtype)
+        return found is not None and "@__nv_" in found[0].text
+
     def evaluate(self, *inputs: NumpyArray) -> NumpyArray:
         dtype, function = self.inputs[-1].dtype, self.function
         if dtype.kind not in Kind.ANY_FLOAT or Kind.ANY in function.gpu:

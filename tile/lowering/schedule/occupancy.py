@@ -20,12 +20,13 @@ from tile.lowering.ops.strided import ReadBox
 from tile.lowering.target import WARP
 from tile.ops.control import Loop
 from tile.ops.memory import Access, IndexedAccess, Load
+from tile.ops.pointwise import Elementwise
 from tile.ops.reductions import Fold, Reduce
 from tile.ops.views import TakeBox
 
 _MOST_ELEMENTS = 64  # of one tile in a thread
 _LOOP_WORDS = 32  # that a thread keeps through a loop of arithmetic
-_SCATTERED_EACH = 16
+_SCATTERED_EACH = _CALLS_EACH = 16
 _MANY_WIDE_READS = 12
 _WHOLE_GROUP_WORDS, _MOST_DIGITS_IN_PART = 128, 5
 
@@ -39,7 +40,9 @@ def warps_without_products(function: Function, facts: Facts) -> int:
         wanted = min(wanted, max(map(binary_part, sizes)) // WARP)
     else:
         wanted = _for_streaming(ops, innermost, largest // WARP, facts)
-        busier = max(_for_loops(function, innermost), _for_scattered(function, ops))
+        busier = max(
+            _for_loops(function, innermost), _for_scattered(function, ops), _for_calls(ops)
+        )
         wanted = max(wanted, min(busier, binary_part(largest) // WARP))
         for shape, (_, length) in shared_runs(ops, facts).items():
             if math.prod(shape) == largest:  # a thread takes two runs, or at least one
@@ -96,6 +99,12 @@ def _for_scattered(function: Function, ops: list[Op]) -> int:
         if not (op.indices[-1:] and (op.indices[-1].is_scalar or op.indices[-1] in free))
     )
     return min(sum(scattered) // WARP // _SCATTERED_EACH, 8)
+
+
+def _for_calls(ops: list[Op]) -> int:
+    """libdevice's functions branch, so a thread's elements do not overlap, and only warps do."""
+    sizes = (op.result.tile_type.size for op in ops if isinstance(op, Elementwise) and op.is_call)
+    return min(max(sizes, default=0) // WARP // _CALLS_EACH, 16)
 
 
 def _for_crossings(function: Function, ops: list[Op]) -> int:
