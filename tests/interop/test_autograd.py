@@ -306,7 +306,8 @@ def test_a_function_of_the_users():
         tile.differentiable(x=lambda gradient, y: y)(doubled)
 
 
-def test_a_second_derivative_through_a_bare_launch_is_an_error():
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_a_second_derivative_through_a_bare_launch_is_an_error(is_mixed):
     @tile.kernel
     def multiply(x, y, out):
         tile.store(out, 0, tile.load(x, 0, 4) * tile.load(y, 0, 4))
@@ -315,7 +316,10 @@ def test_a_second_derivative_through_a_bare_launch_is_an_error():
         multiply[1](x, y, out := torch.empty_like(x))
         return out
 
-    @tile.differentiable(x=lambda gradient, x: times(x, 2 * gradient))
+    def of_square(gradient, x):
+        return times(x, 1 * gradient) + x * gradient if is_mixed else times(x, 2 * gradient)
+
+    @tile.differentiable(x=of_square)
     def square(x):
         return times(x, x)
 

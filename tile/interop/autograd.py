@@ -196,6 +196,21 @@ class _Operation:
                 f"gradient may take {', '.join(sorted(_OF_THE_CALL))}"
             )
 
+    def gradients_by(self, name: str, taken: Mapping[str, Any]) -> dict[str, Any]:
+        """What the rule for a parameter gives, by parameter."""
+
+        def run() -> dict[str, Any]:
+            given = self.rules[name](**taken)
+            return given if isinstance(given, dict) else {name: given}
+
+        torch = loaded_torch()
+        if not torch.is_grad_enabled() or torch._C._are_functorch_transforms_active():
+            return run()
+        from tile.interop.second_derivatives import with_history
+
+        tracked = [x for x in _tensors(torch, taken.values()) if x.requires_grad]
+        return with_history(run, tracked, self.name) if tracked else run()
+
     def lacks(self, name: str) -> str:
         return f"{self.name}() has no backward pass for `{name}` yet. {_WITHOUT}"
 
@@ -330,41 +345,10 @@ class _Backward:
                 if name not in found:
                     known = {"shape": shape} | values
                     taken = {x: known[x] for x in operation.needs[name]}
-                    given = operation.rules[name](**taken)
-                    for each, x in (given if isinstance(given, dict) else {name: given}).items():
-                        found[each] = _with_history(x, taken.values(), operation.name)
+                    found |= operation.gradients_by(name, taken)
             except NotImplementedError as error:
                 found[name] = _missing_gradient(error, pull, shape)
             yield None if found[name] is None else found[name].to(device)
-
-
-def _with_history(gradient: Any, sources: Iterable[Any], name: str) -> Any:
-    """A second derivative would take what a bare launch has written for a constant."""
-    torch = loaded_torch()
-    if not torch.is_grad_enabled() or torch._C._are_functorch_transforms_active():
-        return gradient
-    if not is_tensor(gradient) or gradient.requires_grad or not gradient._version:
-        return gradient
-    tracked = [x for x in _tensors(torch, sources) if x.requires_grad]
-    return _first_derivative(torch).apply(name, gradient, *tracked) if tracked else gradient
-
-
-@cache
-def _first_derivative(torch: Any) -> Any:
-    class FirstDerivative(torch.autograd.Function):  # type: ignore[misc]
-        @staticmethod
-        def forward(context: Any, name: str, gradient: Any, *sources: Any) -> Any:
-            context.operation = name
-            return gradient.detach()
-
-        @staticmethod
-        def backward(context: Any, gradient: Any) -> Any:
-            raise NotImplementedError(
-                f"{context.operation}() has no second derivative, since a kernel writes its "
-                "gradient. Launch that kernel in a function with a @tile.differentiable of its own."
-            )
-
-    return FirstDerivative
 
 
 @cache

@@ -1,0 +1,51 @@
+"""Refuses a second derivative that would take what a bare launch has written for a constant."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+
+def with_history(
+    rule: Callable[[], dict[str, Any]], tracked: Sequence[Any], name: str
+) -> dict[str, Any]:
+    """The gradients that `rule` computes from `tracked`, in the backward pass of `name`."""
+    with _Watch() as watch:
+        gradients = rule()
+    made = [x for x in (*watch.made, *gradients.values()) if isinstance(x, torch.Tensor)]
+    if not any(x._version and not x.requires_grad for x in made):
+        return gradients
+    return {
+        key: x if x is None else _FirstDerivative.apply(name, x, *tracked)
+        for key, x in gradients.items()
+    }
+
+
+class _Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Keeps the new tensors, but for those of functions that have their own backward pass."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.made: list[Any] = []
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor) and torch.is_grad_enabled() and not result._version:
+            self.made.append(result)
+        return result
+
+
+class _FirstDerivative(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, name: str, gradient: Any, *sources: Any) -> Any:
+        context.operation = name
+        return gradient.detach()
+
+    @staticmethod
+    def backward(context: Any, gradient: Any) -> Any:
+        raise NotImplementedError(
+            f"{context.operation}() has no second derivative, since a kernel writes its "
+            "gradient. Launch that kernel in a function with a @tile.differentiable of its own."
+        )
