@@ -36,8 +36,10 @@ class Matrix:
         self.held = tile.float32 if dtype is tile.tfloat32 else dtype
         self.extents = [w.ragged(n * k) for n, k in zip(shape, cells, strict=True)]
         forms = [self.order, self.transposed, self.batched, self.sliced, self.gathered]
-        forms += [self.looked_up, self.masked, self.masked, self.listed, self.paged, self.paged]
-        forms += [self.folded, self.rewritten, self.rewritten, self.scaled, self.dequantised]
+        forms += [self.looked_up, self.masked, self.masked, self.listed, self.scaled]
+        forms += [self.rewritten, self.rewritten]
+        if shape[0] % 8 == 0:  # these cut its rows into parts
+            forms += [self.paged, self.paged, self.folded, self.dequantised]
         self.text_at = w.pick([self.plain] * 14 + forms + [self.shifted])()
 
     def __call__(self, *cell):
