@@ -4,7 +4,8 @@ A test that takes the `device` fixture simply launches on NumPy arrays. It runs 
 and for sm_80 and sm_90 on the simulator and on the GPU if there is one. Compiling for the CPU takes
 longer than most tests do, so by default a fixed sample of them runs natively, beside those that
 name that device. A smaller sample runs for each other set of a GPU's features. `--device` and
-`--arch` run all the tests that they name.
+`--arch` run all the tests that they name. ptxas checks what the simulator runs, and with `--device`
+it also assembles it.
 """
 
 import gc
@@ -112,7 +113,8 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture
 def device(request):
     """Runs the test's launches on a `Device`, which has `kind` and `arch`."""
-    with request.param.activate(request.config.getoption("sim_seed")):
+    option = request.config.getoption
+    with request.param.activate(option("sim_seed"), assembles=bool(option("device"))):
         yield request.param
 
 

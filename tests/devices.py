@@ -1,6 +1,7 @@
 """The devices that tests run kernels on."""
 
 import os
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ import numpy as np
 import tile
 from tile.interop.view import view_of_numpy
 from tile.lowering.target import find_target
-from tile.runtime.compiling.ptxas import assemble
+from tile.runtime.compiling.ptxas import assemble, find_ptxas
 from tile.runtime.cuda.driver import cuda_driver
 from tile.runtime.driver import DriverError
 from tile.runtime.drivers import use_driver
@@ -51,7 +52,7 @@ class Device:
         return True
 
     @contextmanager
-    def activate(self, seed=0):
+    def activate(self, seed=0, assembles=True):
         """Through the environment too, which threads and child processes inherit."""
         name = self.kind if self.is_host else "cuda"
         with ExitStack() as stack:
@@ -62,7 +63,8 @@ class Device:
                 mock.patch("tile.runtime.launch.general.Staging", WholeBufferStaging)
             )
             if self.kind == "sim":
-                stack.enter_context(use_driver(assembling_simulator(self.arch, seed)))
+                check = assemble if assembles else parse
+                stack.enter_context(use_driver(checking_simulator(self.arch, seed, check)))
             yield self
 
 
@@ -70,14 +72,22 @@ def all_devices(archs=ARCHS):
     return [*map(Device, KINDS[:2]), *(Device(kind, arch) for kind in KINDS[2:] for arch in archs)]
 
 
-def assembling_simulator(arch, seed):
+def parse(ptx, arch):
+    """For a virtual architecture ptxas checks each instruction, but spends no time on code."""
+    target = arch + "a" * (f".target {arch}a" in ptx)
+    command = [find_ptxas(), f"-arch={target.replace('sm', 'compute')}", "-o", os.devnull, "-"]
+    result = subprocess.run(command, input=ptx, capture_output=True, text=True, check=False)
+    assert not result.returncode, result.stderr
+
+
+def checking_simulator(arch, seed, check):
     from tests.sim.driver import SimulatedDriver
 
-    class AssemblingSimulator(SimulatedDriver):
+    class CheckingSimulator(SimulatedDriver):
         """Passes only PTX that ptxas accepts. That is checked while the kernel runs."""
 
         def load(self, ptx, entry, shared_bytes):
-            assemblies.append(assembler.submit(assemble, ptx, arch))
+            assemblies.append(assembler.submit(check, ptx, arch))
             return super().load(ptx, entry, shared_bytes)
 
         def launch(self, launch):
@@ -86,7 +96,7 @@ def assembling_simulator(arch, seed):
                 assemblies.pop().result()
 
     assembler, assemblies = ThreadPoolExecutor(1), []
-    return AssemblingSimulator(arch, seed)
+    return CheckingSimulator(arch, seed)
 
 
 class WholeBufferStaging(Staging):
