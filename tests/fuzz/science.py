@@ -60,6 +60,8 @@ def stencil(w):
 def pairs(w):
     m, n, parts = w.pick([64, 16, 128, 40]), w.pick([32, 16, 64, 21]), w.pick([3, 1, 2, 8])
     dtype = w.pick([tile.float32, tile.int32, tile.float64, tile.float16, tile.int64])
+    if m * parts * dtype.itemsize > 2048:  # beside a product, a slice may need shared memory
+        n = 16
     ours = w.load((m, parts), dtype, is_small=True)
     total = w.bind(Term(f"tile.zeros({m}, tile.{dtype})", dtype, (m,)))
     with w.block(f"for _ in range({w.pick(['n', '2'])}):"):

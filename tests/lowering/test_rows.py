@@ -156,3 +156,29 @@ def test_short_rows_whose_extent_is_padded(device, length, dtype):
     x = (np.arange(64 * length) % 100).astype(dtype).reshape(64, length)
     double[1](x, out := np.zeros_like(x), length)
     np.testing.assert_array_equal(out, x * 2)
+
+
+@pytest.mark.devices("sim", "cuda")
+@pytest.mark.parametrize(("shape", "shift"), [((4, 128), -1), ((8, 32), 5), ((2, 64), 11)])
+def test_a_roll_within_a_warp_needs_no_shared_memory(device, shape, shift):
+    @tile.kernel
+    def roll(x):
+        tile.store(x, (0, 0), tile.roll(tile.load(x, (0, 0), shape), shift, 1))
+
+    x = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
+    assert not roll.compile(x, arch=device.arch).program.shared_bytes
+    assert_agrees(roll, 1, x)
+
+
+@pytest.mark.devices("sim", "cuda")
+def test_a_thread_holds_all_of_a_few_rows_that_are_summed(device):
+    @tile.kernel(warps=8)
+    def sum_columns(x, out):
+        total = tile.zeros(5120, tile.float32)
+        for i in range(x.shape[0] // 2):
+            total += tile.load(x, (i, 0), (2, 5120)).astype(tile.float32).sum(0)
+        tile.store(out, 0, total)
+
+    arrays = whole(6, 5120), zeros(5120)
+    assert "in each trip" not in sum_columns.compile(*arrays, arch=device.arch).explain()
+    assert_agrees(sum_columns, 1, *arrays)

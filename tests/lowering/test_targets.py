@@ -67,6 +67,19 @@ def test_a_tile_larger_than_shared_memory_is_gathered_in_windows(device):
 
 
 @pytest.mark.devices("sim", "cuda", arch="sm_75")
+def test_a_tile_that_would_fill_shared_memory_leaves_room_for_the_rest(device):
+    def shuffle(x, order, a, out):
+        rows = tile.load(x, (0, 0), (64, 128))
+        square = tile.load(a, (0, 0), (16, 16))
+        tile.store(x, (0, 0), tile.take_along_axis(rows, tile.load(order, (0, 0), (64, 1)), 0))
+        tile.store(out, (0, 0), product(square, square))
+
+    order = np.random.default_rng(0).permutation(64).astype(np.int32)[:, None]
+    x = np.arange(64 * 128).reshape(64, 128)
+    assert_agrees(tile.kernel(shuffle), 1, x, order, whole(16, 16), zeros(16, 16))
+
+
+@pytest.mark.devices("sim", "cuda", arch="sm_75")
 def test_an_operand_larger_than_shared_memory_is_taken_in_parts(device):
     def twice(a, b, out):
         right = tile.load(b, (0, 0), (512, 128))

@@ -108,13 +108,22 @@ class Crossings:
     def is_slice_of(self, op: Op, tile: Value) -> bool:
         return self._slices.get(op) is self._classes.leader(tile)
 
+    def _kept_from_warps(self, leader: Value, layout: Layout) -> list[Digit]:
+        """Across warps, even a quarter of a tile costs more than narrower vectors do."""
+        own, size = self._own.get(leader) or Counter[Digit](), leader.tile_type.size
+        dear = [digit for digit, volume in own.items() if digit.radix == 2 and 4 * volume >= size]
+        return dear if set(dear) & set(layout.warp) else []
+
     def improved(self, tile: Value, layout: Layout) -> Layout:
         """A layout with as many registers, that suits what is about to be done with a tile."""
         leader = self._classes.leader(tile)
-        if layout.has_copies or not (here := self._crossed_here(leader)):
+        if layout.has_copies:
             return layout
+        if here := self._crossed_here(leader):
+            needed = self._needed(leader)
+        else:
+            needed = here = self._kept_from_warps(leader, layout)
         own = [digit for digit in layout.register if digit.radix == 2]
-        needed = self._needed(leader)
         entering = [digit for digit in needed[: len(own)] if digit in layout.thread]
         if set(here).isdisjoint(entering):
             return layout

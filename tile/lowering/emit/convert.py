@@ -25,6 +25,7 @@ from tile.lowering.layouts.shared import exchange
 from tile.lowering.target import WARP
 
 _SCRATCH_BYTES = 32 * 1024
+_MOST_LOOKUPS = 4  # each costs a register and a dozen instructions
 Table = NDArray[np.int64]
 
 
@@ -58,7 +59,7 @@ def move_within_warps(
         return None
     own_lane = sums(source.lane, place_values(source.lane))
     columns = [None if (column == own_lane).all() else column for column in lanes[:WARP].T]
-    if not all(column is None or _is_affine(column) for column in columns):
+    if len({tuple(x) for x in columns if x is not None and not _is_affine(x)}) > _MOST_LOOKUPS:
         return None
     if any(column is not None for column in columns):
         threads.record(Move(is_by_shuffles=True))
@@ -83,6 +84,12 @@ def _is_affine(lanes: Table) -> bool:
 
 
 def _lane(threads: Threads, lanes: Table) -> Word:
+    if not _is_affine(lanes):  # as in a roll. A constant holds one bit of every lane's source
+        source = threads.lane.like(0)
+        for bit in range(LANE_DIGITS):
+            bits = ((lanes >> bit & 1) << np.arange(WARP)).sum().astype(np.int32)
+            source |= ((source.like(int(bits)) >> threads.lane) & 1) * (1 << bit)
+        return source
     bases = list(enumerate(_bases(lanes)))
     source = threads.lane & sum(basis for bit, basis in bases if basis == 1 << bit)
     for bit, basis in bases:

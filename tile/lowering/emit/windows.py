@@ -14,7 +14,8 @@ from tile.lowering.target import MOST_SHARED_BYTES
 
 
 def needs_windows(threads: Threads, size: int) -> bool:
-    return threads.target.shared_bytes < size <= MOST_SHARED_BYTES
+    """Also if it would only just fit, since barriers and other tiles need room beside it."""
+    return threads.target.shared_bytes * 7 // 8 < size <= MOST_SHARED_BYTES
 
 
 def flat_indices(threads: Threads, layout: Layout) -> list[Word]:
