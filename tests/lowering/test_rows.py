@@ -182,3 +182,15 @@ def test_a_thread_holds_all_of_a_few_rows_that_are_summed(device):
     arrays = whole(6, 5120), zeros(5120)
     assert "in each trip" not in sum_columns.compile(*arrays, arch=device.arch).explain()
     assert_agrees(sum_columns, 1, *arrays)
+
+
+@pytest.mark.devices("sim", "cuda")
+def test_warps_take_columns_where_only_rows_are_summed(device):
+    @tile.kernel(warps=4)
+    def combine(x, weights, out):
+        rows = tile.load(x, (0, 0), (8, 1024)).astype(tile.float32)
+        tile.store(out, 0, (rows * tile.load(weights, 0, 8)[:, None]).sum(0))
+
+    arrays = whole(8, 1024), whole(8, seed=1), zeros(1024)
+    assert "exchange" not in combine.compile(*arrays, arch=device.arch).explain()
+    assert_agrees(combine, 1, *arrays)

@@ -15,6 +15,7 @@ from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.layouts.digits import Digit, Digits, all_digits, axis_digits, without
 from tile.lowering.layouts.registers import LANE_DIGITS, Layout
 from tile.lowering.ops.products import Product
+from tile.lowering.target import WARP
 from tile.ops.matmul import Mma
 from tile.ops.memory import Access
 from tile.ops.reductions import Reduce
@@ -114,6 +115,25 @@ class Crossings:
         dear = [digit for digit, volume in own.items() if digit.radix == 2 and 4 * volume >= size]
         return dear if set(dear) & set(layout.warp) else []
 
+    def _with_quiet_warps(self, leader: Value, layout: Layout) -> Layout:
+        """Warps trade digits with the registers beyond a vector, for those crossed far less."""
+        own = self._own.get(leader) or Counter[Digit]()
+        lane = layout.lane[0]
+        vector = [d for d in layout.register if d.axis == lane.axis and d.step < lane.step]
+        spare = [d for d in without(reversed(layout.register), vector) if d.radix == 2]
+        spare.sort(key=own.__getitem__)
+        crossed = sorted((d for d in layout.warp if d.radix == 2), key=lambda d: (-own[d], d.step))
+        traded = {
+            old: new
+            for old, new in zip(crossed, spare, strict=False)
+            if own[old] > 4 * own[new] and own[old] > WARP
+        }
+        traded |= {new: old for old, new in traded.items()}
+        register, warp = (
+            tuple(traded.get(d, d) for d in x) for x in (layout.register, layout.warp)
+        )
+        return Layout(layout.shape, register, layout.lane, warp)
+
     def improved(self, tile: Value, layout: Layout) -> Layout:
         """A layout with as many registers, that suits what is about to be done with a tile."""
         leader = self._classes.leader(tile)
@@ -122,6 +142,7 @@ class Crossings:
         if here := self._crossed_here(leader):
             needed = self._needed(leader)
         else:
+            layout = self._with_quiet_warps(leader, layout)
             needed = here = self._kept_from_warps(leader, layout)
         own = [digit for digit in layout.register if digit.radix == 2]
         entering = [digit for digit in needed[: len(own)] if digit in layout.thread]
