@@ -15,6 +15,7 @@ from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.layouts.digits import Digit, Digits, all_digits, axis_digits, without
 from tile.lowering.layouts.registers import LANE_DIGITS, Layout
 from tile.lowering.ops.products import Product
+from tile.lowering.ops.reductions import JoinWays
 from tile.lowering.target import WARP
 from tile.ops.matmul import Mma
 from tile.ops.memory import Access
@@ -34,6 +35,7 @@ class Crossings:
         self._own: dict[Value, Counter[Digit]] = defaultdict(Counter)
         self._first: dict[Value, int] = {}
         self._slices: dict[Op, Value] = {}
+        self._joins_ways = any(isinstance(op, JoinWays) for op in classes.ops)
         has_products = any(isinstance(op, Mma | Product) for op in classes.ops)
         if not has_products and any(isinstance(op, TakeBox | Reduce) for op in classes.ops):
             self._count(Dependences(function))
@@ -141,6 +143,8 @@ class Crossings:
             return layout
         if here := self._crossed_here(leader):
             needed = self._needed(leader)
+        elif self._joins_ways:  # which lie across warps by design
+            return layout
         else:
             layout = self._with_quiet_warps(leader, layout)
             needed = here = self._kept_from_warps(leader, layout)
