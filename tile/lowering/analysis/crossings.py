@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 from tile.ir.core import Function, Op, Value
 from tile.lowering.analysis.classes import Classes
 from tile.lowering.analysis.dependence import Dependences
-from tile.lowering.layouts.digits import Digit, Digits, all_digits, axis_digits, without
+from tile.lowering.layouts.digits import Digit, Digits, all_digits, axis_digits, span, without
 from tile.lowering.layouts.registers import LANE_DIGITS, Layout
 from tile.lowering.ops.products import Product
 from tile.lowering.ops.reductions import JoinWays
@@ -23,6 +23,7 @@ from tile.ops.reductions import Reduce
 from tile.ops.views import Broadcast, TakeBox
 
 _TRIPS = 8  # a guess, for any loop
+_LEAST_RUN = 128  # neighbours that a warp keeps, or its accesses would need a conversion
 _Node = tuple[Value, Digit]  # a digit of a class
 
 
@@ -115,14 +116,17 @@ class Crossings:
         """Across warps, even a quarter of a tile costs more than narrower vectors do."""
         own, size = self._own.get(leader) or Counter[Digit](), leader.tile_type.size
         dear = [digit for digit, volume in own.items() if digit.radix == 2 and 4 * volume >= size]
-        return dear if set(dear) & set(layout.warp) else []
+        run = span(layout.run(layout.lane[0].axis, layout.register + layout.lane))
+        in_warps = span(digit for digit in dear if digit in layout.warp)
+        return dear if 1 < in_warps <= run // _LEAST_RUN else []
 
     def _with_quiet_warps(self, leader: Value, layout: Layout) -> Layout:
         """Warps trade digits with the registers beyond a vector, for those crossed far less."""
         own = self._own.get(leader) or Counter[Digit]()
         lane = layout.lane[0]
-        vector = [d for d in layout.register if d.axis == lane.axis and d.step < lane.step]
-        spare = [d for d in without(reversed(layout.register), vector) if d.radix == 2]
+        least_step = max(lane.step, _LEAST_RUN)
+        near = [d for d in layout.register if d.axis == lane.axis and d.step < least_step]
+        spare = [d for d in without(reversed(layout.register), near) if d.radix == 2]
         spare.sort(key=own.__getitem__)
         crossed = sorted((d for d in layout.warp if d.radix == 2), key=lambda d: (-own[d], d.step))
         traded = {
