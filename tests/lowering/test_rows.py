@@ -194,3 +194,16 @@ def test_warps_take_columns_where_only_rows_are_summed(device):
     arrays = whole(8, 1024), whole(8, seed=1), zeros(1024)
     assert "exchange" not in combine.compile(*arrays, arch=device.arch).explain()
     assert_agrees(combine, 1, *arrays)
+
+
+@pytest.mark.devices("sim", "cuda")
+@pytest.mark.parametrize(("shape", "shared_rows"), [((8, 1024), 0), ((32, 128), 8)])
+def test_a_thread_scans_neighbouring_rows(device, shape, shared_rows):
+    @tile.kernel(warps=4)
+    def down_columns(x):
+        tile.store(x, (0, 0), tile.cumsum(tile.load(x, (0, 0), shape), 0))
+
+    x = whole(*shape, dtype=np.float32)
+    program = down_columns.compile(x, arch=device.arch).program
+    assert program.shared_bytes <= shared_rows * x[0].nbytes
+    assert_agrees(down_columns, 1, x)

@@ -7,6 +7,7 @@ in an FFT, the registers hold those that are needed soonest, and the tile is con
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 
 from tile.ir.core import Function, Op, Value
@@ -19,7 +20,7 @@ from tile.lowering.ops.reductions import JoinWays
 from tile.lowering.target import WARP
 from tile.ops.matmul import Mma
 from tile.ops.memory import Access
-from tile.ops.reductions import Reduce
+from tile.ops.reductions import Reduce, Scan
 from tile.ops.views import Broadcast, TakeBox
 
 _TRIPS = 8  # a guess, for any loop
@@ -40,6 +41,17 @@ class Crossings:
         has_products = any(isinstance(op, Mma | Product) for op in classes.ops)
         if not has_products and any(isinstance(op, TakeBox | Reduce) for op in classes.ops):
             self._count(Dependences(function))
+        for op in () if has_products else classes.ops:
+            if isinstance(op, Scan) and classes.needs_layout(op.tiles[0]):
+                self._count_scan(op)
+
+    def _count_scan(self, op: Scan) -> None:
+        """Down columns, the totals that cross a digit are the fewer the higher it is."""
+        tile = op.tiles[0]
+        if math.prod(tile.shape[op.axis + 1 :]) > 1:
+            size, digits = tile.tile_type.size, axis_digits(tile.shape, op.axis)
+            volumes = {digit: size // (2 * digit.step * digit.radix) for digit in digits}
+            self._own[self._classes.leader(tile)].update(volumes)
 
     def _root(self, node: _Node) -> _Node:
         while (parent := self._parents.get(node, node)) != node:
@@ -132,7 +144,7 @@ class Crossings:
         traded = {
             old: new
             for old, new in zip(crossed, spare, strict=False)
-            if own[old] > 4 * own[new] and own[old] > WARP
+            if own[old] >= 4 * own[new] and own[old] > WARP
         }
         traded |= {new: old for old, new in traded.items()}
         register, warp = (
