@@ -165,3 +165,24 @@ def test_an_index_from_a_table_that_is_written_later(device):
     (a, b), out = small_matrices((64, 64), (64, 16)), np.zeros((64, 16), np.float32)
     chosen[1](a, b, np.int32([3, 1, 2]), np.zeros(1, np.int32), out)
     np.testing.assert_array_equal(out, a[:, 16:].astype(np.float32) @ b[16:])
+
+
+@tile.kernel
+def two_shallow_products(q, k, v, out, trips):
+    queries, acc = tile.load(q, (0, 0), (128, 16)), tile.zeros((128, 32), tile.float32)
+    zeros = tile.zeros((128, 48), tile.float32)
+    for j in range(trips):
+        scores = tile.mma(queries, tile.load(k, (j, 0), (48, 16)).T, zeros)
+        weights = (scores.astype(tile.int32) & 3).astype(tile.float32).astype(q.dtype)
+        acc = tile.mma(weights, tile.load(v, (j, 0), (48, 32)), acc)
+    tile.store(out, (0, 0), acc)
+
+
+@pytest.mark.devices("sim", "cuda", arch=("sm_89", "sm_120"))
+def test_the_padding_of_shallow_float8_products_is_zero(device):
+    rng = np.random.default_rng(0)
+    q, k, v = (rng.integers(-3, 4, shape) for shape in ((128, 16), (96, 16), (96, 32)))
+    arguments = *(x.astype(tile.float8_e4m3fn.numpy) for x in (q, k, v)), np.zeros((128, 32), "f4")
+    two_shallow_products[1](*arguments, 2)
+    np.testing.assert_array_equal(arguments[-1], (q @ k.T & 3) @ v)
+    assert "ld.const" in two_shallow_products.compile(*arguments, 2, arch=device.arch).ptx

@@ -40,7 +40,7 @@ from tile.lowering.schedule.reporting import report_rings, shared_memory_refusal
 from tile.lowering.schedule.scheduler import schedule
 from tile.lowering.schedule.teams import suits_teams
 from tile.lowering.target import Feature, Target
-from tile.lowering.workarounds import hide_negations
+from tile.lowering.workarounds import work_around_ptxas
 from tile.ops.control import Repeat
 from tile.passes.origins import written_parameters
 from tile.passes.simplify import simplify
@@ -63,7 +63,7 @@ def lower(
     return Program(
         parameters=parameters,
         entry=module.entry,
-        ptx=hide_negations(compile_to_ptx(llvm, target, module.writer.ptx_version)),
+        ptx=work_around_ptxas(compile_to_ptx(llvm, target, module.writer.ptx_version)),
         llvm=llvm,
         schedule=str(module.plan),
         depends_on_blocks=suits_teams(function, target, demands),

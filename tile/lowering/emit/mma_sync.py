@@ -18,6 +18,7 @@ from tile.lowering.layouts.products import COLUMNS, ROWS
 from tile.lowering.ops.products import Fragments, Product
 from tile.lowering.ops.shared import shape_of
 from tile.lowering.target import Feature
+from tile.lowering.workarounds import UNSEEN_ZERO
 
 _FLOAT8_PTX_VERSION = 84
 _SUMS_IN_FLIGHT = 8
@@ -83,10 +84,20 @@ def _fragments(op: Fragments, context: Context) -> None:
 
 def _fragment(operand: Operand, corner: tuple[int, ...], k: int, digits: Digits) -> list[Typed]:
     """An instruction's words. The last digit is the second half of K, which may be missing."""
-    words = packing.pack(operand.writer, operand.dtype, operand.elements(corner, k, digits))
-    if digits[-1] not in operand.layout.register:
-        words[len(words) // 2 :] = [Typed(words[0].type, "0")] * (len(words) // 2)
+    writer, elements = operand.writer, operand.elements(corner, k, digits)
+    words = packing.pack(writer, operand.dtype, elements)
+    whole = len(words) if digits[-1] in operand.layout.register else len(words) // 2
+    words[whole:] = [Typed(words[0].type, "0")] * (len(words) - whole)
+    if operand.dtype.itemsize == 1 and operand.dtype.kind not in Kind.INTEGER:
+        first_constant = whole if all(x.startswith("%") for x in elements) else 0
+        words[first_constant:] = [_hidden(writer, word) for word in words[first_constant:]]
     return words
+
+
+def _hidden(writer: Writer, word: Typed) -> Typed:
+    """Where ptxas has to widen float8 operands, it puts other numbers in place of constants."""
+    zero = writer.pure_ptx(f"ld.const.b32 $0, [{UNSEEN_ZERO}];", "i32")
+    return Typed("i32", writer.pure(f"or {word}, {zero}"))
 
 
 def _multiply(
