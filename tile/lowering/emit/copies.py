@@ -30,16 +30,13 @@ _LOADS_IN_FLIGHT = 32  # per producer thread, when it copies through its few reg
 
 @emit_op.register
 def _copy_boxes(op: CopyBoxes, context: Context) -> None:
-    tile, origin = context.shared[op.destination], tma.tile_origin(context, op)
     full = full_barrier(context, op.ring, context.word(op.slot))
     tensor_map = tma.map_address(context, op.array, op.tensor_map)
     end = narrow_offset(context.word(op.ends[0])) if op.ends else None
     # Some cards would make each copy to a cluster's address by a call into the driver.
     space = "cluster" if context.target.has(Feature.CLUSTERS) else "cta"
-    turn = _take_turn(context, op) if op.is_multicast else None
     cast, mask = (".multicast::cluster", f", {2**PAIR - 1}") if op.is_multicast else ("", "")
-    for box, (address, corner) in enumerate(tma.boxes(tile, origin)):
-        is_own = "true" if turn is None else turn.equals(box % PAIR)
+    for address, corner, is_own in _boxes(op, context):
         at = tma.coordinates(context.arrays[op.array], op.tensor_map, corner, end)
         source, operands = tma.box_operands(tensor_map, at, 2)
         instruction = f"cp.async.bulk.tensor.{len(at)}d.shared::{space}.global"
@@ -48,8 +45,24 @@ def _copy_boxes(op: CopyBoxes, context: Context) -> None:
             address,
             full,
             *operands,
-            when=context.writer.all_of(context.threads.is_leader, is_own),
+            when=is_own,
         )
+
+
+def _boxes(op: CopyBoxes, context: Context) -> Iterator[tuple[Word, list[Word], str]]:
+    """Each box, and whether this thread copies it."""
+    tile, origin = context.shared[op.destination], tma.tile_origin(context, op)
+    threads, boxes = context.threads, list(tma.boxes(tile, origin))
+    # A reader that started all the copies would keep the other readers waiting.
+    all_wait = op.ring.writer in op.ring.readers and not context.multiplies
+    if all_wait and len(boxes) > 1 and not op.tensor_map.is_list:
+        for address, corner, exists in tma.boxes_of_warp(tile, origin, threads):
+            yield address, corner, context.writer.all_of(threads.is_elected, exists)
+        return
+    turn = _take_turn(context, op) if op.is_multicast else None
+    for box, (address, corner) in enumerate(boxes):
+        is_own = "true" if turn is None else turn.equals(box % PAIR)
+        yield address, corner, context.writer.all_of(threads.is_leader, is_own)
 
 
 def _take_turn(context: Context, op: CopyBoxes) -> Word:

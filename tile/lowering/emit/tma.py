@@ -8,9 +8,10 @@ from tile.ir.core import Value
 from tile.lowering.emit.addresses import narrow_offset
 from tile.lowering.emit.context import ArrayInRegisters, Context, emit_op
 from tile.lowering.emit.shared import SharedTile
+from tile.lowering.emit.threads import Threads
 from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Typed, operand_list
-from tile.lowering.layouts.digits import all_digits, without
+from tile.lowering.layouts.digits import all_digits, span, without
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.ops.rings import AcquireMap, StoreBoxes
 from tile.lowering.program import SLIDE_STRIDES, TENSOR_MAP_BYTES, TensorMapSlot
@@ -31,6 +32,21 @@ def boxes(tile: SharedTile, origin: Sequence[Word]) -> Iterator[tuple[Word, list
     ).coordinates:
         corner = [at + step for at, step in zip(origin, steps, strict=True)]
         yield tile.address + tile.layout.offset(steps), corner
+
+
+def boxes_of_warp(
+    tile: SharedTile, origin: Sequence[Word], threads: Threads
+) -> Iterator[tuple[Word, list[Word], str]]:
+    """The same, dealt out among the warps, and whether this warp has such a box."""
+    digits = without(all_digits(tile.layout.shape), box_digits(tile.layout))
+    for first in range(0, count := span(digits), threads.warps):
+        address, corner, number = tile.address, list(origin), threads.warp + first
+        exists = number < count if first + threads.warps > count else "true"
+        for digit in digits:
+            address += number % digit.radix * tile.layout.weight(digit)
+            corner[digit.axis] += number % digit.radix * digit.step
+            number //= digit.radix
+        yield address, corner, exists
 
 
 def map_address(context: Context, array: Value, slot: TensorMapSlot) -> Typed:

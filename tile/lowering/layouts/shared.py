@@ -16,6 +16,7 @@ from tile.lowering.layouts.digits import (
     axis_digits,
     copies,
     leading,
+    minor_first,
     place_values,
     span,
     without,
@@ -116,6 +117,16 @@ def panels(shape: Shape, itemsize: int, minor: int) -> SharedLayout:
     return SharedLayout(
         shape, itemsize, across + down + rest, panel_swizzle(across, down, itemsize)
     )
+
+
+def widest_boxes(shape: Shape, itemsize: int, minor: int) -> SharedLayout:
+    """With no swizzle, a panel may be as wide as TMA allows. Fewer copies then move the tile."""
+    digits = all_digits(shape, minor_first(len(shape), minor))
+    across = leading(axis_digits(shape, minor), MAX_BOX_EXTENT)
+    beyond = without(axis_digits(shape, minor), across)
+    if span(across) * itemsize % BANK_BYTES:
+        return SharedLayout(shape, itemsize, digits)
+    return SharedLayout(shape, itemsize, without(digits, beyond) + beyond)
 
 
 def panel_swizzle(across: Digits, down: Digits, itemsize: int) -> tuple[tuple[int, int], ...]:

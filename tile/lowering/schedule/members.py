@@ -12,8 +12,8 @@ from tile.ir.core import Op, Value
 from tile.lowering.analysis.accesses import alignment_cure, pattern, suffers_misalignment
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.free import is_zero
-from tile.lowering.layouts.digits import Digit, all_digits, invert, minor_first
-from tile.lowering.layouts.shared import SWIZZLE_PERIOD, SharedLayout, dense, panels
+from tile.lowering.layouts.digits import Digit, invert
+from tile.lowering.layouts.shared import SWIZZLE_PERIOD, SharedLayout, dense, panels, widest_boxes
 from tile.lowering.layouts.views import operand_digits
 from tile.lowering.notes import Notes, Obstacle
 from tile.lowering.ops.pieces import Join
@@ -110,10 +110,8 @@ def plan_member(
     wholes = [] if axis is None else list(_wholes(read.result, Digit(axis, 1), users))
     for tile, minor in reversed(wholes):
         layout = panels(tile.shape, tile.dtype.itemsize, minor.axis)
-        if not layout.swizzle and tile is read.result:  # whole rows then make the larger boxes
-            layout = replace(
-                layout, digits=all_digits(tile.shape, minor_first(len(tile.shape), minor.axis))
-            )
+        if not layout.swizzle and tile is read.result:
+            layout = widest_boxes(tile.shape, tile.dtype.itemsize, minor.axis)
         found = _places(tile, layout, 0, users)
         places = [(x.op, own, at) for x, own, at in found if isinstance(x.op, Read)]
         if len(places) == len(found) and all(
