@@ -7,6 +7,8 @@ deepens the rings.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 _BARRIERS_AND_PADDING = 1024
@@ -33,6 +35,13 @@ class Budget:
         fits = size <= self.room
         self.room -= size * fits
         return fits
+
+    @contextmanager
+    def keeping_back(self, size: int) -> Iterator[None]:
+        """Around offers that matter less than so many bytes, if those are to spare."""
+        kept = size * self.offer(size)
+        yield
+        self.room += kept
 
     @property
     def most_held(self) -> int:

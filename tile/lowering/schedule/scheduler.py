@@ -112,18 +112,7 @@ class _Scheduler:
         remove_dead_code(function)  # so that a slot is not held for a read that nothing uses
         is_alone = self._needs_no_producer()
         if target.has(Feature.TMA) and not self.in_clusters:
-            has_producer = not is_alone and any(ring.writer == PRODUCER for ring in rings)
-            has_spare_warp = has_producer and self.pipelines.copying_warps(warps) == 1
-            rings += plan_stores(
-                function,
-                self.specialisation,
-                warps,
-                self.teams,
-                has_spare_warp,
-                target,
-                budget,
-                notes,
-            )
+            self._plan_stores(is_alone)
         place_releases(function.body)
         self.distribute()
         self._pair_blocks()
@@ -133,6 +122,24 @@ class _Scheduler:
             in_copies = 0 if self.pipelines.is_asynchronous else self.pipelines.thread_bytes / 2
             hold_last_steps(function, each - BESIDE_TILES - in_tiles - in_copies / (warps * WARP))
         return True
+
+    def _plan_stores(self, is_alone: bool) -> None:
+        rings, warps, budget = self.pipelines.rings, self.warps, self.budget
+        has_producer = not is_alone and any(ring.writer == PRODUCER for ring in rings)
+        has_spare_warp = has_producer and self.pipelines.copying_warps(warps) == 1
+        # A warp that fills one of only two slots must first wait for all the other warps.
+        third_slots = sum(ring.slot_bytes for ring in rings if ring.in_loop)
+        with budget.keeping_back(third_slots if is_alone and not budget.stages else 0):
+            rings += plan_stores(
+                self.function,
+                self.specialisation,
+                warps,
+                self.teams,
+                has_spare_warp,
+                self.target,
+                budget,
+                self.notes,
+            )
 
     def _pair_blocks(self) -> None:
         is_wanted = (self.demands.multicast or 1) > 1 and not self.in_clusters
