@@ -179,4 +179,5 @@ def histogram(w):
         w.broadcasting_to(places.shape).small(dtype),
     )
     order = w.pick(["", ", memory_order='RELAXED'"])
-    w.line(f"tile.atomic_{kind}({array}, {places} % 11, {update}{order})")
+    for shift in w.pick([[""], ["", " + 1"], [" + 2", " - 1", "", " + 2", " + 1"]]):
+        w.line(f"tile.atomic_{kind}({array}, {places} % 11{shift}, {update}{order})")

@@ -22,9 +22,12 @@ def activated_product(w):
     finish(w, acc, 0, 1)
 
 
+_WALKED = [(8, 256), (32, 32), (16, 24), (128, 64), (8, 8), (2, 1280), (3, 512)]
+
+
 def walk_over_grid(w):
     """A loop with no product, whose trips are dealt out to the blocks."""
-    shape, count = w.pick([(8, 256), (32, 32), (16, 24), (128, 64), (8, 8)]), w.pick([7, 2, 11])
+    shape, count = w.pick(_WALKED), w.pick([7, 2, 11])
     total = Term("total", tile.float32, shape)
     w.line(f"total = tile.zeros({shape}, tile.float32)")
     for _ in range(w.pick([1, 1, 2])):

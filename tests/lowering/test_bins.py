@@ -78,3 +78,30 @@ def test_updates_of_two_kinds_keep_their_order(device):
         tile.atomic_min(bins, tile.load(at, 1, 1024), 3)
 
     assert_agrees(add_then_cap, 1, places(2048, 64), np.zeros(64, np.int32))
+
+
+@pytest.mark.parametrize("rows", [7, 9000])
+@pytest.mark.parametrize("shifts", [(0, 1), (2, 0, 1), (-1, 0, 0, 1, 2, 3)])
+def test_updates_of_neighbours_share_an_instruction(device, rows, shifts):
+    @tile.kernel
+    def push(cells, forces):
+        cell = tile.load(cells, (tile.bid(0), 0), (100, 2))
+        for shift in shifts:
+            at = cell[:, 0], cell[:, 1] + shift
+            tile.atomic_add(forces, at, cell[:, 0] + shift, mask=cell[:, 0] != shift)
+
+    arguments = places(400, 4).astype(np.int32).reshape(-1, 2), np.zeros((rows, 3), np.float32)
+    assert_agrees(push, 2, *arguments)
+    schedule = push.compile(*arguments, arch="sm_90").program.schedule
+    assert 0 < schedule.count("atomic") <= -(-len(shifts) // 3)
+
+
+def test_an_update_does_not_wait_past_a_read_for_its_neighbour(device):
+    @tile.kernel
+    def with_a_look_between(at, bins, out):
+        place = tile.load(at, 0, 64)
+        tile.atomic_add(bins, place, 1, memory_order="RELAXED")
+        tile.store(out, 0, tile.load(bins, 0, 8))
+        tile.atomic_add(bins, place + 1, 1, memory_order="RELAXED")
+
+    assert_agrees(with_a_look_between, 1, places(64, 8), *np.zeros((2, 8), np.int32))

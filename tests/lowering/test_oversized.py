@@ -113,3 +113,29 @@ def test_a_large_tile_that_only_waits_for_a_loop(device, shape):
     values = whole(SIDE, SIDE, dtype=np.float32), zeros(SIDE, SIDE), zeros(16, 16), 3
     assert_agrees(kernel, 1, *values)
     assert "done in passes" not in kernel.compile(*values, arch="sm_90").explain()
+
+
+def test_the_parts_of_a_complex_sum_are_cut_together():
+    @tile.kernel
+    def multiply(a, b, out):
+        acc = tile.zeros((128, 128), out.dtype)
+        for k in range(a.shape[1] // 8):
+            acc += tile.load(a, (0, k), (128, 8)) @ tile.load(b, (k, 0), (8, 128))
+        tile.store(out, (0, 0), acc)
+
+    arrays = (np.zeros((128, 128), np.complex128) for _ in range(3))
+    assert "done in passes of (64, 128)" in multiply.compile(*arrays, arch="sm_90").explain()
+
+
+def test_a_small_sum_of_deep_operands_is_cut_along_k_alone():
+    @tile.kernel
+    def multiply(a, b, out):
+        acc = tile.zeros((64, 16), tile.float32)
+        for k in range(a.shape[1] // 2048):
+            weights = tile.load(a, (0, k), (64, 2048)).astype(b.dtype)
+            acc = tile.mma(weights, tile.load(b, (0, k), (16, 2048)).T, acc)
+        tile.store(out, (0, 0), acc)
+
+    arrays = whole(64, 4096, dtype=np.int8), whole(16, 4096), zeros(64, 16)
+    report = multiply.compile(*arrays, arch="sm_90").explain()
+    assert "parts along K" in report and "passes" not in report

@@ -207,3 +207,16 @@ def test_a_thread_scans_neighbouring_rows(device, shape, shared_rows):
     program = down_columns.compile(x, arch=device.arch).program
     assert program.shared_bytes <= shared_rows * x[0].nbytes
     assert_agrees(down_columns, 1, x)
+
+
+@pytest.mark.devices("sim", "cuda", arch="sm_90")
+@pytest.mark.parametrize("shape", [(1, 4096), (2, 5120), (3, 768)])
+def test_the_readers_of_long_rows_share_their_copies(device, shape):
+    @tile.kernel
+    def doubled(x, out):
+        for i in range(tile.bid(0), tile.cdiv(x.shape[0], shape[0]), tile.num_blocks(0)):
+            tile.store(out, (i, 0), tile.load(x, (i, 0), shape) * 2)
+
+    x = whole(13, shape[1] - 8)
+    assert 0 < doubled.compile(x, x.copy(), arch="sm_90").ptx.count("bulk.tensor") <= 12
+    assert_agrees(doubled, 2, x, np.zeros_like(x))

@@ -109,3 +109,7 @@ def test_an_export_for_a_large_card_serves_later_small_ones(tmp_path):
     _, source = pick.export(tmp_path, *np.zeros((2, 1024), np.int32), arch="sm_80")
     needs = dict(re.findall(r"\.arch = (\d+),.*?\.shared_bytes = (\d+)", source.read_text()))
     assert int(needs["86"]) <= 99 * 1024 < int(needs["80"])
+
+
+def test_a_ring_with_no_producer_is_deepened_before_stores_are_staged():
+    assert "ring 0: 4 stages" in compiled_gemm("sm_120").explain()

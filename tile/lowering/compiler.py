@@ -22,6 +22,7 @@ from tile.lowering.passes.halos import view_slices
 from tile.lowering.passes.joins import recognise_joins
 from tile.lowering.passes.loops import canonicalise_loops
 from tile.lowering.passes.masks import guard_masks
+from tile.lowering.passes.neighbours import join_neighbouring_atomics
 from tile.lowering.passes.orders import relax_orders
 from tile.lowering.passes.orientation import orient_products
 from tile.lowering.passes.padding import pad_extents
@@ -100,6 +101,7 @@ def prepare(
     cheapen_exponentials(function)
     shorten_exponentials(function)
     simplify(function)
+    join_neighbouring_atomics(function, specialisation)
     if not multiplies:
         order_blocks(function, specialisation, notes)
         view_slices(function, specialisation, target, notes)

@@ -21,7 +21,7 @@ from tile.lowering.layouts import products
 from tile.lowering.layouts.digits import Renaming, all_digits, span, without
 from tile.lowering.layouts.registers import Layout, across_warps, blocked, patches
 from tile.lowering.layouts.shared import SharedLayout
-from tile.lowering.ops.memory import BulkStore
+from tile.lowering.ops.memory import BulkStore, JoinedAtomic
 from tile.lowering.ops.products import Fragments, Product
 from tile.lowering.ops.records import RecordAccess
 from tile.lowering.ops.reductions import COMPONENTS, JoinWays
@@ -88,6 +88,8 @@ class Layouts:
             yield (2,), op.tiles[0], layout
         elif isinstance(op, BulkStore):
             yield (2,), op.tile, op.layout
+        elif isinstance(op, JoinedAtomic):
+            yield (2,), op.result, blocked(op.result.shape, self._warps)
         elif isinstance(op, RecordAccess):
             for tile in filter(self._needs_layout, (*op.results, *op.operands)):
                 yield (1, op.records.bytes), tile, op.records.field_layout(tile.shape, self._warps)

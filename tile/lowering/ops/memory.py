@@ -10,7 +10,7 @@ from tile.ir.types import Type
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.layouts.shared import SharedLayout
 from tile.lowering.program import TensorMapSlot
-from tile.ops.memory import AtomicKind, Load, Store
+from tile.ops.memory import Atomic, AtomicKind, Load, Store
 
 STAGING_BYTES = 2048  # each warp has two such buffers for its bulk stores
 
@@ -39,3 +39,8 @@ class BulkStore(Store):
     tensor_map: TensorMapSlot = field(kw_only=True)
     reduction: AtomicKind | None = field(kw_only=True, default=None)
     peers: str | None = field(kw_only=True, default=None)
+
+
+@op
+class JoinedAtomic(Atomic):
+    """Its updates are neighbours in memory along the last axis, which should lie across lanes."""

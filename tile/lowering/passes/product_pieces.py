@@ -41,7 +41,7 @@ def _slicer(makers: set[Op], free: set[Value]) -> Slicer:
     return Slicer(lambda op: op in makers or not free.isdisjoint(op.results))
 
 
-def split_deep_products(function: Function, target: Target, notes: Notes) -> None:
+def split_deep_products(function: Function, target: Target, notes: Notes) -> bool:
     dependences, uses = Dependences(function), use_counts(function.body)
     plans: dict[Op, tuple[set[Op], Digits]] = {}
     for op, region in dependences.region.items():
@@ -58,6 +58,7 @@ def split_deep_products(function: Function, target: Target, notes: Notes) -> Non
                 obstacle = Obstacle("one of them has other uses", "Use a smaller tile along K.")
                 notes.decline(op, "the operands are large, but are not taken in parts", obstacle)
     _split_along_k(function, plans, notes)
+    return bool(plans)
 
 
 def split_staged_products(function: Function, target: Target, notes: Notes) -> bool:

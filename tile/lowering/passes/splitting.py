@@ -32,9 +32,10 @@ from tile.lowering.analysis.registers import fits_registers
 from tile.lowering.notes import Notes, Obstacle
 from tile.lowering.ops.pieces import Join
 from tile.lowering.passes.building import is_call
-from tile.lowering.passes.product_pieces import split_passing_results
+from tile.lowering.passes.product_pieces import split_deep_products, split_passing_results
 from tile.lowering.program import Specialisation
 from tile.lowering.target import Target
+from tile.ops.arrays import FieldArray
 from tile.ops.control import Control, For, Loop
 from tile.ops.creation import Iota, literal
 from tile.ops.matmul import Mma
@@ -62,11 +63,12 @@ def split_oversized(
     function: Function, specialisation: Specialisation, target: Target, notes: Notes
 ) -> None:
     while not fits_registers(function, target):
-        attempt, own_notes = clone_function(function), notes.copy()
-        if split_passing_results(attempt, target, own_notes) and fits_registers(attempt, target):
-            function.body = attempt.body
-            notes.extend(own_notes)
-            return
+        for split in (split_passing_results, split_deep_products):  # which repeat no loads
+            attempt, own_notes = clone_function(function), notes.copy()
+            if split(attempt, target, own_notes) and fits_registers(attempt, target):
+                function.body = attempt.body
+                notes.extend(own_notes)
+                return
         if not _sums(function):
             return
         rows, columns = _largest_sum(function).shape[-2:]
@@ -292,7 +294,9 @@ class _Splitter:
         for tile, axis in self.cuts[op].items():
             if self.facts[op.offsets[axis]].divisor % tile.shape[axis]:
                 raise _Indivisible(_SHARED_WRITES)
-            yield op.array, axis, tile.shape[axis]
+            field = op.array.op if isinstance(op.array.op, FieldArray) else None
+            is_of_records = field and axis < field.array.array_type.rank
+            yield field.array if field and is_of_records else op.array, axis, tile.shape[axis]
 
     def shift(self, half_extent: int) -> Value:
         return apply("mul", self.half, literal(half_extent, int32))
