@@ -39,28 +39,37 @@ TILES = {
 SHORT_SEQUENCE = 256  # up to which large tiles of packed sequences are mostly padding
 FEW_QUERIES = 16  # which the decoding kernel takes
 
-_form = lru_cache(maxsize=PLANS)(Form)  # a frozen dataclass is slow to make
+
+@lru_cache(maxsize=PLANS)
+def _forms(
+    itemsize: int, size: int, value_size: int, repeats: tuple[bool, ...], mask: Mask
+) -> tuple[Form, Form, Form, Form]:
+    """The largest; those of at most 128 and 64 queries; and that of at most 64 keys too."""
+    size, value_size = padded_head(size), padded_head(value_size)
+    largest = value_size if value_size == 128 and size <= 192 else max(size, value_size)
+    queries, keys = next(x for most, x in TILES[itemsize].items() if most >= largest)
+    if repeats[-2:] == (False, False):  # the tiles of the bias need room too
+        queries, keys = min(queries, 128), min(keys, 64)
+
+    def within(rows: int, columns: int) -> Form:
+        return Form(min(queries, rows), min(keys, columns), size, value_size, mask, repeats)
+
+    return within(queries, keys), within(128, keys), within(64, keys), within(64, 64)
 
 
 def _choose_form(q: Layout, v: Layout, bias: Layout | None, mask: Mask, length: int) -> Form:
     """`length` is that of the queries, or their mean if they are packed."""
-    size, value_size = padded_head(q.shape[-1]), padded_head(v.shape[-1])
-    largest = value_size if value_size == 128 and size <= 192 else max(size, value_size)
-    queries, keys = next(x for most, x in TILES[q.dtype.itemsize].items() if most >= largest)
-    repeats, is_packed = (
-        tuple(extent == 1 for extent in bias.shape) if bias else (),
-        len(q.shape) == 3,
-    )
-    if repeats[-2:] == (False, False):  # its tiles need room too
-        queries, keys = min(queries, 128), min(keys, 64)
-    if is_packed and length <= SHORT_SEQUENCE:
-        queries, keys = min(queries, 64), min(keys, 64)
+    shape, repeats = q.shape, tuple(extent == 1 for extent in bias.shape) if bias else ()
+    large, medium, short, small = _forms(q.dtype.itemsize, shape[-1], v.shape[-1], repeats, mask)
+    if (is_packed := len(shape) == 3) and length <= SHORT_SEQUENCE:
+        return small
+    if length <= 64 or math.prod(shape[:-1]) <= 64 * PROCESSORS:
+        return short
     padding = 32 if is_packed else -length % 192 - -length % 128  # that the larger tile adds
-    if queries == 192 and padding > length // 12:
-        queries = 128
-    if queries > 64 and (length <= 64 or math.prod(q.shape[:-1]) <= 64 * PROCESSORS):
-        queries = 64
-    return _form(queries, keys, size, value_size, mask, repeats)
+    return medium if padding > length // 12 else large
+
+
+_order = lru_cache(maxsize=PLANS)(order_like)
 
 
 def _keeping_lse(function: Any, args: Any, options: Any) -> Any:
@@ -110,13 +119,13 @@ def _result(
 @lru_cache(maxsize=PLANS)
 def _plan(
     q: Layout, k: Layout, v: Layout, bias: Layout | None, mask: Mask
-) -> tuple[Shape, Shape | None, Shape, Form | decoding.Form]:
-    """The result's shape and order, the grid, and what to compile."""
-    shape, order = _checked(q, k, v, bias), order_like(q)
+) -> tuple[Shape, Shape, Form | decoding.Form]:
+    """The result's shape, the grid, and what to compile."""
+    shape = _checked(q, k, v, bias)
     if shape[2] <= FEW_QUERIES and not bias:
-        return shape, order, *decoding.plan_of(q, v, None, mask, decoding.HEADS_FIRST)
+        return shape, *decoding.plan_of(q, v, None, mask, decoding.HEADS_FIRST)
     form = _choose_form(q, v, bias, mask, shape[2])
-    return shape, order, grid_of(shape, None, form.queries), form
+    return shape, grid_of(shape, None, form.queries), form
 
 
 def _train_batches(*args: Any, **options: Any) -> Any:
@@ -171,11 +180,11 @@ def attention(
     (queries, at_q), (keys, at_k), (values, at_v) = locate(q, "q"), locate(k, "k"), locate(v, "v")
     added, at_bias = (None, 0) if bias is None else locate(bias, "bias")
     mask = mask_of(causal, hashable(window), False)
-    shape, order, grid, form = _plan(queries, keys, values, added, mask)
+    shape, grid, form = _plan(queries, keys, values, added, mask)
     scale, cap = factors(scale, softcap, queries.shape[3])
     lse = tile.empty_like(q, shape[:3], wide_float(queries.dtype)) if return_lse else None
     if out is None:
-        out = tile.empty_like(q, shape, None, order)
+        out = tile.empty_like(q, shape, None, _order(queries))
     else:
         target, at = locate(out, "out")
         check_output(target, shape)

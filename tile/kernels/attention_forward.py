@@ -30,7 +30,7 @@ class Form:
 
 def grid_of(shape: Shape, ends: int | None, rows: int) -> Shape:
     if ends is None:
-        return tile.cdiv(shape[2], rows), shape[1], shape[0]
+        return -(-shape[2] // rows), shape[1], shape[0]
     return tile_numbers(shape[0], ends, rows), shape[1], 1
 
 
