@@ -160,7 +160,7 @@ class MinPlus(Science):
         return replace(self, size=12, tiles=table("TM TN TK", (8, 16, 8)))
 
 
-BODIES = table("TM TN", (64, 512), (64, 256), (128, 256), (64, 1024))
+BODIES = table("TM TN", (64, 512), (64, 256), (128, 256), (128, 1024))
 
 WORKLOADS = [
     NBody("n_body", attract, BODIES),

@@ -10,7 +10,7 @@ from tile.lowering.emit import packing, tma
 from tile.lowering.emit.addresses import lies_inside, narrow_offset, vectors
 from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.memory import load_vector
-from tile.lowering.emit.rings import full_barrier
+from tile.lowering.emit.rings import full_barrier, is_filler, takes_turns_to_fill
 from tile.lowering.emit.shared import Addresses
 from tile.lowering.emit.shared_rows import row_vectors
 from tile.lowering.emit.unfinished import unfinished_copies
@@ -30,6 +30,14 @@ _LOADS_IN_FLIGHT = 32  # per producer thread, when it copies through its few reg
 
 @emit_op.register
 def _copy_boxes(op: CopyBoxes, context: Context) -> None:
+    if takes_turns_to_fill(context, op.ring):  # the other warps have no time to compute addresses
+        is_filling = is_filler(context, op.ring, context.word(op.slot))
+        context.writer.branch(is_filling, partial(_start_copies, op, context))
+    else:
+        _start_copies(op, context)
+
+
+def _start_copies(op: CopyBoxes, context: Context) -> None:
     full = full_barrier(context, op.ring, context.word(op.slot))
     tensor_map = tma.map_address(context, op.array, op.tensor_map)
     end = narrow_offset(context.word(op.ends[0])) if op.ends else None
@@ -55,14 +63,15 @@ def _boxes(op: CopyBoxes, context: Context) -> Iterator[tuple[Word, list[Word], 
     threads, boxes = context.threads, list(tma.boxes(tile, origin))
     # A reader that started all the copies would keep the other readers waiting.
     all_wait = op.ring.writer in op.ring.readers and not context.multiplies
-    if all_wait and len(boxes) > 1 and not op.tensor_map.is_list:
+    if all_wait and len(boxes) > 1:
         for address, corner, exists in tma.boxes_of_warp(tile, origin, threads):
             yield address, corner, context.writer.all_of(threads.is_elected, exists)
         return
     turn = _take_turn(context, op) if op.is_multicast else None
+    is_filling = is_filler(context, op.ring, context.word(op.slot))
     for box, (address, corner) in enumerate(boxes):
         is_own = "true" if turn is None else turn.equals(box % PAIR)
-        yield address, corner, context.writer.all_of(threads.is_leader, is_own)
+        yield address, corner, context.writer.all_of(threads.is_elected, is_filling, is_own)
 
 
 def _take_turn(context: Context, op: CopyBoxes) -> Word:

@@ -90,7 +90,8 @@ def emit_kernel(module: Module, target: Target) -> tuple[int, int]:
     emit_from(0)
     with writer.at(prefetches, known):
         for name in module.tensor_maps():
-            writer.ptx("prefetch.tensormap [$0];", Typed("ptr", name), when=block.is_leader)
+            is_leader = writer.all_of(block.is_elected, block.warp.equals(0))
+            writer.ptx("prefetch.tensormap [$0];", Typed("ptr", name), when=is_leader)
 
     size = shared.allocate([each.trace for each in threads], SHARED_BASE, team)
     for each in threads:

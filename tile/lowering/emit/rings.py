@@ -17,7 +17,6 @@ from tile.lowering.emit.hazards import Buffer
 from tile.lowering.emit.shared import SharedTile
 from tile.lowering.emit.threads import Threads
 from tile.lowering.emit.words import Variable, Word, uniform
-from tile.lowering.emit.writer import Typed
 from tile.lowering.ops.rings import (
     Copier,
     Post,
@@ -104,54 +103,62 @@ def cursor_of(context: Context, ring: Ring, is_writer: bool) -> Variable:
     return cursor
 
 
-def _take_next(context: Context, op: Reserve | Receive) -> Word:
-    """Wait for the slot that is next on this side of the ring.
+def _next_slot(context: Context, ring: Ring, is_writer: bool) -> tuple[Word, _Wait]:
+    """The slot that is next on this side of the ring, and what to wait for.
 
-    The cursor's low bits are the slot, and the next one is the phase. A warp runs its instructions
-    in order, so the cursor moves on after the wait, where that can mix with other work.
+    The cursor's low bits are the slot, and the next one is the phase. All the slots start empty.
     """
-    storage, is_writer = _storage(context, op.ring), isinstance(op, Reserve)
-    cursor = cursor_of(context, op.ring, is_writer)
-    position, slots, lap = cursor.get(), storage.slots.word, storage.lap.word
-    slot, phase = position % lap, position // lap & 1
-    # All the slots start empty.
+    storage, position = _storage(context, ring), cursor_of(context, ring, is_writer).get()
+    slot, phase = position % storage.lap.word, position // storage.lap.word & 1
     barrier = _barrier(storage.empty if is_writer else storage.full, slot)
-    waits: list[_Wait] = context.state(_Wait, list)
-    waits.append(_Wait(op.ring, barrier, phase ^ int(is_writer)))
-    if isinstance(op, Reserve) or not op.joins_next:
-        _wait(context, waits, is_writer)
-        waits.clear()
-    cursor.set(position + (lap - slots + 1).where(slot.equals(slots - 1), 1))
+    return slot, _Wait(ring, barrier, phase ^ int(is_writer))
+
+
+def _advance(context: Context, op: Reserve | Receive, slot: Word) -> None:
+    """A warp runs its instructions in order, so this follows the wait, to mix with other work."""
+    storage = _storage(context, op.ring)
+    cursor = cursor_of(context, op.ring, isinstance(op, Reserve))
+    slots, lap = storage.slots.word, storage.lap.word
+    cursor.set(cursor.get() + (lap - slots + 1).where(slot.equals(slots - 1), 1))
     context.define(op.result, [slot.name])
-    return slot
+
+
+def takes_turns_to_fill(context: Context, ring: Ring) -> bool:
+    """Whether each slot has one warp that waits for it and fills it, while the others multiply."""
+    return context.multiplies and ring.writer in ring.readers and ring.copiers == {Copier.TMA}
+
+
+def is_filler(context: Context, ring: Ring, slot: Word) -> str:
+    """Whether this warp starts the copies into a slot. If one always did, it would fall behind."""
+    threads = context.threads
+    return threads.warp.equals(slot % threads.warps if takes_turns_to_fill(context, ring) else 0)
 
 
 @emit_op.register
 def _reserve(op: Reserve, context: Context) -> None:
     if op.ring.is_lockstep:
         lockstep.reserve(op, context)
-    elif (
-        context.multiplies and op.ring.writer in op.ring.readers and op.ring.copiers == {Copier.TMA}
-    ):
-        # Only the warp that copies need wait. The others go on multiplying.
-        arms = lambda: [_take_empty(op, context).typed], lambda: [Typed("i32", "0")]
-        context.define(op.result, context.writer.branch(context.threads.warp.equals(0), *arms))
+        return
+    ring, writer = op.ring, context.writer
+    slot, wait = _next_slot(context, ring, is_writer=True)
+
+    def take() -> None:
+        _wait(context, [wait], is_writer=True)
+        if ring.copiers & _BY_ONE_THREAD and ring.writer not in ring.readers:
+            # The others may not fall a lap behind that thread, and wait for a phase that has gone.
+            context.threads.barrier()
+        if Copier.TMA in ring.copiers:
+            if ring.is_read_by_threads:  # on this side, which has time to spare
+                writer.ptx(_PROXY_FENCE)
+            text = f"mbarrier.arrive.expect_tx.shared.b64 _, [$0], {op.tma_bytes};"
+            is_first = writer.all_of(is_filler(context, ring, slot), context.threads.lane.equals(0))
+            writer.ptx(text, full_barrier(context, ring, slot), when=is_first)
+
+    if takes_turns_to_fill(context, ring):
+        writer.branch(is_filler(context, ring, slot), take)
     else:
-        _take_empty(op, context)
-
-
-def _take_empty(op: Reserve, context: Context) -> Word:
-    slot = _take_next(context, op)
-    if op.ring.copiers & _BY_ONE_THREAD and op.ring.writer not in op.ring.readers:
-        # The others may not fall a lap behind that thread, and wait for a phase that has gone by.
-        context.threads.barrier()
-    if Copier.TMA in op.ring.copiers:
-        if op.ring.is_read_by_threads:  # on this side, which has time to spare
-            context.writer.ptx(_PROXY_FENCE)
-        text = f"mbarrier.arrive.expect_tx.shared.b64 _, [$0], {op.tma_bytes};"
-        full = full_barrier(context, op.ring, slot)
-        context.writer.ptx(text, full, when=context.threads.is_first)
-    return slot
+        take()
+    _advance(context, op, slot)
 
 
 @emit_op.register
@@ -220,8 +227,14 @@ def _publish(op: Publish, context: Context) -> None:
 def _receive(op: Receive, context: Context) -> None:
     if op.ring.is_lockstep:
         lockstep.receive(op, context)
-    else:
-        _take_next(context, op)
+        return
+    slot, wait = _next_slot(context, op.ring, is_writer=False)
+    waits: list[_Wait] = context.state(_Wait, list)
+    waits.append(wait)
+    if not op.joins_next:
+        _wait(context, waits, is_writer=False)
+        waits.clear()
+    _advance(context, op, slot)
 
 
 @emit_op.register

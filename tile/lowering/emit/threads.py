@@ -72,11 +72,6 @@ class Threads:
         elect = "elect.sync _|$0, -1;"
         return self.writer.once(elect, lambda: self.writer.ptx(elect, outputs=["i1"])[0])
 
-    @property
-    def is_leader(self) -> str:
-        """The role's one thread that starts copies by TMA."""
-        return self.writer.all_of(self.is_elected, self.warp.equals(0))
-
     def sum(self, layout: Layout, weight: Weight) -> Word:
         """The weighted sum of this thread's digits."""
         return digit_sum(self.lane, layout.lane, weight) + digit_sum(self.warp, layout.warp, weight)

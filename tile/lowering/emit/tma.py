@@ -63,7 +63,7 @@ def _acquire_map(op: AcquireMap, context: Context) -> None:
     context.writer.require_ptx(83)
     text = f"fence.proxy.tensormap::generic.acquire.sys [$0], {TENSOR_MAP_BYTES};"
     address = map_address(context, op.array, op.tensor_map)
-    context.writer.ptx(text, address, when=context.threads.is_leader)
+    context.writer.ptx(text, address, when=context.threads.is_elected)
 
 
 def coordinates(
