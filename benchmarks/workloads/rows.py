@@ -144,7 +144,7 @@ class LayerNormWeightGradients(Rows):
 
 
 WHOLE_ROWS = table(
-    "TM BLOCKS", (1, 4 * PROCESSORS), (1, 2 * PROCESSORS), (2, 2 * PROCESSORS), (4, PROCESSORS)
+    "TM BLOCKS", (1, 4 * PROCESSORS), (1, 2 * PROCESSORS), (2, 2 * PROCESSORS), (2, PROCESSORS)
 )
 LAYER_NORM = LayerNormWeightGradients(
     "layer_norm_weight_gradients",
