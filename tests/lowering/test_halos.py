@@ -207,3 +207,21 @@ def test_a_large_halo_of_float64_is_not_padded(device):
     compiled = stencil_of(plain).compile(a, a.copy(), 64, 128, arch="sm_90")
     assert compiled.program.shared_bytes < 1.05 * 66 * 130 * 8
     assert "cp.async.cg" in compiled.ptx
+
+
+def test_records_may_be_sliced_before_their_fields_are_taken(device):
+    @tile.kernel
+    def step(cells, out):
+        c = halo(cells, 8, 64)
+        north, south, last = c[:-2, 1:-1], c[2:, 1:-1], c[1:-1, ::-1][:, 2:]
+        flow = north.flow + 2 * south.flow[..., ::-1] + last.flow * last.height[..., None]
+        tile.store(out, (tile.bid(0), tile.bid(1), 0), flow)
+
+    cells = whole(11, 70 * 3, dtype=np.float32).view([("flow", "f4", 2), ("height", "f4")])
+    arguments = cells, np.zeros((11, 70, 2), np.float32)
+    step[2, 2](*arguments)
+    flow, last = cells["flow"][:, :64], cells[1:-1, 62::-1]
+    expected = flow[:-2] + 2 * flow[2:, :, ::-1]
+    expected[:, :63] += last["flow"] * last["height"][..., None]
+    np.testing.assert_array_equal(arguments[1][1:-1, :64], expected)
+    assert "is padded" not in step.compile(*arguments, arch="sm_90").explain()

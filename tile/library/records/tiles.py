@@ -13,7 +13,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from tile.dtypes import DType, construct, float64
+from tile.dtypes import DType, construct, float64, int32
 from tile.errors import TileTypeError
 from tile.ir.core import Value, Values
 from tile.ir.types import Shape
@@ -25,11 +25,13 @@ from tile.library.indexing import cat, insert
 from tile.library.promotion import as_tile, convert, dtype_of, fit, is_operand, operand, shape_of
 from tile.library.tables import make_table, taken, whole_table
 from tile.library.values import Tile
+from tile.ops.creation import literal
 from tile.ops.provisional import settled
 from tile.ops.views import (
     Broadcast,
     Permute,
     Reshape,
+    TakeBox,
     broadcast,
     broadcast_shapes,
     broadcast_together,
@@ -315,9 +317,15 @@ def rearrange(records: RecordTile, operation: Callable[[Tile], Tile]) -> RecordT
                 return permuted(move(x, leaf, own), (*axes, *range(len(axes), len(axes + own))))
             case Broadcast(x, shape):
                 return broadcast(move(x, leaf, own), shape + own)
+            case TakeBox(x, index, starts, steps):
+                corner, ones = (literal(0, int32),) * len(own), (1,) * len(own)
+                return taken(move(x, leaf, own), within(index, own), starts + corner, steps + ones)
+        return taken(leaf, within(value, own))
+
+    def within(places: Value, own: Shape) -> Value:
+        """Where the elements of a leaf are, for the records at these places."""
         size = math.prod(own)
-        index = Tile(value)[..., None] * size + arange(size)
-        return taken(leaf, reshaped(index.value, value.shape + own))
+        return reshaped((Tile(places)[..., None] * size + arange(size)).value, places.shape + own)
 
     leaves = (
         Tile(move(moved.value, tile.value, leaf.shape)) if leaf.shape else operation(tile)
