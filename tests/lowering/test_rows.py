@@ -220,3 +220,29 @@ def test_the_readers_of_long_rows_share_their_copies(device, shape):
     x = whole(13, shape[1] - 8)
     assert 0 < doubled.compile(x, x.copy(), arch="sm_90").ptx.count("bulk.tensor") <= 12
     assert_agrees(doubled, 2, x, np.zeros_like(x))
+
+
+def test_a_long_sort_is_shared_among_many_warps():
+    @tile.kernel
+    def order(x, out):
+        tile.store(out, 0, tile.argsort(tile.load(x, 0, 4096)))
+
+    assert order.compile(zeros(8), np.zeros(8, np.int32), arch="sm_90").program.threads == 512
+
+
+def test_an_assignment_at_many_positions_keeps_the_last_of_each(device):
+    @tile.kernel
+    def assign(rows, columns, values, out):
+        x = tile.load(out, (0, 0, 0), (5, 2, 12))
+        x[tile.load(rows, 0, 100), :, tile.load(columns, 0, 100)] = tile.load(
+            values, (0, 0), (100, 2)
+        )
+        tile.store(out, (0, 0, 0), x)
+
+    rng = np.random.default_rng(0)
+    rows, columns = rng.integers(-5, 7, 100), rng.integers(-14, 12, 100)
+    values, out = np.arange(200, dtype=np.float32).reshape(100, 2), zeros(5, 2, 12) - 1
+    expected, inside = out.copy(), (rows < 5) & (columns >= -12)
+    expected[rows[inside], :, columns[inside]] = values[inside]
+    assign[1](rows, columns, values, out)
+    np.testing.assert_array_equal(out, expected)

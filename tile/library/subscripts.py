@@ -11,10 +11,11 @@ from typing import Any
 
 from tile.dtypes import Kind, bool_, int32
 from tile.errors import TileTypeError
+from tile.ir.builder import emit
 from tile.ir.types import Shape
 from tile.library import folds
 from tile.library.constants import const_slice, describe, known, needs_constant
-from tile.library.constructors import arange, astile, zeros
+from tile.library.constructors import arange, astile, full, zeros
 from tile.library.distances import distance
 from tile.library.elementwise.arithmetic import clip
 from tile.library.elementwise.comparisons import where
@@ -24,7 +25,10 @@ from tile.library.registry import registered
 from tile.library.shapes import broadcast_to
 from tile.library.tables import constants_in, make_table, taken, whole_table
 from tile.library.values import Tile
+from tile.ops.scattering import ScatterAdd
 from tile.ops.views import broadcast_shapes, stretches
+
+_MOST_COMPARED = 16  # positions of an assignment, with each element. More are scattered
 
 
 @dataclass(frozen=True)
@@ -292,8 +296,17 @@ def _shaped_for(selection: _Selection, value: Tile) -> Tile:
 
 def _last_lane(x: Tile, selection: _Selection) -> Tile:
     """For each element of `x`, the last of the picks that names it, or -1."""
-    matches = as_tile(True)
-    for axis, index in selection.picks.items():
-        places = broadcast_to(_place(index, x.shape[axis]), selection.picked).reshape(-1)
-        matches &= positions(x.shape[axis], axis, x.ndim + 1) == places
-    return folds.max(where(matches, arange(math.prod(selection.picked)), -1), -1)
+    lanes, matches, flat = arange(math.prod(selection.picked)), as_tile(True), as_tile(0)
+    places = {
+        axis: broadcast_to(_place(index, x.shape[axis]), selection.picked).reshape(-1)
+        for axis, index in sorted(selection.picks.items())
+    }
+    if lanes.size <= _MOST_COMPARED:
+        for axis, along in places.items():
+            matches &= positions(x.shape[axis], axis, x.ndim + 1) == along
+        return folds.max(where(matches, lanes, -1), -1)
+    for axis, along in places.items():
+        matches &= (along >= 0) & (along < x.shape[axis])
+        flat = flat * x.shape[axis] + along
+    none = full(tuple(n if axis in places else 1 for axis, n in enumerate(x.shape)), -1, int32)
+    return Tile(emit(ScatterAdd(none.value, where(matches, flat, -1).value, lanes.value, "max")))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -22,11 +22,13 @@ class ScatterAdd(Op):
     base: Value
     index: Value
     update: Value
+    kind: Literal["add", "max"] = "add"  # the second only for int32
 
     def result_types(self) -> Sequence[Type]:
         return [self.base.type]
 
     def reference(self, run: Execution) -> Sequence[Any]:
         total, index = np.array(run[self.base], order="C"), np.asarray(run[self.index])
-        np.add.at(total.reshape(-1), index[index >= 0], np.asarray(run[self.update])[index >= 0])
+        combine = np.add if self.kind == "add" else np.maximum
+        combine.at(total.reshape(-1), index[index >= 0], np.asarray(run[self.update])[index >= 0])
         return [total]

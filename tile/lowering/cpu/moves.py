@@ -49,8 +49,12 @@ def _scatter_add(op: ScatterAdd, context: Context) -> None:
     def add(place: Place) -> None:
         index, update = (context.read(each, place) for each in (op.index, op.update))
         target = place_at([index.resized("i64")])
-        code.when(
-            index.test("sge", index.like(0)), lambda: flat.write(target, flat.read(target) + update)
-        )
+
+        def combine() -> None:
+            old = flat.read(target)
+            new = old + update if op.kind == "add" else (old > update).select(old, update)
+            flat.write(target, new)
+
+        code.when(index.test("sge", index.like(0)), combine)
 
     each_place(code, op.index.shape, None, add)

@@ -56,7 +56,7 @@ def _scatter_add(op: ScatterAdd, context: Context) -> None:
     threads.touch(tile.buffer, writes=True)
     for index, element in ((threads.word(name), element) for name, element in pairs):
         when = context.writer.all_of(index >= 0, threads.is_owner(layout))
-        _update("add", dtype, tile.address + index * dtype.itemsize, element, when)
+        _update(op.kind, dtype, tile.address + index * dtype.itemsize, element, when)
     context.define(op.result, shared.read(threads, tile, context.layouts[op.result]))
 
 

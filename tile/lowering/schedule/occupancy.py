@@ -21,13 +21,13 @@ from tile.lowering.target import WARP
 from tile.ops.control import Loop
 from tile.ops.memory import Access, IndexedAccess, Load
 from tile.ops.pointwise import Elementwise
-from tile.ops.reductions import Fold, Reduce
-from tile.ops.views import TakeBox
+from tile.ops.reductions import Fold, Reduce, Scan
+from tile.ops.views import Take, TakeBox
 
 _MOST_ELEMENTS = 64  # of one tile in a thread
 _LOOP_WORDS = 32  # that a thread keeps through a loop of arithmetic
 _SCATTERED_EACH = _CALLS_EACH = 16
-_MANY_WIDE_READS = 12
+_MANY_WIDE_READS, _MOVES_EACH = 12, 1024
 _WHOLE_GROUP_WORDS, _MOST_DIGITS_IN_PART = 128, 5
 
 
@@ -41,7 +41,10 @@ def warps_without_products(function: Function, facts: Facts) -> int:
     else:
         wanted = _for_streaming(ops, innermost, largest // WARP, facts)
         busier = max(
-            _for_loops(function, innermost), _for_scattered(function, ops), _for_calls(ops)
+            _for_loops(function, innermost),
+            _for_scattered(function, ops),
+            _for_calls(ops),
+            _for_networks(ops),
         )
         wanted = max(wanted, min(busier, binary_part(largest) // WARP))
         for shape, (_, length) in shared_runs(ops, facts).items():
@@ -105,6 +108,14 @@ def _for_calls(ops: list[Op]) -> int:
     """libdevice's functions branch, so a thread's elements do not overlap, and only warps do."""
     sizes = (op.result.tile_type.size for op in ops if isinstance(op, Elementwise) and op.is_call)
     return min(max(sizes, default=0) // WARP // _CALLS_EACH, 16)
+
+
+def _for_networks(ops: list[Op]) -> int:
+    """A sort, or a scan of several tiles, holds elements and their partners through long code."""
+    moved = sum(op.result.tile_type.size for op in ops if type(op) is Take)
+    scans = (op.tiles for op in ops if isinstance(op, Scan))
+    held = max((len(tiles) * tiles[0].tile_type.size for tiles in scans if tiles[1:]), default=0)
+    return min(max(moved // _MOVES_EACH, held // _LOOP_WORDS) // WARP, 16)
 
 
 def _for_crossings(function: Function, ops: list[Op]) -> int:
