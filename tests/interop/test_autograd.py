@@ -328,3 +328,8 @@ def test_a_second_derivative_through_a_bare_launch_is_an_error(is_mixed):
     assert (first == 6).all()
     with pytest.raises(NotImplementedError, match=r"square\(\) has no second derivative"):
         (first + x).sum().backward()
+
+    slope = torch.func.grad(lambda x: square(x).sum())
+    assert (slope(x.detach()) == 6).all()
+    with pytest.raises(NotImplementedError, match=r"square\(\) has no second derivative"):
+        torch.func.grad(lambda x: slope(x).sum())(x.detach())

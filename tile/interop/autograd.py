@@ -199,17 +199,20 @@ class _Operation:
     def gradients_by(self, name: str, taken: Mapping[str, Any]) -> dict[str, Any]:
         """What the rule for a parameter gives, by parameter."""
 
-        def run() -> dict[str, Any]:
-            given = self.rules[name](**taken)
+        def run(arguments: Mapping[str, Any]) -> dict[str, Any]:
+            given = self.rules[name](**arguments)
             return given if isinstance(given, dict) else {name: given}
 
         torch = loaded_torch()
-        if not torch.is_grad_enabled() or torch._C._are_functorch_transforms_active():
-            return run()
-        from tile.interop.second_derivatives import with_history
+        is_transformed = torch._C._are_functorch_transforms_active()
+        if not (torch.is_grad_enabled() or is_transformed):
+            return run(taken)
+        from tile.interop.second_derivatives import under_transforms, with_history
 
+        if is_transformed:
+            return under_transforms(run, taken, self.name)
         tracked = [x for x in _tensors(torch, taken.values()) if x.requires_grad]
-        return with_history(run, tracked, self.name) if tracked else run()
+        return with_history(lambda: run(taken), tracked, self.name) if tracked else run(taken)
 
     def lacks(self, name: str) -> str:
         return f"{self.name}() has no backward pass for `{name}` yet. {_WITHOUT}"

@@ -18,9 +18,27 @@ def with_history(
     if not any(x._version and not x.requires_grad for x in made):
         return gradients
     return {
-        key: x if x is None else _FirstDerivative.apply(name, x, *tracked)
+        key: x if x is None else _FirstDerivative.apply(name, lambda x, *_: x.detach(), x, *tracked)
         for key, x in gradients.items()
     }
+
+
+def under_transforms(
+    rule: Callable[[Any], dict[str, Any]], taken: Any, name: str
+) -> dict[str, Any]:
+    """`torch.func` wraps tensors, and a launch needs their memory. A `Function` unwraps them."""
+    try:
+        return rule(taken)
+    except RuntimeError:  # any other cause comes again
+        leaves, tree = torch.utils._pytree.tree_flatten(taken)
+    found: dict[str, Any] = {}
+
+    def unwrapped(*own: Any) -> tuple[Any, ...]:
+        found.update(rule(torch.utils._pytree.tree_unflatten(own, tree)))
+        return tuple(found.values())
+
+    gradients = _FirstDerivative.apply(name, unwrapped, *leaves)
+    return dict(zip(found, gradients, strict=True))
 
 
 class _Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -39,12 +57,15 @@ class _Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
 class _FirstDerivative(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(context: Any, name: str, gradient: Any, *sources: Any) -> Any:
-        context.operation = name
-        return gradient.detach()
+    def forward(name: str, compute: Callable[..., Any], *sources: Any) -> Any:
+        return compute(*sources)
 
     @staticmethod
-    def backward(context: Any, gradient: Any) -> Any:
+    def setup_context(context: Any, inputs: Any, output: Any) -> None:
+        context.operation = inputs[0]
+
+    @staticmethod
+    def backward(context: Any, *gradients: Any) -> Any:
         raise NotImplementedError(
             f"{context.operation}() has no second derivative, since a kernel writes its "
             "gradient. Launch that kernel in a function with a @tile.differentiable of its own."
