@@ -59,7 +59,7 @@ def lower(
     function, notes = clone_function(function), Notes()
     prepare(function, specialisation, target, notes)
     module, shared_bytes = _schedule_and_emit(function, specialisation, target, demands, notes)
-    llvm, slots = module.finish()
+    llvm, slots = module.finish(is_alone=shared_bytes > target.shared_bytes_of(2))
     report_rings(module.plan, module.notes)
     return Program(
         parameters=parameters,

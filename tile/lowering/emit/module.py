@@ -93,8 +93,11 @@ class Module:
             )
         self.writer.require_ptx(81 if size > _PARAMETER_BYTES_BEFORE_PTX_81 else 0)
 
-    def finish(self) -> tuple[str, tuple[Slot, ...]]:
-        """The module's text, and the parameters of its entry."""
+    def finish(self, is_alone: bool) -> tuple[str, tuple[Slot, ...]]:
+        """The module's text, and the parameters of its entry.
+
+        ptxas cannot see that shared memory leaves a block alone, and would spill to fit a second.
+        """
         body = self.writer.text()
         used = set(re.findall(r"%p\d+", body))
         slots = sorted((slot for slot, name in self._slots.items() if name in used), key=_is_small)
@@ -102,8 +105,8 @@ class Module:
         parameters = ", ".join(f"{_parameter_type(slot)} {self._slots[slot]}" for slot in slots)
         debug = f" !dbg {self._subprogram}" if self._subprogram else ""
         bounds = f'"nvvm.reqntid"="{self.plan.threads}"'
-        if self.plan.blocks_per_sm:
-            bounds += f' "nvvm.minctasm"="{self.plan.blocks_per_sm}"'
+        if blocks := self.plan.blocks_per_sm or int(is_alone):
+            bounds += f' "nvvm.minctasm"="{blocks}"'
         if (blocks := self.plan.blocks_in_cluster) > 1:
             bounds += f' "nvvm.cluster_dim"="{blocks},1,1"'
         lines = [

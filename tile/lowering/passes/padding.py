@@ -28,7 +28,7 @@ from tile.ops.arrays import SliceArray
 from tile.ops.creation import Iota, literal
 from tile.ops.debug import Print
 from tile.ops.matmul import Mma
-from tile.ops.memory import IndexedAccess, Load, Store
+from tile.ops.memory import Access, IndexedAccess, Load, Store
 from tile.ops.pointwise import apply
 from tile.ops.reductions import Fold, Scan
 from tile.ops.repeats import LastOfRepeats
@@ -99,7 +99,7 @@ def _report(
             first.setdefault(shape, tile)
     for shape, tile in first.items():
         waste, cure = tile.tile_type.size / math.prod(shape), ""
-        if waste >= _NOTABLE_WASTE:
+        if waste >= _NOTABLE_WASTE and isinstance(tile.op, Access):  # the user wrote its shape
             below = tuple(next(n for n in range(x, 0, -1) if padding.extent(n) == n) for x in shape)
             cure = f"If the shape is yours to choose, {below} and {tile.shape} need no padding."
         text = f"a tile of {shape} is padded to {tile.shape}, which is {waste:.2f} times as large"

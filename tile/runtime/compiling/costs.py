@@ -40,7 +40,7 @@ def _spills(program: Program, demands: Demands, assembly: Assembly) -> tuple[str
         return "ptxas chose to spill, so that more blocks fit a multiprocessor", cure
     cure = "Use smaller tiles, or keep fewer at a time."
     if demands.warps:
-        cure = "Leave `warps` to the compiler, or use smaller tiles."
+        cure = "Try another number of `warps`, or use smaller tiles."
     elif most == MOST_REGISTERS and program.threads < 8 * WARP:
         cure = "Ask for more `warps`, or use smaller tiles."
     return "it spills since a thread keeps more values than its registers hold", cure
