@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from enum import Flag, auto
 from functools import cache, singledispatch
 from importlib import import_module
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import numpy as np
 
@@ -210,9 +211,19 @@ def find_dtype(value: object) -> DType | None:
     return None
 
 
+def spelled_dtype(value: object) -> object:
+    """What NumPy makes of `int`, `"f4"` and the like. Anything else is left as it is."""
+    if isinstance(value, str) and value in _BY_NAME:
+        return _BY_NAME[value]
+    if isinstance(value, str) or any(value is each for each in (bool, int, float, complex)):
+        with suppress(TypeError, ValueError, SyntaxError):
+            return np.dtype(cast(type, value))
+    return value
+
+
 def as_dtype(value: object) -> DType:
     """Check a dtype argument."""
-    dtype = find_dtype(value)
+    dtype = find_dtype(spelled_dtype(value))
     if dtype is None or dtype.kind is Kind.RECORD:
         raise TileTypeError(f"expected a dtype, such as tile.float32, not {value!r}")
     return dtype

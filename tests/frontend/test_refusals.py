@@ -252,7 +252,7 @@ REFUSALS = {
         [each for each in range(n)]
         n * 1j < 1
         tile.store(a, 0, 1j)
-        np.median(x4())
+        np.ptp(x4())
         isinstance(a, np.ndarray)
         SPACE.x = 1
         SPACE.y

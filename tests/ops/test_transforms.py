@@ -1,9 +1,13 @@
-"""`np.fft` and `np.einsum` on tiles, against NumPy."""
+"""`np.fft`, `np.einsum` and the functions of series on tiles, against NumPy."""
+
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tile
+from tile.frontend.numpy_functions import _on_tiles
 
 
 def in_a_kernel(function, *inputs):
@@ -31,7 +35,7 @@ def drawn(shape, dtype):
     return np.asarray(real + 1j * imaginary if np.dtype(dtype).kind == "c" else real, dtype)
 
 
-@pytest.mark.parametrize("length", [1, 2, 7, 60, 1024])
+@pytest.mark.parametrize("length", [1, 2, 7, 60, 74, 1000, 1024])
 @pytest.mark.parametrize("dtype", [np.float32, np.complex128])
 def test_fft_of_any_length(length, dtype):
     assert_as_numpy(lambda x: np.fft.fft(x), drawn((length,), dtype))
@@ -49,6 +53,55 @@ def test_fft_of_any_length(length, dtype):
 )
 def test_axes_and_norms(function):
     assert_as_numpy(function, drawn((2, 6, 8), np.complex128))
+
+
+KNOTS, HEIGHTS = np.array([-1, 0, 0.5, 2.0]), np.array([3, 1, 4, 1.0])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.fft.rfft(x),
+        lambda x: np.fft.rfft(x, axis=0, norm="ortho"),
+        lambda x: np.fft.irfft(x + 2j * x[::-1]),
+        lambda x: np.fft.irfft(x * 1j, 5, axis=0),
+        lambda x: np.fft.ifftshift(np.fft.fftshift(x) * x, axes=0),
+        lambda x: np.pad(x, 1),
+        lambda x: np.pad(x, ((0, 2), (1, 0)), constant_values=2.5),
+        lambda x: np.pad(x, (4, 1), "reflect") + np.pad(x, (1, 4), mode="wrap"),
+        lambda x: np.pad(x * 1j, 2, "edge") + np.pad(x * 1j, 2),
+        lambda x: np.roll(x, (1, -1), axis=(0, 1)) + np.roll(x, 2, (0, 1)) * np.roll(x, 4),
+        lambda x: np.stack(np.gradient(x, 0.5, 2.0)),
+        lambda x: np.gradient(x, axis=-1),
+        lambda x: np.interp(x, KNOTS, HEIGHTS),
+        lambda x: np.interp(np.round(x), KNOTS, HEIGHTS, left=7, right=-7),
+        lambda x: np.median(x, 1, keepdims=True) + np.median(x, 0) * np.median(x),
+        lambda x: np.maximum.accumulate(x, axis=1) - np.minimum.accumulate(x),
+        lambda x: np.argsort(np.floor(x).astype(int), kind="stable").astype(float),
+        lambda x: np.sort(x, None) + x.astype("float32").sum(dtype=np.float64),
+    ],
+)
+def test_functions_of_series(function):
+    assert_as_numpy(function, drawn((3, 6), np.float64))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.median(x, 1),
+        lambda x: np.interp(x, KNOTS, HEIGHTS),
+        lambda x: np.maximum.accumulate(x, 1),
+    ],
+)
+def test_nans_spread_as_in_numpy(function):
+    x = np.array([[1, np.nan, 0, 2], [np.inf, 0, -np.inf, 2]])
+    np.testing.assert_array_equal(*in_a_kernel(function, x))
+
+
+def test_the_manual_lists_every_function_that_takes_tiles():
+    page = (Path(tile.__file__).parent.parent / "docs" / "language.md").read_text()
+    listed = set(re.findall(r"\w+", page.split("### NumPy")[1].split("\n## ")[0]))
+    assert {f.__name__ for f in _on_tiles() if not isinstance(f, np.ufunc)} <= listed
 
 
 @pytest.mark.devices(arch="sm_90")
@@ -81,6 +134,14 @@ def test_einsum(subscripts, shapes):
     [
         (lambda x: np.fft.fft(x, 16), "keeps its tile's extents"),
         (lambda x: np.fft.fft(x, norm="unit"), "norm must be"),
+        (lambda x: np.fft.irfft(x, 20), "8 frequencies do not give"),
+        (lambda x: np.pad(x, 1, "mean"), "takes the modes"),
+        (lambda x: np.pad(x, -1), "pad_width must be"),
+        (lambda x: np.gradient(x, x[0], axis=1), "one scalar spacing"),
+        (lambda x: np.add.at(x, 0, 1), "scatter_add"),
+        (lambda x: x[:1].cumsum(), "Give the axis"),
+        (lambda x: (x[:1] * 1j).cumprod(), "Give the axis"),
+        (lambda x: tile.scan((x, x), 1, lambda a, b: a, (0, 0)), "2 earlier scalars"),
         (lambda x: np.einsum(x, [0, 1]), "needs subscripts"),
         (lambda x: np.einsum("ij,j", x), "takes 2 operands"),
         (lambda x: np.einsum("ijk...", x), "does not fit"),

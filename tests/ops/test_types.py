@@ -149,7 +149,7 @@ TYPE_ERRORS = {
     "tile.add(m, m, rounding_mode='APPROX')": "APPROX is not supported for `add`",
     "tile.exp(float16, rounding_mode='FULL')": "only be used for float32",
     "tile.mul(float64, 2, flush_to_zero=True)": "only be used for float32",
-    "m.astype(float)": "expected a dtype",
+    "m.astype(str)": "expected a dtype",
     "m.astype(tile.int32, rounding_mode='RZ')": "only for floats",
     "m.astype(tile.bfloat16, rounding_mode='RP')": "RP is not supported",
     "tile.float16(m)": "only on a scalar",

@@ -32,15 +32,20 @@ from tile.library.matrices import diagonal
 from tile.library.promotion import as_tile
 from tile.library.records.complex_numbers import as_complex, conj
 from tile.library.records.tiles import RecordTile, is_complex
-from tile.library.values import Tile
+from tile.library.values import Tile, running_axis
 
 _DTYPE_ATTRIBUTES = ("name", "bitwidth", "itemsize")
+_SCANS = folds.cumsum, folds.cumprod
+
+
+def _running(scan: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, axis=None, **options: call(scan, x, running_axis(x.shape, axis), **options)
 
 
 # The methods of complex tiles, which are the operations of the same meaning.
-_OF_COMPLEX: dict[str, Callable[..., Any]] = {
-    **{each.__name__: each for each in (folds.sum, folds.prod, folds.mean, folds.cumsum)},
-    "cumprod": folds.cumprod,
+_OF_COMPLEX: dict[str, Any] = {
+    **{each.__name__: each for each in (folds.sum, folds.prod, folds.mean)},
+    **{each.__name__: Direct(_running(each), each.__name__) for each in _SCANS},
     "diagonal": diagonal,
     "conj": conj,
     "conjugate": conj,

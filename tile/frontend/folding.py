@@ -70,7 +70,7 @@ def folding(function: Meaning, on_tiles: Meaning | None, *, is_numpy: bool = Fal
         if on_tiles is None:
             message = f"{name}() needs constants here, not {describe(culprit)}"
             hint = (
-                "The reference page lists what works on tiles."
+                "The page on the language lists what works on tiles, under NumPy."
                 if isinstance(culprit, Proxy)
                 else ""
             )

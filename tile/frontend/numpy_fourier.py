@@ -11,11 +11,14 @@ import numpy as np
 from tile.errors import TileTypeError
 from tile.frontend.folding import Meaning
 from tile.frontend.numpy_meanings import as_array, operation
-from tile.library.constants import const_axis, const_ints
+from tile.frontend.numpy_series import along
+from tile.library.constants import const_axis, const_int, const_ints
 from tile.library.records.complex_numbers import as_complex
-from tile.library.records.tiles import complex_parts, make_complex
+from tile.library.records.tiles import complex_parts, is_complex, make_complex
 from tile.library.tables import make_table, whole_table
 from tile.library.values import Tile
+
+_LARGEST_RADIX = 32
 
 
 def _rotated(x: Any, turns: Any) -> Any:
@@ -26,29 +29,43 @@ def _rotated(x: Any, turns: Any) -> Any:
     return operation("mul", x, make_complex(*(Tile(whole_table(t, turns.shape)) for t in tables)))
 
 
-def _stage(x: Any, radix: int, sign: int) -> Any:
-    """The last two axes are the length of the transforms so far, and their number."""
-    *batch, done, count = x.shape
-    rest, frequencies = count // radix, np.arange(radix * done)[:, None]
-    if radix == 2:
-        even, odd = x[..., :rest], x[..., rest:]
-        odd = _rotated(odd, sign * frequencies[:done] / (2 * done)) if done > 1 else odd
-        return operation("cat", (operation("add", even, odd), operation("sub", even, odd)), -2)
-    turns = sign * (frequencies * np.arange(radix) % (radix * done)) / (radix * done)
-    terms = _rotated(
-        x.reshape((*batch, 1, done, radix, rest)), turns.reshape(radix, done, radix, 1)
-    )
-    return operation("sum", terms, -2).reshape((*batch, radix * done, rest))
+def _by_halves(x: Any, sign: int) -> Any:
+    """A stage's last two axes are the length of the transforms so far, and their number."""
+    *batch, length = x.shape
+    x = x.reshape((*batch, 1, length))
+    for done in (1 << stage for stage in range(length.bit_length() - 1)):
+        even, odd = x[..., : x.shape[-1] // 2], x[..., x.shape[-1] // 2 :]
+        odd = _rotated(odd, sign * np.arange(done)[:, None] / (2 * done)) if done > 1 else odd
+        x = operation("cat", (operation("add", even, odd), operation("sub", even, odd)), -2)
+    return x.reshape((*batch, length))
+
+
+def _summed(x: Any, sign: int) -> Any:
+    """The transform along the last axis but one, by its definition."""
+    places = np.arange(length := x.shape[-2])
+    turns = sign * (np.outer(places, places) % length)[..., None] / length
+    return operation("sum", _rotated(x[..., None, :, :], turns), -2)
+
+
+def _along_last(x: Any, sign: int) -> Any:
+    """Other lengths than powers of two are padded, which makes slices dear. So they are summed."""
+    return (_by_halves if x.shape[-1].bit_count() == 1 else _by_factors)(x, sign)
+
+
+def _by_factors(x: Any, sign: int) -> Any:
+    *batch, length = x.shape
+    factors = [n for n in range(2, length + 1) if length % n == 0]
+    radix = max((n for n in factors if n <= _LARGEST_RADIX), default=factors[0])
+    x = _summed(x.reshape((*batch, radix, rest := length // radix)), sign)
+    if rest > 1:
+        x = _by_factors(_rotated(x, sign * np.outer(range(radix), range(rest)) / length), sign)
+    return operation("transpose", x, -2, -1).reshape((*batch, length))
 
 
 def _along(x: Any, axis: int, sign: int) -> Any:
-    x = operation("transpose", x, axis, -1) if x.ndim > 1 else x
-    shape = x.shape
-    x = x.reshape((*shape[:-1], 1, shape[-1]))
-    while (count := x.shape[-1]) > 1:
-        x = _stage(x, next(n for n in range(2, count + 1) if count % n == 0), sign)
-    x = x.reshape(shape)
-    return operation("transpose", x, axis, -1) if x.ndim > 1 else x
+    if x.ndim == 1:
+        return _along_last(x, sign)
+    return operation("transpose", _along_last(operation("transpose", x, axis, -1), sign), axis, -1)
 
 
 def _transform(sign: int, a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
@@ -77,7 +94,28 @@ def _in_two(sign: int, a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = 
     return _transform(sign, a, s, axes, norm)
 
 
-TRANSFORMS: dict[str, Meaning] = {
+def _of_reals(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+    if is_complex(a):
+        raise TileTypeError("np.fft.rfft() needs real numbers", hint="Use `np.fft.fft`.")
+    x = _transform(-1, a, n, axis, norm)
+    axis = const_axis(axis, x.ndim)
+    return along(x, axis, slice(x.shape[axis] // 2 + 1))
+
+
+def _to_reals(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
+    (x,) = as_complex(as_array(a))
+    axis = const_axis(axis, x.ndim)
+    count = x.shape[axis]
+    length = 2 * (count - 1) if n is None else const_int(n, "n")
+    if length < 1 or length // 2 + 1 != count:
+        raise TileTypeError(f"{count} frequencies do not give a length of {length}")
+    if length > count:
+        mirrored = operation("conj", along(x, axis, slice(length - count, 0, -1)))
+        x = operation("cat", (x, mirrored), axis)
+    return _transform(1, x, None, axis, norm).real
+
+
+TRANSFORMS: dict[str, Meaning] = {"rfft": _of_reals, "irfft": _to_reals} | {
     f"{prefix}fft{suffix}": partial(function, sign)
     for prefix, sign in (("", -1), ("i", 1))
     for suffix, function in (("", _in_one), ("2", _in_two), ("n", _transform))

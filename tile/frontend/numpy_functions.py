@@ -15,6 +15,7 @@ from tile.frontend.functions import Direct, Partial
 from tile.frontend.numpy_einsum import einsum
 from tile.frontend.numpy_fourier import TRANSFORMS
 from tile.frontend.numpy_meanings import MEANINGS, OF_SCIPY, as_array, operation
+from tile.frontend.numpy_series import OF_SERIES
 from tile.frontend.objects import HostObject
 from tile.library.aggregates import leaves, map_leaves
 from tile.library.builtin import call
@@ -33,8 +34,8 @@ _MOVES = """
 _FOLDS = {
     "add": ("sum", "cumsum"),
     "multiply": ("prod", "cumprod"),
-    "maximum": ("max", None),
-    "minimum": ("min", None),
+    "maximum": ("max", "maximum.accumulate"),
+    "minimum": ("min", "minimum.accumulate"),
     "logical_and": ("all", None),
     "logical_or": ("any", None),
 }
@@ -79,6 +80,7 @@ def _on_tiles() -> dict[Any, Meaning]:
         lambda vectors, **named: np.meshgrid(*vectors, **named), axes, **options
     )
     meanings |= {getattr(np.fft, name): each for name, each in TRANSFORMS.items()}
+    meanings |= {f: partial(_move, f) for f in (np.fft.fftshift, np.fft.ifftshift)} | OF_SERIES
     return meanings | {np.linalg.norm: MEANINGS["linalg.norm"], np.einsum: einsum}
 
 
@@ -135,9 +137,16 @@ def numpy_method(owner: Any, name: str) -> Any:
         return Direct(
             lambda x, axis=0, **options: MEANINGS[fold](as_tuples(x), axis, **options), name
         )
+    if not callable(getattr(owner, name, None)):
+        return None
     if name == "outer":
         return Direct(lambda x, y, /: _outer(owner, *map(as_array, as_tuples((x, y)))), name)
-    return None
+    raise TileTypeError(
+        f"np.{owner.__name__}.{name} does not work in a kernel",
+        hint="Use `x = tile.scatter_add(x, index, update)`, or on an array an atomic."
+        if name == "at"
+        else "`tile.reduce` and `tile.scan` take any function.",
+    )
 
 
 def _outer(ufunc: np.ufunc, x: Any, y: Any) -> Any:

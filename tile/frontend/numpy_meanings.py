@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tile.dtypes import Kind, bool_, float64
+from tile.dtypes import Kind, bool_, float64, spelled_dtype
 from tile.errors import TileTypeError
 from tile.frontend.folding import Meaning
 from tile.library import constructors, folds, indexing
@@ -23,10 +23,10 @@ from tile.library.registry import operations
 from tile.library.values import Tile
 
 _SAME = """
-    add angle argsort bitwise_and bitwise_or bitwise_xor broadcast_to cbrt conj copysign cos cosh
+    add angle bitwise_and bitwise_or bitwise_xor broadcast_to cbrt conj copysign cos cosh
     diagonal divmod equal exp exp2 expand_dims expm1 flip fmod frexp greater greater_equal hypot
     imag ldexp less less_equal log log10 log1p log2 logical_not matmul negative nextafter not_equal
-    outer positive real reshape roll searchsorted sign signbit sin sinh sort sqrt stack
+    outer positive real reshape searchsorted sign signbit sin sinh sqrt stack
     take_along_axis tan tanh where
 """
 _RENAMED = """
@@ -52,16 +52,11 @@ def as_array(value: Any, dtype: Any = None) -> Any:
         operation("astile", value) if isinstance(value, tuple | int | float | complex) else value
     )
     extents_of(value)  # for its error
-    return value if dtype is None else operation("astype", value, _dtype(dtype))
+    return value if dtype is None else operation("astype", value, spelled_dtype(dtype))
 
 
 def _holds_tiles(value: Any) -> bool:
     return any(map(_holds_tiles, value)) if isinstance(value, tuple) else bool(extents_of(value))
-
-
-def _dtype(dtype: Any) -> Any:
-    is_pythons = any(dtype is each for each in (bool, int, float, complex))
-    return np.dtype(dtype) if is_pythons or isinstance(dtype, str) else dtype
 
 
 def _truth(x: Any) -> Any:
@@ -104,6 +99,18 @@ def _running(name: str) -> Meaning:
     return scan
 
 
+def _running_extreme(name: str) -> Meaning:
+    def scan(x: Any, axis: Any = 0) -> Any:
+        x, choose = as_array(x), getattr(np, name)
+        if _is_float(x):
+            limits = -math.inf, math.inf
+        else:
+            limits = (0, 1) if x.dtype is bool_ else (x.dtype.integers[0], x.dtype.integers[-1])
+        return operation("scan", x, axis, choose, limits[name == "minimum"])
+
+    return scan
+
+
 def _var(x: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
     x = as_array(x)
     distance = operation("abs", operation("sub", x, operation("mean", x, axis, keepdims=True)))
@@ -115,7 +122,9 @@ def _var(x: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> A
 
 def _filled(x: Any, fill_value: Any, dtype: Any = None) -> Any:
     x = as_array(x)
-    return operation("full", x.shape, fill_value, x.dtype if dtype is None else _dtype(dtype))
+    return operation(
+        "full", x.shape, fill_value, x.dtype if dtype is None else spelled_dtype(dtype)
+    )
 
 
 def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
@@ -234,6 +243,7 @@ _COMPOSED: dict[str, Meaning] = {
     **{f"a{name}": _fold(name, propagate_nan=True) for name in ("max", "min")},
     **{f"nan{name}": _fold(name) for name in ("max", "min")},
     **{name: _running(name) for name in ("cumsum", "cumprod")},
+    **{f"{name}.accumulate": _running_extreme(name) for name in ("maximum", "minimum")},
     **{name: partial(operation, name, propagate_nan=True) for name in ("maximum", "minimum")},
     **{name: _test(name, name == "isfinite") for name in ("isnan", "isinf", "isfinite")},
     **dict.fromkeys(("array", "asarray", "copy"), as_array),

@@ -72,6 +72,8 @@ def astile(value: Operand | Sequence[Any], /, *, dtype: object = None) -> Tile:
 
     They may be run-time values. With no `dtype`, the items promote.
     """
+    if isinstance(value, Tile) and value.shape:
+        return value if dtype is None else value.astype(dtype)
     shape, items = _flatten(value)
     target = promote(*items) if dtype is None else as_dtype(dtype)
     is_constant = all(constant_of(item) is not None for item in items)

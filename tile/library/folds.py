@@ -261,7 +261,12 @@ def _custom_parts(x: Any, func: Callable[..., Any], identity: Any) -> tuple[Valu
         raise TileTypeError("there must be at least one tile to combine")
     identities = tuple(convert(*each) for each in _one_each(identity, tiles, "identity"))
     with new_region(*(TileType(tile.dtype) for tile in tiles * 2)) as combine:
-        results = call(func, *map(Tile, combine.arguments))
+        try:
+            results = call(func, *map(Tile, combine.arguments))
+        except TileTypeError as error:
+            if len(tiles) > 1 and error.message.endswith("too many positional arguments"):
+                error.hint = f"`func` takes {len(tiles)} earlier scalars, then as many later ones."
+            raise
         what = "the result of func"
         combine.yields = tuple(fit(*each, what) for each in _one_each(results, tiles, what))
     _keep_pointwise(combine)

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from tile.dtypes import DType
+from tile.dtypes import DType, spelled_dtype
 from tile.errors import TileTypeError
 from tile.ir.core import Value
 from tile.ir.types import Shape
@@ -149,7 +149,7 @@ class Tile(Proxy):
         return self.permute(tuple(reversed(range(self.ndim))))
 
     def astype(self, dtype: object, *, rounding_mode: Mode = None) -> Tile:
-        if find_record_dtype(dtype) and rounding_mode is None:
+        if find_record_dtype(dtype := spelled_dtype(dtype)) and rounding_mode is None:
             return call(operations.astype, self, dtype)  # type: ignore[no-any-return]
         return operations.astype(self, dtype, rounding_mode=rounding_mode)
 
@@ -191,14 +191,14 @@ class Tile(Proxy):
     def clip(self, min: Operand | None = None, max: Operand | None = None) -> Tile:
         return operations.clip(self, min, max)
 
-    def sum(self, axis: Axes = None, **options: Any) -> Tile:
-        return operations.sum(self, axis, **options)
+    def sum(self, axis: Axes = None, dtype: object = None, **options: Any) -> Tile:
+        return operations.sum(self._in(dtype), axis, **options)
 
-    def prod(self, axis: Axes = None, **options: Any) -> Tile:
-        return operations.prod(self, axis, **options)
+    def prod(self, axis: Axes = None, dtype: object = None, **options: Any) -> Tile:
+        return operations.prod(self._in(dtype), axis, **options)
 
-    def mean(self, axis: Axes = None, **options: Any) -> Tile:
-        return operations.mean(self, axis, **options)
+    def mean(self, axis: Axes = None, dtype: object = None, **options: Any) -> Tile:
+        return operations.mean(self._in(dtype), axis, **options)
 
     def max(self, axis: Axes = None, **options: Any) -> Tile:
         return operations.max(self, axis, **options)
@@ -218,8 +218,21 @@ class Tile(Proxy):
     def argmin(self, axis: int | None = None, **options: Any) -> Tile:
         return operations.argmin(self, axis, **options)
 
-    def cumsum(self, axis: int = 0, **options: Any) -> Tile:
-        return operations.cumsum(self, axis, **options)
+    def cumsum(self, axis: int | None = None, dtype: object = None, **options: Any) -> Tile:
+        return operations.cumsum(self._in(dtype), running_axis(self.shape, axis), **options)
 
-    def cumprod(self, axis: int = 0, **options: Any) -> Tile:
-        return operations.cumprod(self, axis, **options)
+    def cumprod(self, axis: int | None = None, dtype: object = None, **options: Any) -> Tile:
+        return operations.cumprod(self._in(dtype), running_axis(self.shape, axis), **options)
+
+    def _in(self, dtype: object) -> Tile:
+        return self if dtype is None else self.astype(dtype)
+
+
+def running_axis(shape: Shape, axis: int | None) -> int:
+    """NumPy's methods would run along all of a row, and ours would silently do nothing."""
+    if axis is None and shape[:1] == (1,) and math.prod(shape) > 1:
+        raise TileTypeError(
+            f"with no axis this runs along axis 0, which has one element in a tile of {shape}",
+            hint="Give the axis, as in `x.cumsum(-1)`.",
+        )
+    return 0 if axis is None else axis

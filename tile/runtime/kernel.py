@@ -64,7 +64,7 @@ class kernel:
         trace_entry(self, self._launchers.entry, takes_stream=False)
         parameters = definition.signature.parameters.values()
         self.presets = ({x.name: x.default for x in parameters if x.default is not x.empty},)
-        self.__doc__ = function.__doc__
+        self.__doc__, self.__name__ = function.__doc__, function.__name__
 
     @cached_property
     def _cutile_launchers(self) -> Launchers:
