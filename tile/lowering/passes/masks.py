@@ -9,7 +9,7 @@ The test is on scalars, so only the tiles that the mask really cuts pay for it.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 
 from tile.dtypes import int32, int64
 from tile.ir.builder import emit, new_region
@@ -20,14 +20,15 @@ from tile.lowering.analysis.free import free_values, is_zero
 from tile.lowering.analysis.integers import limits
 from tile.lowering.notes import Notes, Obstacle
 from tile.lowering.passes.affine import affine
-from tile.lowering.passes.building import is_call
+from tile.lowering.passes.building import all_of, is_call
 from tile.ops.control import If, Loop
 from tile.ops.creation import literal
 from tile.ops.matmul import Mma
 from tile.ops.pointwise import Elementwise, apply
 from tile.ops.views import View
+from tile.passes.identities import uniform_literal
 
-_LEAST_ELEMENTS = 2048
+_LEAST_ELEMENTS, _DEEPEST = 2048, 4
 _NEGATIONS = {"less": "greater_equal", "less_equal": "greater"}
 _NEGATIONS |= {second: first for first, second in _NEGATIONS.items()}
 _EVERY_TRIP = "the mask is applied even to tiles that it does not cut"
@@ -143,7 +144,7 @@ def _is_everywhere(
 def _always(comparison: str, a: Value, b: Value) -> Value | None:
     left, right = affine(a), affine(b)
     if left is None or right is None:
-        return None
+        return _by_bounds(comparison, a, b)
     firsts = left.emit_first(), right.emit_first()
     lowest, highest = (left + right.scaled(-1)).reach(a.shape)
     worst = apply(
@@ -159,3 +160,39 @@ def _always(comparison: str, a: Value, b: Value) -> Value | None:
                     "bitwise_and", holds, apply(test, first, literal(limit - reach, int64))
                 )
     return holds
+
+
+def _by_bounds(comparison: str, a: Value, b: Value) -> Value | None:
+    exact: list[Value] = []
+    if not ((left := _bounds(a, exact)) and (right := _bounds(b, exact))):
+        return None
+    is_less = comparison.startswith("less")
+    return all_of([apply(comparison, left[is_less], right[not is_less]), *exact])
+
+
+def _bounds(tile: Value, exact: list[Value], depth: int = 0) -> tuple[Value, Value] | None:
+    """The least and greatest of an int32 tile, as int64. `exact` gets the tests that none wraps."""
+    if form := affine(tile):
+        first = form.emit_first()
+        low, high = (apply("add", first, literal(n, int64)) for n in form.reach(tile.shape))
+    elif isinstance(tile.op, View):
+        return _bounds(tile.op.x, exact, depth)
+    elif depth < _DEEPEST and is_call(tile, "add", "sub", "floordiv", "bitwise_rshift"):
+        assert isinstance(tile.op, Elementwise)
+        name, (x, y) = tile.op.function.name, tile.op.inputs
+        divisor = uniform_literal(y)
+        if name not in ("add", "sub") and not (divisor and 0 < divisor.number < 1 << 31):
+            return None
+        if name == "bitwise_rshift" and divisor and divisor.number >= int32.bitwidth:
+            return None
+        left, right = (_bounds(each, exact, depth + 1) for each in (x, y))
+        if not (left and right):
+            return None
+        low, high = map(partial(apply, name), left, right[::-1] if name == "sub" else right)
+    else:
+        return None
+    for test, bound, limit in zip(
+        ("greater_equal", "less_equal"), (low, high), limits(int32), strict=True
+    ):
+        exact.append(apply(test, bound, literal(limit, int64)))
+    return low, high

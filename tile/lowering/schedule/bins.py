@@ -20,7 +20,7 @@ from tile.lowering.notes import Notes
 from tile.lowering.target import WARP
 from tile.ops.memory import Access, Atomic, AtomicKind
 
-_MOST_BYTES, _MOST_ARRAYS = 64 * 1024, 4
+_MOST_BYTES, _MOST_ARRAYS, _LONG_ROW = 64 * 1024, 4, 512
 _SHARE = 0.29  # of a multiprocessor's shared memory, so that three blocks fit
 _WARPS, _MOST_TEAMS_WITH_BARRIERS = 16, 8
 
@@ -63,7 +63,10 @@ def _manner(op: Atomic) -> tuple[object, ...]:
 
 def _has_shared_form(op: Atomic, facts: Facts) -> bool:
     dtype = op.array.dtype
-    is_aligned = pattern(op, facts).alignment == dtype.itemsize
+    access = pattern(op, facts)
+    if access.axis is not None and access.shape[access.axis] >= _LONG_ROW:
+        return False  # only an array of a few such rows would fit
+    is_aligned = access.alignment == dtype.itemsize
     is_whole = facts.parameter(op.array) is not None and bool(op.indices)
     has_instruction = dtype.itemsize >= 4 and (dtype.kind in Kind.INTEGER or op.kind == "add")
     return is_aligned and is_whole and has_instruction and op.scope is not MemoryScope.SYS

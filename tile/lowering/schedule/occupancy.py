@@ -51,7 +51,7 @@ def warps_without_products(function: Function, facts: Facts) -> int:
             if math.prod(shape) == largest:  # a thread takes two runs, or at least one
                 runs = largest // WARP // length
                 wanted = min(max(wanted, min(runs // 2, 8)), runs)
-        wanted = min(wanted, _for_crossings(function, ops))
+        wanted = min(wanted, _for_crossings(function, ops, largest))
     wanted = max(1, wanted, min(largest // WARP // (2 * _MOST_ELEMENTS), 32))
     return 1 << wanted.bit_length() - 1
 
@@ -118,11 +118,11 @@ def _for_networks(ops: list[Op]) -> int:
     return min(max(moved // _MOVES_EACH, held // _LOOP_WORDS) // WARP, 16)
 
 
-def _for_crossings(function: Function, ops: list[Op]) -> int:
+def _for_crossings(function: Function, ops: list[Op], largest: int) -> int:
     """So few that a thread holds all the elements that are brought together, or a fair part."""
     if any(isinstance(op, TakeBox | Reduce) for op in ops):
         size, digits = Crossings(function, Classes(function)).most_needed()
-        if digits:
+        if digits and 4 * size >= largest:  # a small table is not worth starving the rest for
             words_each = max(1, peak_words(function, (TakeBox, Reduce), False) // size)
             if words_each << digits > _WHOLE_GROUP_WORDS:  # in two rounds if it can be, or three
                 digits = min(-(-digits // 2), _MOST_DIGITS_IN_PART)
