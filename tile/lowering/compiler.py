@@ -33,6 +33,7 @@ from tile.lowering.passes.records import merge_records
 from tile.lowering.passes.reductions import join_reductions
 from tile.lowering.passes.repeats import drop_distinct_indices, keep_packed_fields_whole
 from tile.lowering.passes.slices import separate_inner_stores
+from tile.lowering.passes.small_products import expand_small_products
 from tile.lowering.passes.splitting import split_oversized
 from tile.lowering.passes.tables import tabulate_constants
 from tile.lowering.passes.unrolling import unroll_slicing_loops
@@ -86,6 +87,7 @@ def prepare(
     """The passes from tile IR to tile IR."""
     describe_assertions(function)
     relax_orders(function)
+    expand_small_products(function, notes)
     if not (multiplies := bool(products_of(function))):
         if any(isinstance(op, Repeat) for op in function.body.walk()):
             canonicalise_loops(function, Facts(function, specialisation))

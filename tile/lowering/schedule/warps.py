@@ -118,7 +118,7 @@ def _why_slower(op: Mma, engine: Engine, warps: int, target: Target) -> Obstacle
         given = op.a.op.x.dtype if isinstance(op.a.op, Cast) else dtype  # before it was widened
         if given in (bfloat16, tfloat32, float64) and not has_tensor_cores(given, target):
             return Obstacle(f"those of {target.name} do not take {given}", "Use float16.")
-        if k * given.itemsize % 16 or k > DEEPEST_UNROLLED:
+        if k % (products.depth(given.itemsize) // 2) or k > DEEPEST_UNROLLED:
             cure = f"Make the inner size a multiple of 32 bytes, and at most {DEEPEST_UNROLLED}."
             return Obstacle(f"its inner size is {k}", cure)
         cure = "Tensor cores take float16, bfloat16, or float32 after `astype(tile.tfloat32)`."
