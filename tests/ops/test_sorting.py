@@ -17,7 +17,9 @@ def test_special_values_and_stability(device):
     check(cases, keys)
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((2, 64), -1), ((21, 3), 0), ((3, 1), 1)], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((2, 64), -1), ((21, 3), 0), ((3, 1), 1), ((70, 2), 0)], ids=str
+)
 def test_along_an_axis(device, shape, axis):
     x = small_numbers(shape, np.int32)
     cases = {

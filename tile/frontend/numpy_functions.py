@@ -58,6 +58,8 @@ def _move(function: Meaning, data: Any, /, *args: Any, **kwargs: Any) -> Any:
     folding(moved, None, is_numpy=True)(*args, **kwargs)
 
     def taken(places: Any) -> Any:
+        if len(tiles) == 1 and (box := _box_of(places - 1, tiles[0].shape)):
+            return call(reshape, tiles[0][box], places.shape)
         index = Tile(whole_table(make_table(np.maximum(places - 1, 0), int32), places.shape))
         if places.all():
             return flat[index]
@@ -66,6 +68,16 @@ def _move(function: Meaning, data: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     (result,) = results
     return taken(result) if isinstance(result, np.ndarray) else List(map(taken, result))
+
+
+def _box_of(places: Any, shape: tuple[int, ...]) -> tuple[slice, ...] | None:
+    """The slices that give these flat positions in this order, which compile to far less."""
+    if not places.size or places.min() < 0:
+        return None
+    corners = (np.unravel_index(places.flat[end], shape) for end in (0, -1))
+    box = tuple(slice(int(first), int(last) + 1) for first, last in zip(*corners, strict=True))
+    inside = np.arange(int(np.prod(shape))).reshape(shape)[box]
+    return box if np.array_equal(inside.ravel(), places.ravel()) else None
 
 
 def _as_lists(value: Any) -> Any:

@@ -20,6 +20,7 @@ from tile.library.values import Tile
 from tile.ops.pointwise import FUNCTIONS
 
 _LEAST_TO_SELECT_FROM = 64  # a shorter axis is as quickly sorted whole
+_LONGEST_IRREGULAR = 64
 
 
 def _exchanges(x: Tile, axis: int) -> Iterator[tuple[dict[int, Tile], Tile]]:
@@ -36,6 +37,20 @@ def _exchanges(x: Tile, axis: int) -> Iterator[tuple[dict[int, Tile], Tile]]:
             if extent.bit_count() > 1:
                 partner = where(partner < extent, partner, place)
             yield {axis: partner}, place < partner
+
+
+def _filled_up(keys: Tile, axis: int) -> Tile:
+    """A long axis, up to a power of two, since irregular exchanges each pass through memory."""
+    extent = keys.shape[axis]
+    if extent <= _LONGEST_IRREGULAR or extent.bit_count() == 1:
+        return keys
+    place = positions(1 << extent.bit_length(), axis, keys.ndim)
+    spread = take(keys, {axis: minimum(place, extent - 1)})
+    return where(place < extent, spread, keys.dtype.integers[-1])
+
+
+def _first(x: Tile, axis: int, extent: int) -> Tile:
+    return x if x.shape[axis] == extent else take(x, {axis: positions(extent, axis, x.ndim)})
 
 
 def _reflect_negatives(bits: Tile) -> Tile:
@@ -70,11 +85,12 @@ def _from_keys(keys: Tile, dtype: DType, descending: bool) -> Tile:
 def sort(x: Tile, /, axis: int = -1, descending: bool = False) -> Tile:
     """The elements in order along an axis. NaN counts as greater than infinity."""
     x, descending = as_tile(x), const_bool(descending, "descending")
-    keys = _to_keys(x, descending)
-    for partner, is_first in _exchanges(x, const_axis(axis, x.ndim)):
+    axis = const_axis(axis, x.ndim)
+    keys = _filled_up(_to_keys(x, descending), axis)
+    for partner, is_first in _exchanges(keys, axis):
         others = take(keys, partner)
         keys = where(is_first, minimum(keys, others), maximum(keys, others))
-    return _from_keys(keys, x.dtype, descending)
+    return _from_keys(_first(keys, axis, x.shape[axis]), x.dtype, descending)
 
 
 @builtin
@@ -82,14 +98,14 @@ def argsort(x: Tile, /, axis: int = -1, descending: bool = False) -> Tile:
     """The int32 positions that would sort `x`. Equal elements keep their order."""
     x = as_tile(x)
     axis = const_axis(axis, x.ndim)
-    keys = _comparable_keys(x, const_bool(descending, "descending"))
-    places = broadcast_to(positions(x.shape[axis], axis, x.ndim), x.shape)
-    for partner, is_first in _exchanges(x, axis):
+    keys = _filled_up(_comparable_keys(x, const_bool(descending, "descending")), axis)
+    places = broadcast_to(positions(keys.shape[axis], axis, x.ndim), keys.shape)
+    for partner, is_first in _exchanges(keys, axis):
         other_keys, other_places = take(keys, partner), take(places, partner)
         is_less = (keys < other_keys) | ((keys == other_keys) & (places < other_places))
         stays = is_less == is_first
         keys, places = where(stays, keys, other_keys), where(stays, places, other_places)
-    return places
+    return _first(places, axis, x.shape[axis])
 
 
 @builtin
