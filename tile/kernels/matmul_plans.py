@@ -79,7 +79,7 @@ _NARROWEST = 32  # elements across a tile, along the axis that runs in memory
 _ROOMY_ELEMENTS = 128 * 256  # of a tile that leaves registers for an epilogue
 _STAGING_BYTES = 16 * 1024  # for the stores of each warpgroup
 _MOST_SLOTS, _ENOUGH_SLOTS = 8, 4
-_VECTOR_BYTES, _VECTOR_ROWS = 2048, 2
+_VECTOR_BYTES, _VECTOR_ROWS = 2048, 4
 
 
 def least_parts(k: int, depth: int, a: tile.DType, b: tile.DType) -> int:
