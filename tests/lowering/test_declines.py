@@ -155,12 +155,12 @@ def copy(a, b, c, cured: Bool):
 )
 def long_lived_rows(a, b, c, cured: Bool):
     rows = tuple(
-        tile.exp(left(a, k, (1, 4096)).astype(tile.float32)) for k in tile.static_iter(range(12))
+        tile.exp(left(a, k, (1, 2048)).astype(tile.float32)) for k in tile.static_iter(range(15))
     )
     top = 0.0
     for row in tile.static_iter(rows):
         top = tile.max(row + top)
-    for k in tile.static_iter(range(12)):
+    for k in tile.static_iter(range(15)):
         tile.store(c, (k, 0), (rows[k] - top).astype(c.dtype))
 
 
@@ -264,7 +264,7 @@ def pages(b, k, *lengths):
     )
 
 
-@decline("not all of them are loads", "compute on its result")
+@decline("not all of them are loads", "`cat` the loads first")
 def computed_pieces(a, b, c, cured: Bool):
     def operand(k):
         first, second = pages(b, k, 32, 32)

@@ -7,6 +7,7 @@ import pytest
 
 import tile
 from benchmarks.gemm_kernels import matmul
+from tests.devices import assemble
 from tile.lowering.emit import hazards
 from tile.lowering.schedule import handoffs, rings
 
@@ -123,3 +124,34 @@ def test_the_loads_of_an_unrolled_loop_are_not_compared_in_pairs():
     ):
         unrolled.compile(*arrays, steps, arch="sm_90")
     assert 0 < joins.call_count + n.call_count < 20 * steps
+
+
+def test_a_random_mask_beside_a_product_does_not_spill():
+    @tile.kernel
+    def dropout(a, b, out, seed):
+        acc = tile.zeros((128, 256), tile.float32)
+        for k in range(tile.cdiv(a.shape[1], 64)):
+            acc = tile.mma(tile.load(a, (0, k), (128, 64)), tile.load(b, (k, 0), (64, 256)), acc)
+        places = tile.arange(128)[:, None] * out.shape[1] + tile.arange(256)
+        tile.store(out, (0, 0), tile.where(tile.random_uniform(seed, places) > 0.1, acc, 0))
+
+    a, out = np.zeros((256, 256), np.float16), np.zeros((256, 256), np.float32)
+    assert assemble(dropout.compile(a, a, out, 7, arch="sm_90").ptx).spill_bytes < 100
+
+
+def test_what_is_read_once_leaves_its_room_to_the_loop():
+    def scaled(x, factors, i):
+        return (tile.load(x, (i, 0), (128, 128)) * tile.load(factors, (i, 0), (128, 128))).astype(
+            x.dtype
+        )
+
+    @tile.kernel
+    def kernel(q, k, factors, out):
+        queries, acc = scaled(q, factors, 0), tile.zeros((128, 256), tile.float32)
+        for j in range(tile.cdiv(k.shape[0], 128)):
+            acc = tile.mma(queries, tile.load(k, (j, 0), (128, 256)), acc)
+        tile.store(out, (0, 0), acc)
+
+    half, wide = np.zeros((256, 256), np.float16), np.zeros((256, 256), np.float32)
+    report = kernel.compile(half, half, wide, wide.copy(), arch="sm_90").explain()
+    assert "2 stages of 65536" in report

@@ -132,3 +132,42 @@ def test_a_tile_that_a_loop_only_reads_is_shared_once(device):
     assert_agrees(chase, 1, *arguments)
     ptx = chase.compile(*arguments, arch="sm_90").ptx
     assert ptx.rindex("st.shared") < ptx.index("$L__BB")
+
+
+@pytest.mark.parametrize(
+    ("left", "right"), [((32, 6, 6), (6, 6)), ((64, 19), (19, 3)), ((3, 3), (20, 3, 3))]
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_small_products_are_sums_of_broadcasts(device, left, right, dtype):
+    @tile.kernel
+    def multiply(a, b, out):
+        x, y = tile.load(a, (0,) * a.ndim, left), tile.load(b, (0,) * b.ndim, right)
+        tile.store(out, (0,) * out.ndim, x @ y + 1)
+
+    a, b = whole(*left, dtype=dtype), whole(*right, dtype=dtype, seed=1)
+    multiply[1](a, b, out := np.zeros_like(a @ b))
+    np.testing.assert_array_equal(out, a @ b + 1)
+    assert "mbarrier" not in multiply.compile(a, b, out, arch="sm_90").ptx
+
+
+def test_a_small_table_of_taps_leaves_the_warps_to_the_signal():
+    @tile.kernel
+    def convolve(x, taps, out):
+        weights = tile.load(taps, (0, 0), (8, 4))
+        rows = (tile.load(x, offset=(0, t - 3), shape=(8, 512)) for t in range(4))
+        tile.store(out, (0, 0), sum(weights[:, t, None] * row for t, row in enumerate(rows)))
+
+    arrays = (np.zeros((8, 512), np.float32) for _ in range(3))
+    assert convolve.compile(*arrays, arch="sm_90").program.threads >= 128
+
+
+def test_split_columns_are_slices(device):
+    @tile.kernel
+    def running(x):
+        columns = np.hsplit(tile.load(x, (0, 0), (64, 16)), 16)
+        for i in range(1, 16):
+            columns[i] += 2 * columns[i - 1]
+        tile.store(x, (0, 0), np.concatenate(columns, axis=1))
+
+    assert_agrees(running, 1, x := whole(64, 16, dtype=np.float32))
+    assert running.compile(x, arch="sm_90").ptx.count("shfl") < 32

@@ -253,3 +253,23 @@ def test_every_block_is_visited_once(order, grid, resident):
     run = Block((0, 0, 0), grid)
     visited = [tuple(map(int, run.call(region, np.uint32(at)))) for at in range(total)]
     assert sorted(visited) == list(np.ndindex(grid))
+
+
+@pytest.mark.parametrize("shift", [-70, 0, 2**31 - 100])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        lambda start: start + tile.arange(64) // 4,
+        lambda start: 3 - ((tile.arange(64) - start) >> 1),
+        lambda start: tile.broadcast_to(start + tile.arange(16)[:, None], (16, 4)).reshape(64),
+    ],
+)
+def test_masks_of_divided_positions_are_guarded(rows, shift):
+    def kernel(a, out, shift):
+        x = tile.load(a, (0, 0), (64, 64))
+        for k in range(4):
+            seen = tile.arange(64) + (shift - 64) <= rows(40 * k + shift - 60)[:, None]
+            tile.store(out, (k, 0), tile.where(seen, product(x, x), -1))
+
+    arguments = whole(64, 64), zeros(256, 64), shift
+    assert after(plain(lambda ir: guard_masks(ir, Notes())), kernel, *arguments).count("if(") == 1

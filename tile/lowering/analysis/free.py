@@ -10,24 +10,33 @@ import numpy as np
 from tile.errors import TileInternalError
 from tile.ir.core import Function, Op, Region, Value
 from tile.lowering.layouts.views import operand_digits
+from tile.lowering.ops.products import Product
 from tile.ops.creation import Iota, Literal
+from tile.ops.matmul import Mma
 from tile.ops.pointwise import Pointwise
-from tile.ops.views import View
+from tile.ops.views import Take, View
 from tile.passes.identities import uniform_literal
 
 _LONGEST_CHAIN = 48  # a longer computation is too dear to repeat
+# But a free tile is computed an element at a time, so a random mask crowds no accumulator.
+_LONGEST_BESIDE_PRODUCTS = 96
 
 
 def free_values(function: Function) -> set[Value]:
     """The tiles made from scalars and ranges alone. Each use rebuilds them in its own layout."""
-    depths: dict[Value, int] = {}
-    for op in function.body.walk():
+    depths, ops = dict[Value, int](), list(function.body.walk())
+    multiplies = any(isinstance(op, Mma | Product) for op in ops)
+    longest = _LONGEST_BESIDE_PRODUCTS if multiplies else _LONGEST_CHAIN
+    for op in ops:
         is_cheap = isinstance(op, Iota | Pointwise | View) and not op.result.is_scalar
         if is_cheap and (not isinstance(op, View) or operand_digits(op) is not None):
-            tiles = (depths.get(x, _LONGEST_CHAIN) for x in op.operands if not x.is_scalar)
+            tiles = (depths.get(x, longest) for x in op.operands if not x.is_scalar)
             depth = 1 + max(tiles, default=0)
-            if depth <= _LONGEST_CHAIN:
+            if depth <= longest:
                 depths[op.result] = depth
+    # What is gathered from is built whole anyway, and should have a layout to pass on.
+    if any(isinstance(op, Take) and depths.get(op.x, 0) > _LONGEST_CHAIN for op in ops):
+        return {tile for tile, depth in depths.items() if depth <= _LONGEST_CHAIN}
     return set(depths)
 
 

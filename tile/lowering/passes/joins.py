@@ -51,7 +51,7 @@ def recognise_joins(function: Function, notes: Notes) -> None:
 
 def _obstacle(pieces: Sequence[Value], axis: int) -> Obstacle | None:
     if not all(isinstance(viewed(x).op, Load) for x in pieces):
-        cure = "Give all the loads to one `cat`, and compute on its result."
+        cure = "If the same is computed from each load, `cat` the loads first."
         return Obstacle("not all of them are loads", cure)
     extent = pieces[0].shape[axis]
     if extent != binary_part(extent) or any(x.shape[axis] != extent for x in pieces):

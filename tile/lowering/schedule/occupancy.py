@@ -27,7 +27,7 @@ from tile.ops.views import Take, TakeBox
 _MOST_ELEMENTS = 64  # of one tile in a thread
 _LOOP_WORDS = 32  # that a thread keeps through a loop of arithmetic
 _SCATTERED_EACH = _CALLS_EACH = 16
-_MANY_WIDE_READS, _MOVES_EACH = 12, 1024
+_MANY_WIDE_READS, _MOVES_EACH, _OPERATIONS_EACH = 12, 1024, 2048
 _WHOLE_GROUP_WORDS, _MOST_DIGITS_IN_PART = 128, 5
 
 
@@ -37,7 +37,8 @@ def warps_without_products(function: Function, facts: Facts) -> int:
     innermost = [body for body in bodies if not any(isinstance(op, Loop) for op in body)]
     if sizes := patched_sizes(ops):
         wanted = _for_patches(ops, max(sizes) // WARP)
-        wanted = min(wanted, max(map(binary_part, sizes)) // WARP)
+        wanted = min(max(wanted, _for_arithmetic(ops)), max(map(binary_part, sizes)) // WARP)
+        wanted = max(wanted, min(_for_networks(ops), binary_part(largest) // WARP))
     else:
         wanted = _for_streaming(ops, innermost, largest // WARP, facts)
         busier = max(
@@ -53,6 +54,8 @@ def warps_without_products(function: Function, facts: Facts) -> int:
                 wanted = min(max(wanted, min(runs // 2, 8)), runs)
         wanted = min(wanted, _for_crossings(function, ops, largest))
     wanted = max(1, wanted, min(largest // WARP // (2 * _MOST_ELEMENTS), 32))
+    held = peak_words(function, (Load,), only_matrices=False)
+    wanted = max(wanted, min(held // WARP // _WHOLE_GROUP_WORDS, 8))
     return 1 << wanted.bit_length() - 1
 
 
@@ -83,6 +86,13 @@ def _for_patches(ops: list[Op], per_lane: int) -> int:
         return _between(per_lane, 2, 32)  # pairs
     is_crowded = sum(read.dtype.itemsize == 8 for read in reads) > _MANY_WIDE_READS
     return _between(per_lane, 16, 8 if is_crowded else 16)
+
+
+def _for_arithmetic(ops: list[Op]) -> int:
+    """Where a result takes hundreds of operations, a large patch saves little, and spills."""
+    results = (op.result for op in ops if isinstance(op, Elementwise))
+    words = sum(x.tile_type.size * -(-x.dtype.itemsize // 4) for x in results)
+    return min(words // WARP // _OPERATIONS_EACH, 8)
 
 
 def _for_loops(function: Function, innermost: list[list[Op]]) -> int:

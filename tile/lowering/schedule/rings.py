@@ -19,7 +19,7 @@ from tile.ir.builder import append, emit
 from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import rewrite
 from tile.ir.uses import inputs
-from tile.lowering.analysis.dependence import Dependences, elementwise_sources, users
+from tile.lowering.analysis.dependence import Dependences, elementwise_sources, users, viewed
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.notes import SMALLER_TILES, Notes, Obstacle
 from tile.lowering.ops.pieces import Piece, Piecewise
@@ -331,6 +331,7 @@ class _RingMaker:
         operands = [group for group in groups if group.use in _REQUIRED]
         for group in operands:
             self._ring_of[group] = self._shared_ring(group) or self._new_ring(group)
+        self._drop_what_starves_loops()
         self._drop_what_cannot_fit()
         for ring in set(self._ring_of.values()):
             self._budget.take(self._budget.wanted_slots(ring.in_loop) * ring.slot_bytes)
@@ -338,6 +339,18 @@ class _RingMaker:
             if group.use not in _REQUIRED:
                 self._add_optional(group)
         return self._ring_of
+
+    def _drop_what_starves_loops(self) -> None:
+        """What is read once, into registers, is not worth the second slots of a loop."""
+        ring_of, budget = self._ring_of, self._budget
+        for group, ring in sorted(ring_of.items(), key=lambda each: -each[1].slot_bytes):
+            rings = set(ring_of.values())
+            need = sum(budget.wanted_slots(x.in_loop) * x.slot_bytes for x in rings)
+            if need <= budget.room or not any(x.in_loop for x in rings):
+                return
+            direct = {viewed(x) for op in group.products for x in op.operands[:2]}
+            if not ring.in_loop and direct.isdisjoint(viewed(x.tile) for x in group.members):
+                del ring_of[group]
 
     def _drop_what_cannot_fit(self) -> None:
         """Tiles that pass through registers can at least take turns in the same bytes."""

@@ -41,6 +41,8 @@ def _spills(program: Program, demands: Demands, assembly: Assembly) -> tuple[str
     cure = "Use smaller tiles, or keep fewer at a time."
     if demands.warps:
         cure = "Try another number of `warps`, or use smaller tiles."
+    elif program.threads >= 16 * WARP:
+        cure = "Ask for fewer `warps`, whose threads may have more registers, or use smaller tiles."
     elif most == MOST_REGISTERS and program.threads < 8 * WARP:
         cure = "Ask for more `warps`, or use smaller tiles."
     return "it spills since a thread keeps more values than its registers hold", cure
