@@ -183,7 +183,7 @@ class LatticeBoltzmann(Stencil):
 
 
 PLANES = table("TM TN", (32, 128), (16, 256), (8, 256))
-BOXES = table("TL TM TN", (8, 8, 64), (8, 8, 128), (4, 8, 256))
+BOXES = table("TL TM TN", (8, 8, 64), (4, 16, 64), (4, 8, 128))
 DEEP_BOXES = table("TL TM TN", (8, 8, 32), (16, 8, 32), (8, 8, 64))
 SINGLE = {"shape": (256, 256, 512)}
 DOUBLE = {"shape": (256, 256, 256), "dtype": "float64"}

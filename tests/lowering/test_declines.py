@@ -154,13 +154,12 @@ def copy(a, b, c, cured: Bool):
     options=lambda cured: {"warps": 16 if cured else None},
 )
 def long_lived_rows(a, b, c, cured: Bool):
-    rows = tuple(
-        tile.exp(left(a, k, (1, 2048)).astype(tile.float32)) for k in tile.static_iter(range(15))
-    )
+    x = left(a, 0, (1, 4096)).astype(tile.float32)
+    rows = tuple(tile.exp(x * (k + 1)) for k in tile.static_iter(range(12)))
     top = 0.0
     for row in tile.static_iter(rows):
         top = tile.max(row + top)
-    for k in tile.static_iter(range(15)):
+    for k in tile.static_iter(range(12)):
         tile.store(c, (k, 0), (rows[k] - top).astype(c.dtype))
 
 

@@ -206,7 +206,7 @@ def test_a_large_halo_of_float64_is_not_padded(device):
     a = np.zeros((256, 256))
     compiled = stencil_of(plain).compile(a, a.copy(), 64, 128, arch="sm_90")
     assert compiled.program.shared_bytes < 1.05 * 66 * 130 * 8
-    assert "cp.async.cg" in compiled.ptx
+    assert "cp.async.ca" in compiled.ptx
 
 
 def test_records_may_be_sliced_before_their_fields_are_taken(device):
