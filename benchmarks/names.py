@@ -103,6 +103,8 @@ PHRASES = {
     "carlo": "Carlo",
     "nbody": "n-body",
     "(stream|split) k": r"\1-K",
+    "short k": "short K",
+    r"sm (\d+)": r"`sm_\1`",
     "k contiguous": "K contiguous",
     "torch": "PyTorch",
     "cupy": "CuPy",
