@@ -10,8 +10,7 @@ import numpy as np
 
 from tile.errors import TileTypeError
 from tile.frontend.folding import Meaning
-from tile.frontend.numpy_meanings import as_array, operation
-from tile.frontend.numpy_series import along
+from tile.frontend.numpy_meanings import along, as_array, operation
 from tile.library.constants import const_axis, const_int, const_ints
 from tile.library.records.complex_numbers import as_complex
 from tile.library.records.tiles import complex_parts, is_complex, make_complex

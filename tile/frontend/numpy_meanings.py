@@ -41,6 +41,10 @@ def operation(name: str, /, *args: Any, **kwargs: Any) -> Any:
     return active_compiler.get().call(getattr(operations, name), args, kwargs)
 
 
+def along(x: Any, axis: int, key: Any) -> Any:
+    return x[(slice(None),) * axis + (key,)]
+
+
 def _is_float(x: Any) -> bool:
     return is_complex(x) or dtype_of(x).kind in Kind.ANY_FLOAT
 
@@ -101,12 +105,9 @@ def _running(name: str) -> Meaning:
 
 def _running_extreme(name: str) -> Meaning:
     def scan(x: Any, axis: Any = 0) -> Any:
-        x, choose = as_array(x), getattr(np, name)
-        if _is_float(x):
-            limits = -math.inf, math.inf
-        else:
-            limits = (0, 1) if x.dtype is bool_ else (x.dtype.integers[0], x.dtype.integers[-1])
-        return operation("scan", x, axis, choose, limits[name == "minimum"])
+        x = as_array(x)
+        identity = folds.identity_of(f"{name}_or_nan" if _is_float(x) else name, x.dtype, None)
+        return operation("scan", x, axis, getattr(np, name), identity)
 
     return scan
 
@@ -161,7 +162,7 @@ def _take(x: Any, indices: Any, axis: Any = None) -> Any:
     x = as_array(x)
     if axis is None:
         return x.reshape(-1)[as_array(indices)]
-    return x[(slice(None),) * const_axis(axis, x.ndim) + (as_array(indices),)]
+    return along(x, const_axis(axis, x.ndim), as_array(indices))
 
 
 def _concatenate(tiles: Any, /, axis: Any = 0) -> Any:
@@ -207,9 +208,9 @@ def _isclose(x: Any, y: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
 
 
 def _diff(x: Any, n: Any = 1, axis: Any = -1) -> Any:
-    before = (slice(None),) * const_axis(axis, x.ndim)
+    axis = const_axis(axis, x.ndim)
     for _ in range(const_int(n, "n")):
-        later, earlier = x[(*before, slice(1, None))], x[(*before, slice(-1))]
+        later, earlier = along(x, axis, slice(1, None)), along(x, axis, slice(-1))
         x = operation("not_equal" if x.dtype is bool_ else "sub", later, earlier)
     return x
 

@@ -9,7 +9,7 @@ import numpy as np
 from tile.dtypes import int32
 from tile.errors import TileTypeError
 from tile.frontend.folding import Meaning
-from tile.frontend.numpy_meanings import as_array, operation
+from tile.frontend.numpy_meanings import along, as_array, operation
 from tile.library.constants import const_axes, const_axis, const_ints
 from tile.library.elementwise.arithmetic import clip
 from tile.library.elementwise.comparisons import where
@@ -18,10 +18,6 @@ from tile.library.tables import make_table, whole_table
 from tile.library.values import Tile
 
 _MOVING_MODES = "constant", "edge", "wrap", "reflect", "symmetric"
-
-
-def along(x: Any, axis: int, key: Any) -> Any:
-    return x[(slice(None),) * axis + (key,)]
 
 
 def _roll(x: Any, shift: Any, axis: Any = None) -> Any:

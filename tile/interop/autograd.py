@@ -212,7 +212,7 @@ class _Operation:
         if is_transformed:
             return under_transforms(run, taken, self.name)
         tracked = [x for x in _tensors(torch, taken.values()) if x.requires_grad]
-        return with_history(lambda: run(taken), tracked, self.name) if tracked else run(taken)
+        return with_history(run, taken, tracked, self.name) if tracked else run(taken)
 
     def lacks(self, name: str) -> str:
         return f"{self.name}() has no backward pass for `{name}` yet. {_WITHOUT}"

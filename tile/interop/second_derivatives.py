@@ -9,11 +9,11 @@ import torch
 
 
 def with_history(
-    rule: Callable[[], dict[str, Any]], tracked: Sequence[Any], name: str
+    rule: Callable[[Any], dict[str, Any]], taken: Any, tracked: Sequence[Any], name: str
 ) -> dict[str, Any]:
-    """The gradients that `rule` computes from `tracked`, in the backward pass of `name`."""
+    """The gradients that `rule` computes from `taken`, whose `tracked` tensors have a history."""
     with _Watch() as watch:
-        gradients = rule()
+        gradients = rule(taken)
     made = [x for x in (*watch.made, *gradients.values()) if isinstance(x, torch.Tensor)]
     if not any(x._version and not x.requires_grad for x in made):
         return gradients

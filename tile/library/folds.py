@@ -33,7 +33,7 @@ from tile.ops.views import broadcast_together
 Axes = int | tuple[int, ...] | None
 
 
-def _identity(primitive: str, dtype: DType, mode: RoundingMode | None) -> Number:
+def identity_of(primitive: str, dtype: DType, mode: RoundingMode | None) -> Number:
     """The value that a primitive can take in without effect."""
     if dtype.kind is Kind.FLOAT:
         zero = 0.0 if mode is RoundingMode.RM else -0.0
@@ -63,7 +63,7 @@ class _Accumulation:
 
     def _parts(self) -> tuple[Values, Values, Region]:
         dtype = self.value.dtype
-        identity = convert(_identity(self.function.name, dtype, self.mode), dtype)
+        identity = convert(identity_of(self.function.name, dtype, self.mode), dtype)
         with new_region(TileType(dtype), TileType(dtype)) as combine:
             step = Elementwise(self.function, combine.arguments, self.mode, self.flush)
             combine.yields = (emit(step),)

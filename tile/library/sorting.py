@@ -119,11 +119,10 @@ def topk(x: Tile, /, k: int, axis: int = -1, largest: bool = True) -> tuple[Tile
     if not 1 <= k <= x.shape[axis]:
         raise TileTypeError(f"k must be between 1 and the extent {x.shape[axis]}, not {k}")
     largest, count = const_bool(largest, "largest"), 1 << (k - 1).bit_length()
-    first = {axis: positions(k, axis, x.ndim)}
     if x.shape[axis] < max(_LEAST_TO_SELECT_FROM, 4 * count):
-        places = take(argsort(x, axis, largest), first)
+        places = _first(argsort(x, axis, largest), axis, k)
         return take(x, {axis: places}), places
     places = places_of_least(_comparable_keys(x, largest), count, axis)
     chosen = take(x, {axis: places})
-    order = {axis: take(argsort(chosen, axis, largest), first)}
+    order = {axis: _first(argsort(chosen, axis, largest), axis, k)}
     return take(chosen, order), take(places, order)

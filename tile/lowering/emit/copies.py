@@ -60,13 +60,14 @@ def _start_copies(op: CopyBoxes, context: Context) -> None:
 def _boxes(op: CopyBoxes, context: Context) -> Iterator[tuple[Word, list[Word], str]]:
     """Each box, and whether this thread copies it."""
     tile, origin = context.shared[op.destination], tma.tile_origin(context, op)
-    threads, boxes = context.threads, list(tma.boxes(tile, origin))
+    threads = context.threads
     # A reader that started all the copies would keep the other readers waiting.
     all_wait = op.ring.writer in op.ring.readers and not context.multiplies
-    if all_wait and len(boxes) > 1:
+    if all_wait and span(tma.between_boxes(tile)) > 1:
         for address, corner, exists in tma.boxes_of_warp(tile, origin, threads):
             yield address, corner, context.writer.all_of(threads.is_elected, exists)
         return
+    boxes = list(tma.boxes(tile, origin))
     turn = _take_turn(context, op) if op.is_multicast else None
     is_filling = is_filler(context, op.ring, context.word(op.slot))
     for box, (address, corner) in enumerate(boxes):

@@ -11,7 +11,7 @@ from tile.lowering.emit.shared import SharedTile
 from tile.lowering.emit.threads import Threads
 from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Typed, operand_list
-from tile.lowering.layouts.digits import all_digits, span, without
+from tile.lowering.layouts.digits import Digits, all_digits, span, without
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.ops.rings import AcquireMap, StoreBoxes
 from tile.lowering.program import SLIDE_STRIDES, TENSOR_MAP_BYTES, TensorMapSlot
@@ -24,12 +24,14 @@ def tile_origin(context: Context, op: Load | Store | StoreBoxes) -> list[Word]:
     return [narrow_offset(context.word(offset)) for offset in op.offsets]
 
 
+def between_boxes(tile: SharedTile) -> Digits:
+    """The digits that tell one box of a tile from another."""
+    return without(all_digits(tile.layout.shape), box_digits(tile.layout))
+
+
 def boxes(tile: SharedTile, origin: Sequence[Word]) -> Iterator[tuple[Word, list[Word]]]:
     """Where each box of a tile lies: its address in shared memory, and its corner in the array."""
-    shape = tile.layout.shape
-    for steps in Layout(
-        shape, without(all_digits(shape), box_digits(tile.layout)), (), ()
-    ).coordinates:
+    for steps in Layout(tile.layout.shape, between_boxes(tile), (), ()).coordinates:
         corner = [at + step for at, step in zip(origin, steps, strict=True)]
         yield tile.address + tile.layout.offset(steps), corner
 
@@ -38,7 +40,7 @@ def boxes_of_warp(
     tile: SharedTile, origin: Sequence[Word], threads: Threads
 ) -> Iterator[tuple[Word, list[Word], str]]:
     """The same, dealt out among the warps, and whether this warp has such a box."""
-    digits = without(all_digits(tile.layout.shape), box_digits(tile.layout))
+    digits = between_boxes(tile)
     for first in range(0, count := span(digits), threads.warps):
         address, corner, number = tile.address, list(origin), threads.warp + first
         exists = number < count if first + threads.warps > count else "true"
