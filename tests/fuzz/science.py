@@ -105,7 +105,40 @@ def scatter_add(w):
     w.bind(Term(text, base.dtype, base.shape))
 
 
+@statement()
+def until_all_are_done(w):
+    """Elements that count down at their own pace. Only some spellings leave the finished alone."""
+    shape = w.pick([(256,), (16, 32), (8,), (4, 96), (100,)])
+    left = w.bind(Term(f"{w.exactly(shape).to(tile.int32)} % 9", tile.int32, shape))
+    total = w.bind(w.exactly(shape).to(tile.int32))
+    table, k = w.array(tile.int32, (w.pick([9, 5]),)), f"i{next(w.numbers)}"
+    busy = f"({left} > 0)"
+    vote = w.pick([f"{busy}.any()", f"not ({left} <= 0).all()", f"{busy}.sum() > 0"])
+    step = w.pick([
+        left, k, f"tile.gather({table}, {left})", f"tile.arange({shape[-1]})",
+        f"{w.broadcasting_to(shape).to(tile.int32)}", f"{left}.max()", f"{left}[::-1]",
+    ])  # fmt: skip
+    update = w.pick([f"tile.where({busy}, {total} + {step}, {total})", f"{total} + {busy}"])
+    work = [
+        f"{total} = {w.pick([update, update, f'{total} - {step}'])}",
+        w.pick([f"{left} -= {busy}", f"{left} = tile.where({busy}, {left} // 2, {left})"]),
+    ]
+    limit, place = w.pick(["n", "6", "20"]), w.pick([None, 0, 1, 2])
+    w.line(f"{k} = 0")
+    if place is None:
+        header = w.pick([f"while {vote}:", f"while {k} < {limit} and {vote}:"])
+        work.append(f"{k} += 1")
+    else:
+        header = f"for {k} in range({limit}):"
+        work.insert(place, f"if not ({vote}): break")
+    with w.block(header):
+        for line in work:
+            w.line(line)
+    if w.one_in(5):
+        w.line(f"{total} += {k}")
+
+
 def without_products(w):
     """Some of their passes run only in such kernels."""
     for _ in range(w.pick([1, 2])):
-        w.pick([stencil, stencil, pairs, pairs, small_matrices, scatter_add])(w)
+        w.pick([stencil, stencil, pairs, pairs, small_matrices, scatter_add, until_all_are_done])(w)

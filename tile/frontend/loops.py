@@ -35,6 +35,7 @@ from tile.library.builtin import Proxy
 from tile.library.elementwise.comparisons import where
 from tile.library.values import Tile
 from tile.ops.control import For, Repeat
+from tile.ops.creation import Literal
 
 _AGAIN = "<again>"
 _RETURNED = "<returned>"
@@ -137,11 +138,10 @@ class _Loop:
         body, self.trip = self.trip, Path([], self.path.variables | self.carried)
         with appending_to(self.trip.ops):
             following = index + bounds.step
-            has_not_wrapped = precedes(index, following)
-            self.updated[index.value] = following.value
-            self.updated[in_range.value] = (
-                has_not_wrapped & precedes(following, bounds.stop)
-            ).value
+            exists, step = precedes(following, bounds.stop), bounds.step.value.op
+            if not (isinstance(step, Literal) and abs(step.number) == 1):  # it may wrap
+                exists &= precedes(index, following)
+            self.updated[index.value], self.updated[in_range.value] = following.value, exists.value
         _, finished = self.trip.fork(in_range.value, body)
         finished.exit = Exit.BREAK
 

@@ -16,6 +16,7 @@ from tile.lowering.passes.assertions import describe_assertions
 from tile.lowering.passes.block_order import order_blocks
 from tile.lowering.passes.carried_loads import sink_carried_loads
 from tile.lowering.passes.clipping import clip_operands
+from tile.lowering.passes.exits import part_threads
 from tile.lowering.passes.exponentials import cheapen_exponentials, shorten_exponentials
 from tile.lowering.passes.gathers import recognise_boxes
 from tile.lowering.passes.halos import view_slices
@@ -119,6 +120,8 @@ def prepare(
     guard_masks(function, notes)  # after the split, which cannot see into a guard
     if target.has(Feature.TMA) and products_of(function):
         separate_inner_stores(function, Facts(function, specialisation))
+    if not multiplies:
+        part_threads(function, specialisation, notes)
 
 
 def _prepare_products(

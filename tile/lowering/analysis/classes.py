@@ -19,6 +19,7 @@ from tile.lowering.layouts.digits import Renaming, all_digits, invert
 from tile.lowering.layouts.views import operand_digits, taken_digits
 from tile.lowering.ops.pieces import Join, Piece
 from tile.lowering.ops.products import AsPending, Await, Product
+from tile.lowering.ops.reductions import AnyOwn
 from tile.ops.control import Control
 from tile.ops.memory import IndexedAccess
 from tile.ops.pointwise import Pointwise
@@ -61,7 +62,7 @@ class Classes:
 
     def _unite(self, op: Op) -> None:
         match op:
-            case Pointwise() | IndexedAccess() | LastOfRepeats() | Scan():
+            case Pointwise() | IndexedAccess() | LastOfRepeats() | Scan() | AnyOwn():
                 self._join([*op.operands, *op.results])
             case ScatterAdd():
                 self._join([op.base, op.result])

@@ -20,6 +20,7 @@ from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Typed
 from tile.lowering.layouts.digits import Digit, Digits, all_digits, axis_digits, place_values, sums
 from tile.lowering.layouts.registers import Layout
+from tile.lowering.ops.reductions import AnyOwn
 from tile.lowering.target import Feature
 from tile.ops.pointwise import Elementwise
 from tile.ops.reductions import Fold, Reduce, Scan
@@ -134,6 +135,12 @@ def _reduce(op: Reduce, context: Context) -> None:
         ]
     shape = op.results[0].shape
     folder.define_results(folder.items, start.renamed(shape, {d: d for d in all_digits(shape)}))
+
+
+@emit_op.register
+def _any_own(op: AnyOwn, context: Context) -> None:
+    own = context.tile(op.busy, context.layouts[op.held[0]])
+    context.define(op.result, [context.writer.any_of(*own)])
 
 
 class _Carry(NamedTuple):

@@ -14,10 +14,10 @@ from tile.ops.pointwise import Cast, Pointwise
 
 
 def _counted(op: Pointwise) -> tuple[Value, Value] | None:
-    """The tiles of `count + condition`, where a loop carries the count."""
+    """The tiles of `count + condition`."""
     if is_call(op.result, "add") and op.result.dtype is int32 and op.result.shape:
         count, step = op.operands
-        if count.op is None and isinstance(step.op, Cast) and step.op.x.dtype is bool_:
+        if isinstance(step.op, Cast) and step.op.x.dtype is bool_:
             return count, step.op.x
     return None
 
@@ -31,7 +31,7 @@ def _plus_one_if(writer: Writer, count: str, condition: str) -> str:
 @emit_op.register
 def _pointwise(op: Pointwise, context: Context) -> None:
     writer, layout = context.writer, context.layouts[op.result]
-    if counted := _counted(op):
+    if context.threads.loop_depth and (counted := _counted(op)):
         columns = zip(*(context.tile(tile, layout) for tile in counted), strict=True)
         context.define(op.result, [_plus_one_if(writer, *column) for column in columns])
         return

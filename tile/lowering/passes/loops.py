@@ -13,13 +13,14 @@ Otherwise the test moves to the end. Trips that only skip a product get a loop o
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from tile.dtypes import bool_, int32, int64
 from tile.ir.builder import append, emit, new_region
 from tile.ir.core import Function, Op, Region, Value, Values
 from tile.ir.rewrite import clone, rewrite
+from tile.ir.uses import use_counts
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.integers import limits
 from tile.lowering.analysis.sizes import tile_elements
@@ -38,9 +39,9 @@ def canonicalise_loops(function: Function, facts: Facts) -> None:
     def canonicalise(op: Op) -> Sequence[Value] | None:
         if not isinstance(op, Loop) or not (guarded := _guarded(op, facts)):
             return None
-        return _as_counted(guarded, facts) or _as_seeking(guarded)
+        return _as_counted(guarded, facts) or _as_seeking(guarded, uses)
 
-    replaced: dict[Value, Value] = {}
+    replaced, uses = dict[Value, Value](), use_counts(function.body)
     rewrite(function.body, canonicalise, replaced)
     for _ in range(3 * bool(replaced)):  # each shows the next that a carried value never changes
         simplify(function)
@@ -194,21 +195,23 @@ def _is_invariant(value: Value, loop: Loop) -> bool:
     return value not in changing
 
 
-def _as_seeking(guarded: _Guarded) -> Sequence[Value]:
+def _as_seeking(guarded: _Guarded, used: Container[Value]) -> Sequence[Value]:
     loop = guarded.loop
     state, is_running = loop.initial, literal(True, bool_)
     if isinstance(loop, For):
         state, is_running = (loop.start, *state), precedes(loop.start, loop.stop, loop.step)
-    is_running, state = _seek(guarded, is_running, state)
+    is_running, state = _seek(guarded, used, is_running, state)
     with new_region() as entered:
         with new_region(*(x.type for x in state)) as body:
-            again, updated = _seek(guarded, *guarded.emit_trip(body.arguments, works=True))
+            again, updated = _seek(guarded, used, *guarded.emit_trip(body.arguments, works=True))
             body.yields = (again, *updated)
         entered.yields = append(Repeat(state, body)).results
     return append(If(is_running, entered, Region(yields=state))).results[isinstance(loop, For) :]
 
 
-def _seek(guarded: _Guarded, is_running: Value, state: Values) -> tuple[Value, Values]:
+def _seek(
+    guarded: _Guarded, used: Container[Value], is_running: Value, state: Values
+) -> tuple[Value, Values]:
     """Run the trips that do no work. Give whether one that does follows, and the state then."""
 
     def is_idle(is_running: Value, state: Values) -> Value:
@@ -219,7 +222,10 @@ def _seek(guarded: _Guarded, is_running: Value, state: Values) -> tuple[Value, V
     skips = is_idle(is_running, state)
     with new_region() as skipping:
         if guarded.goes_on(works=False) is False:
-            skipping.yields = (literal(False, bool_), *guarded.emit_trip(state, works=False)[1])
+            last = guarded.emit_trip(state, works=False)[1]
+            columns = zip(guarded.loop.results, last, state, strict=True)
+            final = (new if result in used else old for result, new, old in columns)
+            skipping.yields = (literal(False, bool_), *final)
         else:
             with new_region(is_running.type, *(x.type for x in state)) as body:
                 again, updated = guarded.emit_trip(body.arguments[1:], works=False)

@@ -15,7 +15,7 @@ from tile.lowering.analysis.registers import peak_words
 from tile.lowering.analysis.sharing import shared_runs
 from tile.lowering.analysis.sizes import largest_tile
 from tile.lowering.layouts.digits import binary_part
-from tile.lowering.ops.reductions import JoinWays
+from tile.lowering.ops.reductions import AnyOwn, JoinWays
 from tile.lowering.ops.strided import ReadBox
 from tile.lowering.target import WARP
 from tile.ops.control import Loop
@@ -27,6 +27,7 @@ from tile.ops.views import Take, TakeBox
 _MOST_ELEMENTS = 64  # of one tile in a thread
 _LOOP_WORDS = 32  # that a thread keeps through a loop of arithmetic
 _SCATTERED_EACH = _CALLS_EACH = 16
+_UNEVEN_EACH = 2
 _MANY_WIDE_READS, _MOVES_EACH, _OPERATIONS_EACH = 12, 1024, 2048
 _WHOLE_GROUP_WORDS, _MOST_DIGITS_IN_PART = 128, 5
 
@@ -46,6 +47,7 @@ def warps_without_products(function: Function, facts: Facts) -> int:
             _for_scattered(function, ops),
             _for_calls(ops),
             _for_networks(ops),
+            _for_exits(ops),
         )
         wanted = max(wanted, min(busier, binary_part(largest) // WARP))
         for shape, (_, length) in shared_runs(ops, facts).items():
@@ -100,6 +102,12 @@ def _for_loops(function: Function, innermost: list[list[Op]]) -> int:
     if all(any(isinstance(x, Access) for op in body for x in op.walk()) for body in innermost):
         return 1
     return min(peak_words(function, (Fold,), only_matrices=False) // WARP // _LOOP_WORDS, 8)
+
+
+def _for_exits(ops: list[Op]) -> int:
+    """A warp stays in such a loop for its slowest element, so it should have few."""
+    sizes = (op.busy.tile_type.size for op in ops if isinstance(op, AnyOwn))
+    return min(max(sizes, default=0) // WARP // _UNEVEN_EACH, 16)
 
 
 def _for_scattered(function: Function, ops: list[Op]) -> int:

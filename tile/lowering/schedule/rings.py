@@ -14,6 +14,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import count
 
 from tile.ir.builder import append, emit
 from tile.ir.core import Function, Op, Value
@@ -24,6 +25,7 @@ from tile.lowering.analysis.facts import Facts
 from tile.lowering.notes import SMALLER_TILES, Notes, Obstacle
 from tile.lowering.ops.pieces import Piece, Piecewise
 from tile.lowering.ops.products import Product
+from tile.lowering.ops.reductions import AnyOwn
 from tile.lowering.ops.rings import (
     AcquireMap,
     Copier,
@@ -218,7 +220,7 @@ class _Planner:
             return None
         loops, size = self.dependences.loops(op), tile_bytes(op.result)
         if not self.multiplies:
-            is_inner = loops and not any(isinstance(x, Loop) for x in loops[0].body.walk())
+            is_inner = loops and not any(isinstance(x, Loop | AnyOwn) for x in loops[0].body.walk())
             return Use.STREAM if is_inner and op.result.shape else None
         is_with_products = any(isinstance(x, Product) for x in (loops[0].walk() if loops else ()))
         is_innermost = is_with_products and any(
@@ -326,6 +328,7 @@ class _RingMaker:
     def __init__(self, planner: _Planner, budget: Budget, notes: Notes) -> None:
         self._planner, self._budget, self._notes = planner, budget, notes
         self._ring_of: dict[_Group, Ring] = {}
+        self._numbers = count()
 
     def assign(self, groups: list[_Group]) -> dict[_Group, Ring]:
         operands = [group for group in groups if group.use in _REQUIRED]
@@ -351,6 +354,7 @@ class _RingMaker:
             direct = {viewed(x) for op in group.products for x in op.operands[:2]}
             if not ring.in_loop and direct.isdisjoint(viewed(x.tile) for x in group.members):
                 del ring_of[group]
+                self._decline(group)
 
     def _drop_what_cannot_fit(self) -> None:
         """Tiles that pass through registers can at least take turns in the same bytes."""
@@ -384,7 +388,7 @@ class _RingMaker:
             self._notes.add(read, text, SMALLER_TILES)
 
     def _new_ring(self, group: _Group) -> Ring:
-        name = f"ring {len(set(self._ring_of.values()))}"
+        name = f"ring {next(self._numbers)}"
         in_loop = group.in_loop or group.use is Use.EPILOGUE
         return Ring(name, group.slot_bytes, group.alignment, group.copiers, in_loop=in_loop)
 
