@@ -62,11 +62,7 @@ def guard_masks(function: Function, notes: Notes) -> None:
             notes.decline(op, _EVERY_TRIP, _ADDED)
             return None
         mask, yes, no = op.inputs
-        if (
-            mask not in free
-            or (yes in free) == (no in free)
-            or mask.tile_type.size < _LEAST_ELEMENTS
-        ):
+        if (yes in free) == (no in free) or mask.tile_type.size < _LEAST_ELEMENTS:
             return None
         passes_when = no in free
         tile, fill = (yes, no) if passes_when else (no, yes)
@@ -76,11 +72,11 @@ def guard_masks(function: Function, notes: Notes) -> None:
             return _is_everywhere(part, wanted, is_everywhere)
 
         parts = [(part, is_everywhere(part, passes_when)) for part in _parts(mask, passes_when)]
-        if any(is_idle is None for _, is_idle in parts):
+        if any(is_idle is None and part in free for part, is_idle in parts):
             notes.decline(op, _EVERY_TRIP, _NO_TEST)
         if all(is_idle is None for _, is_idle in parts):
             return None
-        for part, is_idle in parts:
+        for part, is_idle in sorted(parts, key=lambda each: each[0] in free):
             arms = (tile, fill) if passes_when else (fill, tile)
             if is_idle is None:
                 tile = apply("where", part, *arms)

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from tile.dtypes import bool_
 from tile.ir.core import Op, Region, Value
 from tile.ir.uses import inputs, use_counts
-from tile.lowering.analysis.dependence import viewed
+from tile.lowering.analysis.dependence import users, viewed
 from tile.lowering.analysis.registers import is_matrix
 from tile.lowering.ops.clusters import OfferParts
 from tile.lowering.ops.products import Product, is_asynchronous
 from tile.lowering.ops.rings import Receive, Release, Reserve, Ring, RingOp, Settle, SlotTile
-from tile.lowering.ops.shared import SharedType, SharedView
+from tile.lowering.ops.shared import FromShared, SharedType, SharedView
 from tile.ops.control import Loop
 from tile.ops.memory import Access
+from tile.ops.pointwise import Pointwise
 from tile.ops.views import View
 
 
@@ -56,6 +58,7 @@ class Graph:
         self._follow_values()
         self._follow_memory()
         self._follow_rings(most_held)
+        self._hold_back_masks()
         # The products that may stay in flight from one trip to the next, by their carried value.
         self.sums = dict(self._sums(loop)) if loop and most_held > 1 and not self.fences else {}
         self.streaming = {op for chain in self.sums.values() for op in chain}
@@ -129,6 +132,20 @@ class Graph:
                 self.after[op].add(releases[op.ring][-most_held])
             elif op in self.fences:
                 self.after[op].update(each[-1] for each in releases.values() if each)
+
+    def _hold_back_masks(self) -> None:
+        """A thread has few predicates, so a mask is made only once what it selects has ended."""
+        takers = users(self.region)
+        for op in reversed(self.ops):
+            is_mask = isinstance(op, Pointwise | FromShared) and op.result.dtype is bool_
+            if not (is_mask and is_matrix(op.result)):
+                continue
+            later, ended = self.descendants([op]), set(self.products)
+            for user in takers[op.result]:
+                earlier = self.ancestors([user]) if user in self.after else ()
+                ended &= {product for each in earlier for product in self.awaits[each]}
+            for product in ended - later:
+                self._await(op, product)
 
     def _precedes(self, first: Op, second: Op) -> bool:
         return self.ops.index(first) < self.ops.index(second)

@@ -27,7 +27,7 @@ from tile.ops.views import Take, TakeBox
 _MOST_ELEMENTS = 64  # of one tile in a thread
 _LOOP_WORDS = 32  # that a thread keeps through a loop of arithmetic
 _SCATTERED_EACH = _CALLS_EACH = 16
-_UNEVEN_EACH = 2
+_UNEVEN_EACH = 4
 _MANY_WIDE_READS, _MOVES_EACH, _OPERATIONS_EACH = 12, 1024, 2048
 _WHOLE_GROUP_WORDS, _MOST_DIGITS_IN_PART = 128, 5
 
