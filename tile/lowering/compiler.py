@@ -33,9 +33,11 @@ from tile.lowering.passes.products import legalise_products
 from tile.lowering.passes.records import merge_records
 from tile.lowering.passes.reductions import join_reductions
 from tile.lowering.passes.repeats import drop_distinct_indices, keep_packed_fields_whole
+from tile.lowering.passes.shifted_loads import join_shifted_loads
 from tile.lowering.passes.slices import separate_inner_stores
 from tile.lowering.passes.small_products import expand_small_products
 from tile.lowering.passes.splitting import split_oversized
+from tile.lowering.passes.stacks import reduce_stacks
 from tile.lowering.passes.tables import tabulate_constants
 from tile.lowering.passes.unrolling import unroll_slicing_loops
 from tile.lowering.program import Demands, Parameter, Program, Specialisation
@@ -94,6 +96,7 @@ def prepare(
             canonicalise_loops(function, Facts(function, specialisation))
         unroll_slicing_loops(function)
         tabulate_constants(function)
+        reduce_stacks(function)
         fuse_pairs(function, specialisation, target, notes)
     largest_tile(function)  # a tile past the limit is refused before any time is spent on it
     if multiplies:
@@ -107,6 +110,7 @@ def prepare(
     join_neighbouring_atomics(function, specialisation)
     if not multiplies:
         order_blocks(function, specialisation, notes)
+        join_shifted_loads(function, specialisation, notes)
         view_slices(function, specialisation, target, notes)
     keep_packed_fields_whole(function, specialisation)
     merge_records(function, Facts(function, specialisation))  # before fields are padded

@@ -12,20 +12,32 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from tile.dtypes import bool_, int32, uint32
+from tile.ir.core import Value, Values
 from tile.lowering.emit import packing
 from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.convert import convert
 from tile.lowering.emit.scalar import llvm_type
 from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Typed
-from tile.lowering.layouts.digits import Digit, Digits, all_digits, axis_digits, place_values, sums
+from tile.lowering.layouts.digits import (
+    Digit,
+    Digits,
+    all_digits,
+    axis_digits,
+    leading,
+    place_values,
+    sums,
+    without,
+)
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.ops.reductions import AnyOwn
+from tile.lowering.passes.building import factors_of
 from tile.lowering.target import Feature
 from tile.ops.pointwise import Elementwise
 from tile.ops.reductions import Fold, Reduce, Scan
 
 _VOTES = {"bitwise_or": "vote.sync.any.pred", "bitwise_and": "vote.sync.all.pred"}
+_LONGEST_CHAIN = 8  # of multiply-adds, each of which waits for the one before
 Item = tuple[str, ...]  # one element of each of the tiles that are folded together
 
 
@@ -83,6 +95,19 @@ class _Folder:
             pairs.append((mine, other))
         return pairs
 
+    def add_products(self, factors: Values, digits: Digits) -> None:
+        """Fold digits of the registers by multiply-adds, in place of the products themselves."""
+        writer, dtype = self.context.writer, factors[0].dtype
+        type, (left, right) = llvm_type(dtype), (self.context.tile(x, self.layout) for x in factors)
+
+        def step(total: str, register: int) -> str:
+            operands = (Typed(type, x) for x in (left[register], right[register], total))
+            return writer.call(type, f"llvm.fma.f{dtype.bitwidth}", *operands)
+
+        groups = self.layout.groups(digits)
+        self.items = [(reduce(step, others, self.items[first][0]),) for first, *others in groups]
+        self.layout = self.layout.dropping(digits)
+
     def reduce_lanes(self, instruction: str) -> None:
         """Fold all the digits of the lanes in one step."""
         writer, digits = self.context.writer, self.layout.lane
@@ -115,6 +140,11 @@ def _redux_instruction(op: Reduce) -> str | None:
     return found and f"redux.sync.{found}"
 
 
+def _can_fuse(product: Value, layout: Layout, context: Context) -> bool:
+    is_wide, is_as_made = product.dtype.itemsize >= 4, layout == context.layouts[product]
+    return is_wide and is_as_made and context.uses[product] == 1 and not context.multiplies
+
+
 @emit_op.register
 def _reduce(op: Reduce, context: Context) -> None:
     folder = _Folder(op, context)
@@ -123,6 +153,10 @@ def _reduce(op: Reduce, context: Context) -> None:
         digits = tuple(digit for digit in start.register + start.thread if digit in digits)
     has_redux = context.target.has(Feature.WARP_REDUCE) and set(start.lane) <= set(digits)
     instruction = _redux_instruction(op) if has_redux else None
+    if (factors := factors_of(op)) and _can_fuse(op.tiles[0], start, context):
+        chain = leading((digit for digit in digits if digit in start.register), _LONGEST_CHAIN)
+        folder.add_products(factors, chain)
+        digits = without(digits, chain)
     for digit in digits:
         if instruction and digit in start.lane:
             if digit in folder.layout.lane:

@@ -18,6 +18,7 @@ from tile.dtypes import (
     float16,
     float32,
     float64,
+    int32,
     tfloat32,
 )
 from tile.enums import RoundingMode
@@ -214,6 +215,15 @@ class _Emitter:
                 Llvm("fcmp une $T $x, 0.0" if is_float else "icmp ne $T $x, 0"), source, [x]
             )
         sign = _type_names(source)["s"]
+        if target.kind in Kind.INTEGER and source is float32 and target.bitwidth <= 32:
+            # These saturate and give 0 for NaN by themselves, which LLVM does not know.
+            whole = self.asm(
+                f"cvt.rzi.{_type_names(target)['s']}{target.bitwidth}.f32 $0, $1;",
+                "i32",
+                "float",
+                x,
+            )
+            return self.convert("trunc", whole, int32, target)
         if target.kind in Kind.INTEGER and is_float:
             names = _type_names(target)
             call = f"call {names['T']} @llvm.fpto{names['s']}i.sat.{names['T']}.$suffix($T $x)"

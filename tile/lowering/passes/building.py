@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-from tile.dtypes import int64
+from tile.dtypes import Kind, int64
 from tile.enums import RoundingMode
 from tile.ir.builder import append, emit
-from tile.ir.core import Value
+from tile.ir.core import Value, Values
 from tile.ir.rewrite import clone
 from tile.ir.types import Shape
 from tile.ops.arrays import Extent
 from tile.ops.control import Loop
 from tile.ops.creation import Iota, Literal, literal
 from tile.ops.pointwise import Cast, Elementwise, apply
+from tile.ops.reductions import Reduce
 from tile.ops.views import Broadcast, Reshape
 
 _DIRECTED = (RoundingMode.RZ, RoundingMode.RM, RoundingMode.RP)
@@ -44,6 +45,17 @@ def is_plain_call(value: Value, *names: str) -> bool:
     """The same, and with no option at all."""
     op = value.op
     return isinstance(op, Elementwise) and is_call(value, *names) and not op.flush_to_zero
+
+
+def is_sum(op: Reduce) -> bool:
+    is_of_floats = op.tiles[0].dtype.kind is Kind.FLOAT and len(op.tiles) == 1
+    return op.is_builtin and is_of_floats and is_plain_call(op.combine.yields[0], "add")
+
+
+def factors_of(op: Reduce) -> Values:
+    """Those of the products that a sum of floats adds up."""
+    tile = op.tiles[0]
+    return tuple(tile.op.operands) if tile.op and is_sum(op) and is_plain_call(tile, "mul") else ()
 
 
 def all_of(conditions: Sequence[Value]) -> Value:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tile.dtypes import Kind, int32
+from tile.dtypes import int32
 from tile.ir.builder import append, emit, new_region
 from tile.ir.core import Function, Op, Region, Value, Values
 from tile.ir.rewrite import applied_to, clone_region
@@ -25,7 +25,7 @@ from tile.lowering.passes.boxes import (
     whole,
     with_span,
 )
-from tile.lowering.passes.building import is_plain_call
+from tile.lowering.passes.building import factors_of
 from tile.lowering.passes.extremes import place_after, settled_place
 from tile.lowering.target import WARP
 from tile.ops.control import For
@@ -44,27 +44,19 @@ def is_short(op: Op | None) -> bool:
     return isinstance(op, Reduce) and op.tiles[0].shape[op.axis] <= COMPONENTS
 
 
-def is_sum(op: Reduce) -> bool:
-    is_of_floats = op.tiles[0].dtype.kind is Kind.FLOAT and len(op.tiles) == 1
-    return op.is_builtin and is_of_floats and is_plain_call(op.combine.yields[0], "add")
-
-
-def _factors(op: Reduce) -> Values:
-    """Those of the products that a sum of floats adds up."""
-    tile = op.tiles[0]
-    return tuple(tile.op.operands) if tile.op and is_sum(op) and is_plain_call(tile, "mul") else ()
-
-
 def terms_of(op: Reduce) -> Values:
-    return _factors(op) or op.tiles
+    return factors_of(op) or op.tiles
 
 
 def _folded(op: Reduce, totals: Values, terms: Sequence[Value]) -> Values:
     """The partial results, which start empty, after boxes of the `terms_of`."""
-    if _factors(op):
+    if factors_of(op):
         return (apply("fma" if totals else "mul", *terms, *totals),)
-    if not totals:
-        return tuple(terms)
+    return combined(op, totals, terms) if totals else tuple(terms)
+
+
+def combined(op: Reduce, totals: Sequence[Value], terms: Sequence[Value]) -> Values:
+    """One step of a reduction, on whole tiles."""
     tiles = dict(zip(op.combine.arguments, (*totals, *terms), strict=True))
 
     def tile_of(scalar: Value) -> Value:

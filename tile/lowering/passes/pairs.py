@@ -24,6 +24,7 @@ from tile.lowering.passes.boxes import (
     moves,
     taken_boxes,
 )
+from tile.lowering.passes.building import is_sum
 from tile.lowering.passes.extremes import first_places
 from tile.lowering.passes.pair_loops import (
     ENOUGH_THREADS,
@@ -33,7 +34,6 @@ from tile.lowering.passes.pair_loops import (
     PairCutter,
     PairLoop,
     is_short,
-    is_sum,
     terms_of,
 )
 from tile.lowering.passes.squares import shorten_squares

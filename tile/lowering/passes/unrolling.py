@@ -1,4 +1,7 @@
-"""Unrolls the short loops whose index chooses slices, which then cost no more than a renaming."""
+"""Unrolls the short loops whose index chooses slices, which then cost no more than a renaming.
+
+Loads that the index shifts by an element at a time count too: they become slices of one load.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +13,16 @@ from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import clone, rewrite
 from tile.lowering.analysis.free import free_values
 from tile.lowering.analysis.sizes import tile_elements
+from tile.lowering.passes.building import is_call
 from tile.ops.control import For
 from tile.ops.creation import literal
-from tile.ops.pointwise import Pointwise
+from tile.ops.memory import Load
+from tile.ops.pointwise import Cast, Pointwise
 from tile.ops.views import TakeBox, View
 from tile.passes.simplify import known_trips, simplify
 
 _MOST_OPS, _MOST_ELEMENTS = 6000, 1 << 20  # that unrolling may add to a kernel
+_MOST_SHIFTS = 16
 
 
 def unroll_slicing_loops(function: Function) -> None:
@@ -57,15 +63,26 @@ def _work(op: Op, free: set[Value]) -> tuple[int, int]:
 def _chooses_slices(loop: For) -> bool:
     if known_trips(loop) is None:
         return False
-    counted = {loop.index}
+    counted, shifted = {loop.index}, {loop.index}
     for op in loop.body.walk():
         if isinstance(op, TakeBox) and not counted.isdisjoint(op.starts):
             return True
+        if isinstance(op, Load):
+            pairs = zip(op.offsets, op.shape, strict=True)
+            if any(at in shifted and _reach(loop) <= min(n, _MOST_SHIFTS) for at, n in pairs):
+                return True
         if isinstance(op, For) and not counted.isdisjoint(op.steering()):
             counted.add(op.index)
         elif isinstance(op, Pointwise) and not counted.isdisjoint(op.operands):
             counted.add(op.result)
+            is_shift = isinstance(op, Cast) or is_call(op.result, "add", "sub")
+            shifted.update([op.result] if is_shift and not shifted.isdisjoint(op.operands) else [])
     return False
+
+
+def _reach(loop: For) -> int:
+    trips = known_trips(loop) or range(0)
+    return abs(trips.stop - trips.start)
 
 
 def _unrolled(chosen: set[Op], loop: Op) -> Sequence[Value] | None:
