@@ -25,15 +25,13 @@ from tile.lowering.passes.boxes import Span, take_box
 from tile.lowering.passes.building import is_call
 from tile.lowering.passes.slicing import shifted
 from tile.lowering.program import Specialisation
+from tile.lowering.target import WARP
 from tile.ops.creation import Literal
 from tile.ops.memory import Load
 from tile.ops.pointwise import Cast
 
-_WORD_BYTES = 4
-_MANY_LOADS = int(
-    __import__("os").environ.get("MANY", 6)
-)  # fewer, of whole words, are served as well by the L1 cache
-_MOST_GROWTH, _FURTHEST, _DEEPEST = 3, 1 << 16, 8
+_MANY_LOADS = 4  # would crowd the registers, even if all are aligned
+_FURTHEST, _DEEPEST = 1 << 16, 8
 
 Group = dict[Load, tuple[int, ...]]  # each with the constant parts of its offsets
 
@@ -67,7 +65,7 @@ def _groups(region: Region) -> Iterator[Group]:
     for op in region.ops:
         if any(inner.must_stay() for inner in op.walk()):
             effects += 1
-        elif type(op) is Load and op.check_bounds and op.shape:
+        elif type(op) is Load and op.check_bounds and op.result.tile_type.size >= WARP:
             sums = [
                 _terms(x.op.x if _is_widened(x) and isinstance(x.op, Cast) else x)
                 for x in op.offsets
@@ -102,7 +100,6 @@ def _hull(group: Group) -> tuple[list[int], tuple[int, ...]]:
 def _pays(group: Group, facts: Facts) -> bool:
     first, (corner, shape) = next(iter(group)), _hull(group)
     growth = math.prod(shape) / math.prod(first.shape)
-    is_near = growth <= min(_MOST_GROWTH, 0.75 * len(group)) and max(map(abs, corner)) < _FURTHEST
-    is_dear = first.array.dtype.itemsize < _WORD_BYTES or len(group) >= _MANY_LOADS
-    is_regular = facts.array(first.array).is_regular
-    return is_near and is_dear and is_regular and any(is_narrow(load, facts) for load in group)
+    is_near = growth <= 0.75 * len(group) and max(map(abs, corner)) < _FURTHEST
+    is_dear = len(group) >= _MANY_LOADS or any(is_narrow(load, facts) for load in group)
+    return is_near and is_dear and facts.array(first.array).is_regular

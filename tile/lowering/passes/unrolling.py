@@ -16,7 +16,7 @@ from tile.lowering.analysis.sizes import tile_elements
 from tile.lowering.passes.building import is_call
 from tile.ops.control import For
 from tile.ops.creation import literal
-from tile.ops.memory import Load
+from tile.ops.memory import Gather, Load
 from tile.ops.pointwise import Cast, Pointwise
 from tile.ops.views import TakeBox, View
 from tile.passes.simplify import known_trips, simplify
@@ -64,10 +64,11 @@ def _chooses_slices(loop: For) -> bool:
     if known_trips(loop) is None:
         return False
     counted, shifted = {loop.index}, {loop.index}
+    has_edges = any(isinstance(op, Gather) for op in loop.body.walk())  # which cannot be joined
     for op in loop.body.walk():
         if isinstance(op, TakeBox) and not counted.isdisjoint(op.starts):
             return True
-        if isinstance(op, Load):
+        if isinstance(op, Load) and op.check_bounds and not has_edges:
             pairs = zip(op.offsets, op.shape, strict=True)
             if any(at in shifted and _reach(loop) <= min(n, _MOST_SHIFTS) for at, n in pairs):
                 return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from tile.ir.core import Function, Op
 from tile.lowering.analysis.accesses import is_narrow
@@ -19,7 +20,7 @@ from tile.lowering.ops.reductions import AnyOwn, JoinWays
 from tile.lowering.ops.strided import ReadBox
 from tile.lowering.target import WARP
 from tile.ops.control import Loop
-from tile.ops.memory import Access, IndexedAccess, Load
+from tile.ops.memory import Access, Gather, IndexedAccess, Load
 from tile.ops.pointwise import Elementwise
 from tile.ops.reductions import Fold, Reduce, Scan
 from tile.ops.views import Take, TakeBox
@@ -28,7 +29,7 @@ _MOST_ELEMENTS = 64  # of one tile in a thread
 _LOOP_WORDS = 32  # that a thread keeps through a loop of arithmetic
 _SCATTERED_EACH = _CALLS_EACH = 16
 _UNEVEN_EACH = 4
-_MANY_WIDE_READS, _MOVES_EACH, _OPERATIONS_EACH = 12, 1024, 2048
+_MANY_WIDE_READS, _MOVES_EACH, _OPERATIONS_EACH = 12, 1024, 1024
 _WHOLE_GROUP_WORDS, _MOST_DIGITS_IN_PART = 128, 5
 
 
@@ -48,6 +49,7 @@ def warps_without_products(function: Function, facts: Facts) -> int:
             _for_calls(ops),
             _for_networks(ops),
             _for_exits(ops),
+            _for_arithmetic(ops),
         )
         wanted = max(wanted, min(busier, binary_part(largest) // WARP))
         for shape, (_, length) in shared_runs(ops, facts).items():
@@ -72,11 +74,19 @@ def _for_streaming(ops: list[Op], innermost: list[list[Op]], per_lane: int, fact
     """A thread should move at least a vector, and hold at most a few dozen elements."""
     # Shuffles and barriers cost the same however few it holds, so folds want fewer threads.
     wanted = _between(per_lane, 32 if any(isinstance(op, Fold) for op in ops) else 8, 32)
-    if any(isinstance(op, Load) and is_narrow(op, facts) for op in ops):
-        wanted = max(wanted, min(per_lane // 16, 16))  # or too few bytes are in flight
+    narrow = [op for op in ops if isinstance(op, Load) and is_narrow(op, facts)]
+    wanted = max(wanted, min(_read_by_each(narrow) // 16, 16))  # or too few bytes are in flight
     if any(isinstance(op, Fold) for body in innermost for op in body):
-        wanted = max(wanted, min(per_lane // 32, 16))  # so that a second block hides the waits
+        wanted = max(
+            wanted, min(_read_by_each(ops) // 32, 16)
+        )  # so that a second block hides waits
     return wanted
+
+
+def _read_by_each(ops: Sequence[Op]) -> int:
+    """The most elements that one read gives a lane, if there were only one warp."""
+    reads = (op for op in ops if isinstance(op, Load | Gather))
+    return max((op.result.tile_type.size for op in reads), default=0) // WARP
 
 
 def _for_patches(ops: list[Op], per_lane: int) -> int:
@@ -86,6 +96,8 @@ def _for_patches(ops: list[Op], per_lane: int) -> int:
     reads = [op.result for op in ops if isinstance(op, ReadBox)]
     if all(binary_part(read.tile_type.size) < binary_part(per_lane) * WARP for read in reads):
         return _between(per_lane, 2, 32)  # pairs
+    if all(read.dtype.itemsize < 4 for read in reads):
+        return _between(per_lane, 32, 32)
     is_crowded = sum(read.dtype.itemsize == 8 for read in reads) > _MANY_WIDE_READS
     return _between(per_lane, 16, 8 if is_crowded else 16)
 
