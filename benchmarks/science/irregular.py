@@ -114,7 +114,7 @@ class SparseProduct(Science):
 ROWS = table("TM TK", (16, 32), (4, 64), (4, 128))
 
 WORKLOADS = [
-    Mandelbrot("mandelbrot", mandelbrot, table("TM TN", (16, 8), (8, 16))),
+    Mandelbrot("mandelbrot", mandelbrot, table("TM TN", (32, 16), (64, 8), (16, 16))),
     SparseProduct("spmv_even_rows", sparse_product, ROWS),
     SparseProduct("spmv_skewed_rows", sparse_product, ROWS, is_skewed=True),
 ]

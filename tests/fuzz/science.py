@@ -51,9 +51,29 @@ def stencil(w):
             f"{x}[{', '.join(part(n, 2 * each) for n, each in zip(shape, reach, strict=True))}]"
             for _ in range(w.pick([3, 1, 2, 5]))
         )
+        if others and w.one_in(4):
+            axis, name = w.pick([0, -1]), w.pick(["min", "max"])
+            first, others = f"tile.stack({tuple_text([first, *others])}, {axis}).{name}({axis})", []
         for other in others:
             first = w.pick([f"({first} - {other})", f"tile.maximum({first}, {other})"])
         x = w.bind(Term(first, x.dtype, shape))
+
+
+@statement()
+def shifted_loads(w):
+    shape, dtype = w.pick(_INTERIORS), w.dtype(Kind.NUMBER)
+    array = w.array(dtype, [w.ragged(n * w.pick([1, 2])) for n in shape])
+    corner, k = [f"({w.index()}) * {w.pick([16, 4, 1])}" for _ in shape], f"i{next(w.numbers)}"
+
+    def load(*shifts):
+        offset = tuple_text(f"{at} + {w.pick([0, 1, -1, 2, *shifts])}" for at in corner)
+        padding = ", padding_value=2" * w.one_in(8)
+        return f"tile.load({array}, offset={offset}, shape={shape}{padding})"
+
+    total = w.bind(Term(load(), dtype, shape))
+    with w.block(f"for {k} in range({w.pick(['3', '-2, 3, 2', 'n'])}):"):
+        for _ in range(w.pick([1, 2, 4])):
+            w.line(f"{total} = tile.maximum({total}, {load(k, k)}) - {load(f'-{k}')}")
 
 
 @statement()
@@ -141,4 +161,15 @@ def until_all_are_done(w):
 def without_products(w):
     """Some of their passes run only in such kernels."""
     for _ in range(w.pick([1, 2])):
-        w.pick([stencil, stencil, pairs, pairs, small_matrices, scatter_add, until_all_are_done])(w)
+        w.pick(
+            [
+                stencil,
+                stencil,
+                shifted_loads,
+                pairs,
+                pairs,
+                small_matrices,
+                scatter_add,
+                until_all_are_done,
+            ]
+        )(w)

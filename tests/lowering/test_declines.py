@@ -155,7 +155,7 @@ def copy(a, b, c, cured: Bool):
 )
 def long_lived_rows(a, b, c, cured: Bool):
     x = left(a, 0, (1, 4096)).astype(tile.float32)
-    rows = tuple(tile.exp(x * (k + 1)) for k in tile.static_iter(range(12)))
+    rows = tuple(tile.sqrt(x + k) for k in tile.static_iter(range(12)))
     top = 0.0
     for row in tile.static_iter(rows):
         top = tile.max(row + top)
@@ -427,6 +427,13 @@ def short_rows(a, b, c, cured: Bool):
 @decline("no room to stage it", "smaller tiles", options=lambda _: {"stages": 7})
 def no_room_to_store(a, b, c, cured: Bool):
     finish(c, gemm(a, b, depth=32 if cured else 64))
+
+
+@decline("there is no room for slots", "smaller tiles")
+def no_room_for_what_is_read_once(a, b, c, cured: Bool):
+    depth = 64 if cured else 256
+    x = left(a, 0, (128, depth)) * left(a, 1, (128, depth)) + left(a, 2, (128, depth))
+    finish(c, summed(a, lambda k, acc: tile.mma(x, right(b, k, (depth, 64)), acc), (128, 64)))
 
 
 @decline("there is no room for slots", "smaller tiles", options=lambda _: {"stages": 7})

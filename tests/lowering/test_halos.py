@@ -94,9 +94,36 @@ def also_whole(a, TM, TN):
     return cross(x - x.max())
 
 
+def shifted(a, TM, TN, p, q):
+    return tile.load(a, offset=(tile.bid(0) * TM + p, q + tile.bid(1) * TN), shape=(TM, TN))
+
+
+def by_shifted_loads(a, TM, TN):
+    return shifted(a, TM, TN, 0, 1) - 2 * shifted(a, TM, TN, -1, 0) * shifted(a, TM, TN, 0, -2)
+
+
+def by_shifted_loads_in_loops(a, TM, TN):
+    total = tile.zeros((TM, TN), a.dtype)
+    for p in range(-1, 2):
+        for q in range(2, -3, -2):
+            total += (3 * p + q) * shifted(a, TM, TN, p, q)
+    return total
+
+
+def windows(x):
+    rows, columns = x.shape
+    return np.stack([x[p : p + rows - 2, q : q + columns - 2] for p in range(3) for q in range(3)])
+
+
+def of_stacked_windows(a, TM, TN):
+    eroded = windows(halo(a, TM, TN, 2)).min(0)
+    return (windows(eroded) * tile.arange(9)[:, None, None]).sum(0) + windows(eroded).argmax(0)
+
+
 SPELLINGS = [plain, padded, reflected, periodic_by_gather, fluxes, twice, in_loops]
 SPELLINGS += [at_a_run_time_place, transposed_and_reversed, strided, rolled, joined]
 SPELLINGS += [of_complex_numbers, also_whole]
+SPELLINGS += [by_shifted_loads, by_shifted_loads_in_loops, of_stacked_windows]
 
 
 def stencil_of(spelling):
@@ -170,6 +197,26 @@ def test_steps_in_place_see_the_step_before(device):
             tile.store(a, (0, 0), cross(x) % 5)
 
     assert_agrees(relax, 1, whole(8, 64, dtype=np.int32), 3)
+
+
+def test_shifted_loads_are_not_joined_across_a_store(device):
+    @tile.kernel
+    def kernel(a, out):
+        before = shifted(a, 16, 64, 0, 1)
+        tile.store(a, (0, 0), before + 5)
+        tile.store(out, (0, 0), before * shifted(a, 16, 64, 0, -1))
+
+    assert_agrees(kernel, 1, whole(16, 72, dtype=np.int16), np.zeros((16, 64), np.int16))
+
+
+@pytest.mark.parametrize("start", [2**31 - 2, -(2**31), -1020, 3])
+def test_shifted_loads_whose_offsets_wrap(device, start):
+    @tile.kernel
+    def kernel(a, out, start):
+        loads = [tile.load(a, offset=start + k, shape=1024, padding_value=7) for k in (2, -1, 0, 3)]
+        tile.store(out, 0, loads[0] + 2 * loads[1] + 3 * loads[2] + 4 * loads[3])
+
+    assert_agrees(kernel, 1, whole(1000, dtype=np.int16), np.zeros(1024, np.int16), start)
 
 
 def test_planes_that_a_loop_hands_on_are_carried_as_their_slices(device):

@@ -65,3 +65,16 @@ def test_only_the_terms_with_no_sign_are_left_apart():
     (carried, *_) = (line for line in schedule.splitlines() if " = for(" in line)
     assert "float32[64, 4]" in carried
     assert "float32[64]" in carried
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_sum_of_products_uses_multiply_adds(device, dtype, axis):
+    @tile.kernel
+    def dots(a, b, out):
+        products = tile.load(a, (0, 0), (48, 128)) * tile.load(b, (0, 0), (48, 128))
+        tile.store(out, 0, products.sum(axis))
+
+    a, b = (whole(45, 128, dtype=dtype, seed=seed) for seed in (0, 1))
+    assert_agrees(dots, 1, a, b, out := np.zeros(128, dtype))
+    assert "fma.rn" in dots.compile(a, b, out, arch="sm_90").ptx
