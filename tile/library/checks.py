@@ -19,7 +19,7 @@ from tile.library.values import Tile
 from tile.ops.debug import Assert, AssumeDivisible
 from tile.ops.matmul import Mma
 from tile.ops.reductions import Fold
-from tile.ops.scattering import ScatterAdd
+from tile.ops.scattering import ScatterInto
 from tile.ops.views import Permute, Reshape, Take
 
 IntegerT = TypeVar("IntegerT", Tile, int)
@@ -85,7 +85,7 @@ def _leading_to(result: Any, ops: list[Op]) -> Iterator[Op]:
 
 
 def _mixes(op: Op, shape: Shape) -> bool:
-    if not isinstance(op, Fold | Mma | Permute | Take | ScatterAdd):
+    if not isinstance(op, Fold | Mma | Permute | Take | ScatterInto):
         return False
     source = op.operands[0]
     while source.shape != shape and isinstance(source.op, Reshape):

@@ -14,7 +14,7 @@ from tile.library.memory.positions import Index, integer_tile
 from tile.library.promotion import Operand, as_tile, fit, shape_of
 from tile.library.values import Tile
 from tile.ops.pointwise import cast
-from tile.ops.scattering import ScatterAdd
+from tile.ops.scattering import ScatterInto
 from tile.ops.views import broadcast, broadcast_shapes, reshaped
 
 
@@ -47,4 +47,4 @@ def scatter_add(base: Tile, /, index: Index, update: Operand, mask: Operand | No
         dtype = float32 if dtype.kind is Kind.FLOAT else int32
     terms = broadcast(cast(fit(update, base.dtype, "the update"), dtype), shape)
     places, terms = (reshaped(x, shape or (1,)) for x in (where(is_added, flat, -1).value, terms))
-    return Tile(cast(emit(ScatterAdd(cast(base.value, dtype), places, terms)), base.dtype))
+    return Tile(cast(emit(ScatterInto(cast(base.value, dtype), places, terms)), base.dtype))

@@ -25,7 +25,7 @@ from tile.library.registry import registered
 from tile.library.shapes import broadcast_to
 from tile.library.tables import constants_in, make_table, taken, whole_table
 from tile.library.values import Tile
-from tile.ops.scattering import ScatterAdd
+from tile.ops.scattering import ScatterInto
 from tile.ops.views import broadcast_shapes, stretches
 
 _MOST_COMPARED = 16  # positions of an assignment, with each element. More are scattered
@@ -309,4 +309,4 @@ def _last_lane(x: Tile, selection: _Selection) -> Tile:
         matches &= (along >= 0) & (along < x.shape[axis])
         flat = flat * x.shape[axis] + along
     none = full(tuple(n if axis in places else 1 for axis, n in enumerate(x.shape)), -1, int32)
-    return Tile(emit(ScatterAdd(none.value, where(matches, flat, -1).value, lanes.value, "max")))
+    return Tile(emit(ScatterInto(none.value, where(matches, flat, -1).value, lanes.value, "max")))

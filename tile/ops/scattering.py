@@ -1,4 +1,4 @@
-"""The op that adds into a tile at any positions."""
+"""The op that combines values into a tile at any positions."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tile.ir.types import Type
 
 
 @op
-class ScatterAdd(Op):
+class ScatterInto(Op):
     """`base`, with each element of `update` added at its `index` into `base` flattened.
 
     `index` is an int32 tile of the shape of `update`. It is inside `base`, or else negative, and

@@ -25,7 +25,7 @@ from tile.ops.memory import IndexedAccess
 from tile.ops.pointwise import Pointwise
 from tile.ops.reductions import Reduce, Scan
 from tile.ops.repeats import LastOfRepeats
-from tile.ops.scattering import ScatterAdd
+from tile.ops.scattering import ScatterInto
 from tile.ops.views import Broadcast, Take, View
 
 
@@ -64,7 +64,7 @@ class Classes:
         match op:
             case Pointwise() | IndexedAccess() | LastOfRepeats() | Scan() | AnyOwn():
                 self._join([*op.operands, *op.results])
-            case ScatterAdd():
+            case ScatterInto():
                 self._join([op.base, op.result])
                 self._join([op.index, op.update])
             case Reduce():

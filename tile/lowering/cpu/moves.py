@@ -12,7 +12,7 @@ from tile.lowering.cpu.buffers import (
 )
 from tile.lowering.cpu.context import Context, emit_op
 from tile.lowering.cpu.vectors import Vector
-from tile.ops.scattering import ScatterAdd
+from tile.ops.scattering import ScatterInto
 from tile.ops.views import Reshape, Take
 
 
@@ -40,7 +40,7 @@ def _take(op: Take, context: Context) -> None:
 
 
 @emit_op.register
-def _scatter_add(op: ScatterAdd, context: Context) -> None:
+def _scatter_into(op: ScatterInto, context: Context) -> None:
     code, dtype, shape = context.code, op.base.dtype, op.base.shape
     address = context.home(op.result, last_long_axis(op.result)).address
     context.assign(Buffer.dense(address, dtype, shape, None), op.base)

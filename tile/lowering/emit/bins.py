@@ -17,7 +17,7 @@ from tile.lowering.schedule.bins import Bins
 from tile.lowering.target import WARP
 from tile.ops.creation import Literal
 from tile.ops.memory import Atomic, AtomicKind
-from tile.ops.scattering import ScatterAdd
+from tile.ops.scattering import ScatterInto
 
 # There is no 64-bit addition in shared memory but a loop, so add the halves and the carry.
 _ADD_HALVES = (
@@ -48,7 +48,7 @@ def _update(kind: AtomicKind, dtype: DType, address: Word, element: str, when: s
 
 
 @emit_op.register
-def _scatter_add(op: ScatterAdd, context: Context) -> None:
+def _scatter_into(op: ScatterInto, context: Context) -> None:
     threads, dtype = context.threads, op.base.dtype
     layout = context.held_layout(op.update if op.index in context.layouts.free else op.index)
     pairs = list(zip(*(context.tile(x, layout) for x in (op.index, op.update)), strict=True))

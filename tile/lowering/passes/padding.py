@@ -32,7 +32,7 @@ from tile.ops.memory import Access, IndexedAccess, Load, Store
 from tile.ops.pointwise import apply
 from tile.ops.reductions import Fold, Scan
 from tile.ops.repeats import LastOfRepeats
-from tile.ops.scattering import ScatterAdd
+from tile.ops.scattering import ScatterInto
 from tile.ops.views import Broadcast, Reshape, Take
 
 _MOST_ODD_ELEMENTS = 81
@@ -146,7 +146,7 @@ class _Padder:
                 last = splat(math.prod(self.true_shape(op.x)) - 1, op.index)
                 index = apply("minimum", apply("maximum", op.index, splat(0, op.index)), last)
                 op.index = self._padded_index(index, op.x)
-            case ScatterAdd():
+            case ScatterInto():
                 skipped = literal(-1, int32)
                 index = self._masked(op.index, range(len(op.index.shape)), skipped)
                 is_added = apply("greater_equal", index, splat(0, index))

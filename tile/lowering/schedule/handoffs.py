@@ -38,7 +38,7 @@ from tile.lowering.program import VECTOR_BYTES
 from tile.lowering.schedule.members import SMALL_BYTES, Read, tile_bytes
 from tile.ops.memory import Access
 from tile.ops.reductions import Fold
-from tile.ops.scattering import ScatterAdd
+from tile.ops.scattering import ScatterInto
 from tile.ops.views import Take
 
 
@@ -66,7 +66,7 @@ def only_consumers_run(op: Op, facts: Facts) -> bool:
         return op.must_stay() or bool(facts.groups(op.array) & facts.written)
     if isinstance(op, Fold | Take):
         return tile_bytes(op.operands[0]) > SMALL_BYTES
-    return isinstance(op, Product | ScatterAdd)
+    return isinstance(op, Product | ScatterInto)
 
 
 class NeedFinder:

@@ -18,7 +18,7 @@ from tile.lowering.analysis.sizes import largest_tile
 from tile.lowering.layouts.digits import binary_part
 from tile.lowering.ops.reductions import AnyOwn, JoinWays
 from tile.lowering.ops.strided import ReadBox
-from tile.lowering.target import WARP
+from tile.lowering.target import REGISTER_FILE, WARP
 from tile.ops.control import Loop
 from tile.ops.memory import Access, Gather, IndexedAccess, Load
 from tile.ops.pointwise import Elementwise
@@ -29,6 +29,7 @@ _MOST_ELEMENTS = 64  # of one tile in a thread
 _LOOP_WORDS = 32  # that a thread keeps through a loop of arithmetic
 _SCATTERED_EACH = _CALLS_EACH = 16
 _UNEVEN_EACH = 4
+_CROWDED_WORDS = REGISTER_FILE * 5 // 8
 _MANY_WIDE_READS, _MOVES_EACH, _OPERATIONS_EACH = 12, 1024, 1024
 _WHOLE_GROUP_WORDS, _MOST_DIGITS_IN_PART = 128, 5
 
@@ -60,6 +61,8 @@ def warps_without_products(function: Function, facts: Facts) -> int:
     wanted = max(1, wanted, min(largest // WARP // (2 * _MOST_ELEMENTS), 32))
     held = peak_words(function, (Load,), only_matrices=False)
     wanted = max(wanted, min(held // WARP // _WHOLE_GROUP_WORDS, 8))
+    if innermost and _CROWDED_WORDS <= peak_words(function, (Fold,), False) < 2 * REGISTER_FILE:
+        wanted = min(wanted, 8)  # each further thread would keep its own addresses and counters
     return 1 << wanted.bit_length() - 1
 
 
