@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tile
+from tests.lowering.schedules import Schedule
 from tests.lowering.support import assert_agrees, product, whole, zeros
 
 ROWS, WIDTH = 64, 1024
@@ -94,3 +95,20 @@ def test_an_array_with_no_memory_around_it(end):
     contents = rows_up_to(end, 1024)
     with with_no_neighbours(contents) as x:
         assert_sums(x, contents, end)
+
+
+@pytest.mark.parametrize("size", [40, 72, 24])
+def test_an_inner_size_is_padded_to_whole_steps_and_loaded_once(device, size):
+    @tile.kernel
+    def attend(q, k, out):
+        queries, acc = tile.load(q, (0, 0), (64, size)), tile.zeros((64, size), tile.float32)
+        for j in range(tile.cdiv(k.shape[0], 64)):
+            keys, values = (tile.load(k, (j, part), (64, size)) for part in (0, 1))
+            acc = tile.mma(product(queries, keys.T).astype(k.dtype), values, acc)
+        tile.store(out, (0, 0), acc)
+
+    arguments = whole(64, 160), whole(100, 160), zeros(64, 160)
+    assert_agrees(attend, 1, *arguments)
+    compiled = attend.compile(*arguments, arch="sm_90")
+    assert "mma.sync" not in compiled.ptx
+    assert len(Schedule(compiled).main_loop.find("receive")) == 2

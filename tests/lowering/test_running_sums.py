@@ -78,3 +78,19 @@ def test_a_sum_of_products_uses_multiply_adds(device, dtype, axis):
     a, b = (whole(45, 128, dtype=dtype, seed=seed) for seed in (0, 1))
     assert_agrees(dots, 1, a, b, out := np.zeros(128, dtype))
     assert "fma.rn" in dots.compile(a, b, out, arch="sm_90").ptx
+
+
+@pytest.mark.parametrize("fold", ["sum", "max", "argmax"])
+@pytest.mark.parametrize("shape", [(128, 96), (64, 32)])
+def test_columns_of_a_product_are_folded_by_halving(device, fold, shape):
+    @tile.kernel
+    def columns(a, b, out, centred, M: Int, N: Int):
+        x = product(tile.load(a, (0, 0), (M, 16)), tile.load(b, (0, 0), (16, N)))
+        folded = getattr(x, fold)(0).astype(out.dtype)
+        tile.store(out, 0, folded)
+        tile.store(centred, (0, 0), x - folded)
+
+    arrays = whole(shape[0], 16), whole(16, shape[1]), zeros(shape[1]), zeros(*shape)
+    assert_agrees(columns, 1, *arrays, *shape)
+    ptx = columns.compile(*arrays, *shape, arch="sm_90").ptx
+    assert fold == "argmax" or ptx.count("shfl.sync.bfly") < shape[1] // 4

@@ -137,13 +137,16 @@ class SharedMemory:
         return self._deepen(size, self._limit)
 
     def _deepen(self, size: Callable[[dict[Ring, int]], int], limit: int) -> dict[Ring, int]:
-        """Give every ring a second slot, those in loops first, and then deepen those by turns."""
+        """Give every ring a slot beyond those that its readers hold, the rings in loops first.
+        Then deepen those by turns."""
         slots, stages = {ring: ring.least_slots for ring in self.rings}, self._plan.demands.stages
         looped = sorted((x for x in self.rings if x.in_loop), key=lambda ring: -ring.slot_bytes)
         if stages:
             slots, looped = slots | dict.fromkeys(looped, stages), []
-        wishes = [(ring, depth) for depth in range(2, MAX_SLOTS + 1) for ring in looped]
-        wishes[len(looped) : len(looped)] = [(ring, 2) for ring in self.rings if not ring.in_loop]
+        wishes = [(ring, 2) for ring in looped]
+        wishes += [(ring, ring.least_slots + 1) for ring in looped]
+        wishes += [(ring, 2) for ring in self.rings if not ring.in_loop]
+        wishes += [(ring, depth) for depth in range(3, MAX_SLOTS + 1) for ring in looped]
         for ring, depth in wishes:
             deeper = slots | {ring: max(slots[ring], depth)}
             if depth <= ring.most_slots and size(deeper) <= limit:

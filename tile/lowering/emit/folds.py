@@ -7,6 +7,7 @@ are first brought into registers, by an ordinary conversion.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from itertools import accumulate
 from typing import NamedTuple
@@ -26,6 +27,7 @@ from tile.lowering.layouts.digits import (
     axis_digits,
     leading,
     place_values,
+    span,
     sums,
     without,
 )
@@ -38,6 +40,7 @@ from tile.ops.reductions import Fold, Reduce, Scan
 
 _VOTES = {"bitwise_or": "vote.sync.any.pred", "bitwise_and": "vote.sync.all.pred"}
 _LONGEST_CHAIN = 8  # of multiply-adds, each of which waits for the one before
+_MANY_RESULTS, _MANY_WAYS = 8, 8  # of a thread, and threads that share each
 Item = tuple[str, ...]  # one element of each of the tiles that are folded together
 
 
@@ -108,6 +111,25 @@ class _Folder:
         self.items = [(reduce(step, others, self.items[first][0]),) for first, *others in groups]
         self.layout = self.layout.dropping(digits)
 
+    def halve(self, digit: Digit, kept: Digit) -> None:
+        """Fold a digit of the lanes, which then hold the digit `kept` in place of the registers.
+
+        Each lane passes on half of its items and folds the other half, so the next step has less.
+        """
+        threads, layout = self.context.threads, self.layout
+        bit = threads.word(1 << layout.lane.index(digit))
+        is_first, items, self.items = (threads.lane & bit).equals(0), self.items, []
+        for first, second in layout.groups([kept]):
+            sent = zip(
+                self.op.tiles, self.select(is_first, items[second], items[first]), strict=True
+            )
+            other = tuple(packing.shuffle(threads.writer, t.dtype, x, "bfly", bit) for t, x in sent)
+            self.items.append(
+                self.combine(self.select(is_first, items[first], items[second]), other)
+            )
+        lane = tuple(kept if each == digit else each for each in layout.lane)
+        self.layout = replace(layout.dropping([kept]), lane=lane)
+
     def reduce_lanes(self, instruction: str) -> None:
         """Fold all the digits of the lanes in one step."""
         writer, digits = self.context.writer, self.layout.lane
@@ -157,10 +179,17 @@ def _reduce(op: Reduce, context: Context) -> None:
         chain = leading((digit for digit in digits if digit in start.register), _LONGEST_CHAIN)
         folder.add_products(factors, chain)
         digits = without(digits, chain)
+    results = span(without(start.register, axis_digits(start.shape, op.axis)))
+    ways = span(digit for digit in digits if digit in start.thread)
+    halves = op.commutes and results >= _MANY_RESULTS and ways >= _MANY_WAYS
     for digit in digits:
         if instruction and digit in start.lane:
             if digit in folder.layout.lane:
                 folder.reduce_lanes(instruction)
+            continue
+        spare = [x for x in without(folder.layout.register, digits) if x.radix == 2]
+        if halves and spare and digit in start.lane:
+            folder.halve(digit, spare[-1])
             continue
         if digit in folder.layout.warp:
             folder.collect(tuple(each for each in digits if each in folder.layout.warp))
@@ -168,7 +197,8 @@ def _reduce(op: Reduce, context: Context) -> None:
             reduce(folder.combine, items) for items in folder.split(digit, not op.commutes)
         ]
     shape = op.results[0].shape
-    folder.define_results(folder.items, start.renamed(shape, {d: d for d in all_digits(shape)}))
+    kept = {digit: digit for digit in all_digits(shape)}
+    folder.define_results(folder.items, folder.layout.renamed(shape, kept))
 
 
 @emit_op.register

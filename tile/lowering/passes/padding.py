@@ -8,17 +8,19 @@ them from every op that could let them out.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from tile.dtypes import bool_, int32, int64
 from tile.ir.builder import append, appending_to, emit
 from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import rewrite
 from tile.ir.types import Shape, TileType
+from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.engines import products_of
 from tile.lowering.analysis.free import free_values
 from tile.lowering.layouts.digits import binary_part
+from tile.lowering.layouts.products import depth
 from tile.lowering.notes import Notes
 from tile.lowering.ops.debug import PaddedPrint
 from tile.lowering.ops.strided import ReadBox
@@ -45,8 +47,10 @@ class Padding:
 
     largest_odd: int
     keeps_components: bool = False  # such as the 9 or 19 directions of a lattice
+    depths: Mapping[int, int] = field(default_factory=dict)  # in whole steps of tensor cores
 
     def extent(self, extent: int) -> int:
+        extent = self.depths.get(extent, extent)
         odd = extent // binary_part(extent)
         if self.keeps_components and odd == extent < WARP:
             return extent
@@ -71,11 +75,25 @@ def choose_padding(function: Function) -> Padding:
     shapes = {tile.shape for tile in _tiles(function)}
     fills_lanes = binary_part(max(map(math.prod, shapes), default=1)) >= WARP
     has_components = fills_lanes and not products_of(function)
-    for padding in (Padding(15, has_components), *map(Padding, (15, 7, 3))):
+    depths = _whole_depths(function)
+    for padding in (
+        Padding(15, has_components, depths),
+        *(Padding(n, False, depths) for n in (15, 7, 3)),
+    ):
         sizes = (math.prod(padding.shape(shape)) for shape in shapes)
         if all(size // binary_part(size) <= _MOST_ODD_ELEMENTS for size in sizes):
             return padding
     return Padding(1)
+
+
+def _whole_depths(function: Function) -> dict[int, int]:
+    """A head of 40 or 72 would otherwise leave `wgmma`, or tensor cores altogether."""
+    depths: dict[int, int] = {}
+    for op in products_of(function):
+        k, step = op.a.shape[-1], depth(op.a.dtype.itemsize)
+        if op.a.dtype.itemsize <= 2 and k > step and k % step:
+            depths[k] = max(depths.get(k, 0), -(-k // step) * step)
+    return depths
 
 
 def pad_extents(function: Function, notes: Notes) -> None:
@@ -85,7 +103,7 @@ def pad_extents(function: Function, notes: Notes) -> None:
             true_shapes[tile], tile.type = tile.shape, TileType(tile.dtype, shape)
     if true_shapes:
         _report(function, true_shapes, padding, notes)
-        rewrite(function.body, _Padder(true_shapes).hide_padding)
+        rewrite(function.body, _Padder(function, true_shapes).hide_padding)
 
 
 def _report(
@@ -107,8 +125,8 @@ def _report(
 
 
 class _Padder:
-    def __init__(self, true_shapes: dict[Value, Shape]) -> None:
-        self._true_shapes = true_shapes
+    def __init__(self, function: Function, true_shapes: dict[Value, Shape]) -> None:
+        self._true_shapes, self._regions = true_shapes, Dependences(function).region
 
     def true_shape(self, value: Value) -> Shape:
         return self._true_shapes.get(value, value.shape)
@@ -138,8 +156,7 @@ class _Padder:
                 )
             case Mma():
                 rank = len(op.a.shape)
-                op.a = self._masked(op.a, [rank - 1], literal(0, op.a.dtype))
-                op.b = self._masked(op.b, [rank - 2], literal(0, op.b.dtype))
+                op.a, op.b = self._zeroed(op.a, rank - 1, op), self._zeroed(op.b, rank - 2, op)
             case Reshape():
                 return self._reshape(op)
             case Take():
@@ -164,6 +181,12 @@ class _Padder:
                 is_real = apply("less", position, splat(true_shape[axis], position))
                 tile = apply("where", is_real, tile, emit(Broadcast(filler, tile.shape)))
         return tile
+
+    def _zeroed(self, operand: Value, axis: int, product: Op) -> Value:
+        """Before the product's loop, if the operand does not change in it."""
+        region = self._regions.get(operand.op or product, self._regions[product])
+        with appending_to(region.ops):
+            return self._masked(operand, [axis], literal(0, operand.dtype))
 
     def _skip_padding(self, op: Fold) -> None:
         """Fold a flag along with the tiles, which says whether a partial result is of anything."""
