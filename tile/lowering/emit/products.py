@@ -19,6 +19,7 @@ from tile.lowering.layouts.digits import axis_digits, leading, span, without
 from tile.lowering.layouts.products import COLUMNS, ROWS
 from tile.lowering.ops.products import Engine, Product
 from tile.lowering.ops.shared import shape_of
+from tile.lowering.target import WARPGROUP
 
 _UNROLLED_UPDATES = 1024
 
@@ -35,11 +36,19 @@ def _product(op: Product, context: Context) -> None:
         context.threads.touch(tile.buffer, writes=False)
 
 
+def _unrolled_updates(context: Context) -> int:
+    """Several products would outgrow the instruction cache, whose misses only more warps hide."""
+    count = sum(isinstance(op, Product) for op in context.dependences.region)
+    return _UNROLLED_UPDATES // min(
+        max(count * WARPGROUP // max(context.threads.warps, WARPGROUP), 1), 4
+    )
+
+
 def _multiply_adds(op: Product, context: Context) -> Sequence[str]:
     """Each thread updates its own results, in a loop over chunks of K."""
     layout, writer, type = op.layout, context.writer, llvm_type(op.acc.dtype)
     k_digits = axis_digits(shape_of(op.a), len(layout.shape) - 1)
-    unrolled = len(leading(k_digits, max(1, _UNROLLED_UPDATES // layout.registers)))
+    unrolled = len(leading(k_digits, max(1, _unrolled_updates(context) // layout.registers)))
 
     def operand(value: Value, k_axis: int, chunk: Word) -> Operand:
         shape = shape_of(value)
