@@ -77,6 +77,19 @@ def shifted_loads(w):
 
 
 @statement()
+def recurrence(w):
+    """Many trips with small loads, which may follow from the index alone."""
+    size, t = w.pick([64, 8, 256, 20]), f"i{next(w.numbers)}"
+    rows, order = w.array(tile.int32, (9, w.ragged(size))), w.array(tile.int32, (12,))
+    state = w.bind(w.exactly((1, size)).to(tile.int32))
+    row = w.pick([f"{t} % 10", f"tile.load({order}, {t}, ()) % 9", f"{state}.max() % 9"])
+    with w.block(f"for {t} in range({w.pick(['19', 'n * 5', '20, n, -1', 'n, 40, 3'])}):"):
+        w.line(f"{state} = {state} * 3 + tile.load({rows}, ({row}, 0), (1, {size}))")
+        if w.one_in(3):
+            w.line(f"if {t} % 3: {state} -= {state}.sum() + tile.gather({order}, {state} % 13)")
+
+
+@statement()
 def pairs(w):
     m, n, parts = w.pick([64, 16, 128, 40]), w.pick([32, 16, 64, 21]), w.pick([3, 1, 2, 8])
     dtype = w.pick([tile.float32, tile.int32, tile.float64, tile.float16, tile.int64])
@@ -166,6 +179,7 @@ def without_products(w):
                 stencil,
                 stencil,
                 shifted_loads,
+                recurrence,
                 pairs,
                 pairs,
                 small_matrices,

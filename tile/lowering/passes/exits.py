@@ -153,13 +153,11 @@ def _is_elementwise(
     function: Function, specialisation: Specialisation, loop: Repeat, vote: AnyOwn
 ) -> bool:
     facts, free, ops = Facts(function, specialisation), free_values(function), [*loop.body.walk()]
-    writes = (op for op in function.body.walk() if isinstance(op, Access) and op.writes)
-    written = {group for op in writes for group in facts.groups(op.array)}
     made = {*loop.carried, *(x for op in ops for x in op.results)}
 
     def is_private(op: Gather) -> bool:
         """Whether each thread reads its own elements, with no barrier before that."""
-        is_quiet = op.order is MemoryOrder.WEAK and written.isdisjoint(facts.groups(op.array))
+        is_quiet = op.order is MemoryOrder.WEAK and facts.written.isdisjoint(facts.groups(op.array))
         is_own = {*op.indices, op.mask} <= made | free and not free.issuperset(op.indices)
         return is_quiet and is_own and pattern(op, facts).axis is None
 

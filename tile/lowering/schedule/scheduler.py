@@ -18,6 +18,7 @@ from tile.lowering.ops.rings import PRODUCER
 from tile.lowering.passes.prefetch import prefetch_loads
 from tile.lowering.passes.products import legalise_products
 from tile.lowering.program import Demands, Specialisation
+from tile.lowering.schedule.batches import load_in_batches
 from tile.lowering.schedule.bins import Bins, choose_bins, teams_for_bins
 from tile.lowering.schedule.budget import Budget
 from tile.lowering.schedule.clusters import share_sums
@@ -171,6 +172,8 @@ class _Scheduler:
     def without_rings(self) -> bool:
         prefetch_loads(self.function)
         self._without_products()
+        if not self.in_clusters:
+            load_in_batches(self.function, self.facts(), self.warps, self.notes)
         return True
 
     def with_bins(self) -> bool:

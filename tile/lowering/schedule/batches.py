@@ -1,0 +1,123 @@
+"""Makes the small loads of several trips at once, so that a loop waits for memory once for all.
+
+    for t in range(n):                  for t in range(0, n - n % 4, 4):
+        h = f(h, load(x, t))      ->        a, b, c, d = load(x, t), ..., load(x, t + 3)
+                                            h = f(f(f(f(h, a), b), c), d)
+                                        and the loop as it was, for the trips that are left
+
+A recurrence has few blocks and little in each trip, so nothing else would hide those waits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+
+from tile.dtypes import int32, int64
+from tile.enums import MemoryOrder
+from tile.ir.builder import append, emit, new_region
+from tile.ir.core import Function, Op, Value, Values
+from tile.ir.rewrite import clone, rewrite
+from tile.lowering.analysis.assignment import Layouts
+from tile.lowering.analysis.dependence import Dependences
+from tile.lowering.analysis.facts import Facts
+from tile.lowering.analysis.sizes import tile_elements
+from tile.lowering.notes import Notes
+from tile.lowering.ops.hints import InRange
+from tile.lowering.ops.memory import Prefetch
+from tile.lowering.target import WARP
+from tile.ops.control import For, Loop
+from tile.ops.creation import Literal, literal
+from tile.ops.memory import Access, Gather, Load
+from tile.ops.pointwise import Pointwise, apply, cast
+from tile.passes.simplify import known_trips
+
+_MOST_TRIPS, _LEAST_TRIPS = 8, 4
+_MOST_REGISTERS, _MOST_OPERATIONS = 48, 2048  # of a thread, in one batch
+_LARGEST_STEP = 1 << 20
+
+
+def load_in_batches(function: Function, facts: Facts, warps: int, notes: Notes) -> None:
+    layouts = cache(lambda: Layouts(function, facts, warps))
+    plans: dict[Op, tuple[list[Op], int]] = {}
+    for loop in function.body.walk():
+        if isinstance(loop, For) and _suits(loop) and (early := _early_ops(loop, function, facts)):
+            loaded = (op.result for op in early if isinstance(op, Access))
+            registers = sum(-(-layouts()[x].registers * x.dtype.itemsize // 4) for x in loaded)
+            work = (x for op in loop.body.walk() if isinstance(op, Pointwise) for x in op.results)
+            operations = sum(-(-tile_elements(x) // (warps * WARP)) for x in work)
+            trips = min(
+                _MOST_TRIPS, _MOST_REGISTERS // registers, _MOST_OPERATIONS // (operations + 1)
+            )
+            if trips >= _LEAST_TRIPS:
+                plans[loop] = early, 1 << trips.bit_length() - 1
+
+    def batch(loop: Op) -> Sequence[Value] | None:
+        if not isinstance(loop, For) or loop not in plans:
+            return None
+        early, trips = plans[loop]
+        notes.add(loop, f"the loads of {trips} trips are made together")
+        loop.start, loop.initial = _emit_batches(loop, early, trips, facts)
+        return None
+
+    rewrite(function.body, batch)
+
+
+def _suits(loop: For) -> bool:
+    step, trips = loop.step.op, known_trips(loop)
+    if not (isinstance(step, Literal) and 0 < abs(step.number) < _LARGEST_STEP):
+        return False
+    is_long = trips is None or len(trips) >= 2 * _MOST_TRIPS
+    is_plain = not any(isinstance(op, Loop | Prefetch) for op in loop.body.walk())
+    return is_long and is_plain and loop.index.dtype is int32
+
+
+def _early_ops(loop: For, function: Function, facts: Facts) -> list[Op]:
+    """The reads that follow from the index alone, with all that they need."""
+    if any(
+        isinstance(op, Access) and op.order is not MemoryOrder.WEAK and op.reads
+        for op in loop.body.walk()
+    ):
+        return []
+    late, known = set(loop.carried), list[Op]()
+    for op in loop.body.ops:
+        is_read = type(op) in (Load, Gather) and facts.written.isdisjoint(
+            facts.groups(op.operands[0])
+        )
+        is_pure = not (op.regions or op.must_stay() or isinstance(op, Access))
+        if (is_read or is_pure) and late.isdisjoint(op.operands):
+            known.append(op)
+        else:
+            late.update(op.results)
+    reads = [op for op in known if isinstance(op, Access)]
+    needed = Dependences(function).needed_for((), reads, ignores_control=True)
+    return [op for op in known if op in needed]
+
+
+def _emit_batches(loop: For, early: list[Op], trips: int, facts: Facts) -> tuple[Value, Values]:
+    """Give the index and the carried values with which the rest of the loop starts."""
+    assert isinstance(loop.step.op, Literal)
+    step, known = int(loop.step.op.number), facts[loop.index]
+    start, stop, stride = (
+        cast(loop.start, int64),
+        cast(loop.stop, int64),
+        literal(step * trips, int64),
+    )
+    batches = apply(
+        "maximum", apply("floordiv", apply("sub", stop, start), stride), literal(0, int64)
+    )
+    end = cast(apply("add", start, apply("mul", batches, stride)), int32)
+    with new_region(*(x.type for x in loop.body.arguments)) as body:
+        first, *carried = body.arguments
+        indices = (apply("add", first, literal(k * step, int32)) for k in range(trips))
+        copies = [{loop.index: emit(InRange(x, known.low, known.high))} for x in indices]
+        for op in early:
+            for own in copies:
+                append(clone(op, own))
+        for own in copies:
+            own.update(zip(loop.carried, carried, strict=True))
+            for op in (op for op in loop.body.ops if op not in early):
+                append(clone(op, own))
+            carried = [own.get(x, x) for x in loop.updated]
+        body.yields = tuple(carried)
+    return end, append(For(loop.start, end, cast(stride, int32), loop.initial, body)).results
