@@ -10,6 +10,7 @@ import pytest
 from ml_dtypes import float8_e4m3fn
 
 import tile
+from tests.lowering.schedules import Schedule
 from tests.lowering.support import Int, assert_agrees, product, whole, zeros
 from tile.runtime.drivers import current_driver
 
@@ -341,3 +342,18 @@ def test_no_load_is_delayed_past_a_release():
     steps = re.findall(r"receive\(ring=ring [12]|atomic\(", consumer)
     assert steps == ["receive(ring=ring 1", "receive(ring=ring 2", "atomic("] * (len(steps) // 3)
     assert steps
+
+
+def test_an_operand_that_is_also_a_residual_stays_in_its_slot(device):
+    @tile.kernel
+    def block(x, w, out):
+        given = tile.load(x, (tile.bid(0), 0, 0), (1, 64, 64))[0]
+        acc = tile.zeros((64, 64), tile.float32)
+        for k in range(tile.cdiv(w.shape[0], 64)):
+            acc = tile.mma(given, tile.load(w, (k, 0), (64, 64)), acc)
+        tile.store(out, (tile.bid(0), 0, 0), (acc + given)[None])
+
+    arguments = whole(5, 64, 64), whole(192, 64), zeros(5, 64, 64)
+    assert_agrees(block, 5, *arguments)
+    consumer = Schedule(block.compile(*arguments, arch="sm_90")).consumer
+    assert consumer.find("start_product", "from_shared")[-1].name == "from_shared"

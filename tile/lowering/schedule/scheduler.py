@@ -37,7 +37,12 @@ from tile.lowering.schedule.plan import Analysis, Plan
 from tile.lowering.schedule.reporting import report_idle_warps
 from tile.lowering.schedule.rings import Pipelines, form_rings
 from tile.lowering.schedule.roles import Role, copies_by_threads, move_registers, split_roles
-from tile.lowering.schedule.slots import count_held_slots, join_waits, place_releases
+from tile.lowering.schedule.slots import (
+    count_held_slots,
+    join_waits,
+    place_releases,
+    read_after_loops,
+)
 from tile.lowering.schedule.stages import choose_stages
 from tile.lowering.schedule.stores import plan_stores
 from tile.lowering.schedule.teams import TEAMS, suits_teams
@@ -111,6 +116,7 @@ class _Scheduler:
         rings = self.pipelines.rings
         rings += place_operands(function, self.facts(), warps, budget, notes)
         remove_dead_code(function)  # so that a slot is not held for a read that nothing uses
+        read_after_loops(function)
         is_alone = self._needs_no_producer()
         if target.has(Feature.TMA) and not self.in_clusters:
             self._plan_stores(is_alone)

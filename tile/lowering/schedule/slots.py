@@ -8,16 +8,38 @@ from itertools import pairwise
 from tile.dtypes import Kind
 from tile.errors import TileInternalError
 from tile.ir.core import Function, Op, Region, Value
+from tile.ir.uses import inputs
 from tile.lowering.analysis.dependence import all_regions
 from tile.lowering.analysis.registers import is_matrix
 from tile.lowering.ops.products import is_asynchronous
 from tile.lowering.ops.rings import Receive, Release, Reserve, Ring, SlotTile
-from tile.lowering.ops.shared import SharedType, SharedView
+from tile.lowering.ops.shared import FromShared, SharedType, SharedView
 from tile.lowering.schedule.graph import slot_of
 from tile.ops.control import Loop
 from tile.ops.creation import Iota, Literal
 from tile.ops.pointwise import Pointwise
 from tile.ops.views import View
+
+
+def read_after_loops(function: Function) -> None:
+    """A tile that a loop reads in its slot, such as a residual, stays there until it is needed."""
+    for region in all_regions(function):
+        for read in [op for op in region.ops if isinstance(op, FromShared) and slot_of(op.x)]:
+            moved, tiles, is_held = list[Op]([read]), {read.result}, False
+            for op in region.ops[region.ops.index(read) + 1 :]:
+                if tiles.isdisjoint(used := inputs(op)):
+                    slots = (slot_of(x) for x in used if isinstance(x.type, SharedType))
+                    is_held |= (
+                        any(isinstance(x, Loop) for x in op.walk()) and slot_of(read.x) in slots
+                    )
+                elif isinstance(op, View):
+                    moved.append(op)
+                    tiles.add(op.result)
+                else:
+                    if is_held:
+                        region.ops = [x for x in region.ops if x not in moved]
+                        region.ops[region.ops.index(op) : region.ops.index(op)] = moved
+                    break
 
 
 def place_releases(region: Region) -> None:
