@@ -112,3 +112,15 @@ def test_an_inner_size_is_padded_to_whole_steps_and_loaded_once(device, size):
     compiled = attend.compile(*arguments, arch="sm_90")
     assert "mma.sync" not in compiled.ptx
     assert len(Schedule(compiled).main_loop.find("receive")) == 2
+
+
+@pytest.mark.parametrize("rows", [3, 7, 12])
+def test_a_few_odd_rows_are_padded_to_lie_in_lanes(device, rows):
+    @tile.kernel
+    def few(a, b, out):
+        scores = product(tile.load(a, (1, 0), (rows, 32)), tile.load(b, (0, 0), (32, 16)))
+        tile.store(out, (1, 0), scores - scores.max(0))
+
+    arguments = whole(40, 32), whole(32, 16), zeros(40, 16)
+    assert_agrees(few, 1, *arguments)
+    assert few.compile(*arguments, arch="sm_90").ptx.count("mma.sync") <= 4

@@ -219,6 +219,20 @@ def test_shifted_loads_whose_offsets_wrap(device, start):
     assert_agrees(kernel, 1, whole(1000, dtype=np.int16), np.zeros(1024, np.int16), start)
 
 
+def test_a_few_numbers_in_each_trip_take_no_barrier(device):
+    @tile.kernel
+    def field(points, sources, out):
+        own, total = tile.load(points, (0, 0), (256, 3)), tile.zeros(256, tile.float32)
+        for k in range(sources.shape[0]):
+            source = tile.load(sources, (k, 0), (1, 4))
+            total += source[0, 3] * ((own - source[:, :3]) ** 2).sum(1)
+        tile.store(out, 0, total)
+
+    arguments = whole(200, 3, dtype="f4"), whole(11, 4, dtype="f4"), np.zeros(200, np.float32)
+    assert_agrees(field, 1, *arguments)
+    assert "in each trip" not in field.compile(*arguments, arch="sm_90").explain()
+
+
 def test_planes_that_a_loop_hands_on_are_carried_as_their_slices(device):
     @tile.kernel
     def march(a, out):

@@ -47,6 +47,7 @@ from tile.passes.simplify import simplify
 
 _MOST_CLONES = 1500  # of ops, for each of the boxes that is wanted of them
 _MANY_PICKS = 8  # of single elements, such as the weights of a filter
+_MOST_NUMBERS = 16
 _SHARE_OF_MEMORY = 0.8  # the rest is for moves between layouts, and for padded rows
 
 
@@ -81,6 +82,8 @@ class _Halos(Cutter):
         picks = Counter(op.operands[0] for op in self.boxes if op.result.tile_type.size == 1)
         sliced.update(tile for tile, count in picks.items() if count >= _MANY_PICKS)
         self.slices = {op for op in self.boxes if op.operands[0] in sliced}
+        loads = (op for op in dependences.region if isinstance(op, Load))
+        self.looped = {op.result for op in loads if dependences.loops(op)}
         self.needed: set[Value] = set()  # whole
         self.demands: dict[Value, dict[Box, None]] = defaultdict(dict)
         self.leaves: set[Value] = set()
@@ -176,7 +179,11 @@ class _Halos(Cutter):
         are_tiles = all(not span.shifts and span.step == 1 for box in boxes for span in box)
         sizes = [math.prod(box_shape(box)) for box in boxes]
         are_apart = are_tiles and sum(sizes) <= tile.tile_type.size and min(sizes) >= WARP
-        if not (are_apart and self._are_in_lines(op, boxes)) and self._takes_room(tile):
+        # In a loop, a few numbers are not worth two barriers on every trip.
+        are_few = are_tiles and tile in self.looped and tile.tile_type.size <= _MOST_NUMBERS
+        if not (are_few or (are_apart and self._are_in_lines(op, boxes))) and self._takes_room(
+            tile
+        ):
             self.shared[tile] = emit_fills(tile, self.loads[tile], boxes, self.facts)
         elif are_tiles and isinstance(op, Load):
             for box in boxes:

@@ -39,6 +39,7 @@ from tile.ops.views import Broadcast, Reshape, Take
 
 _MOST_ODD_ELEMENTS = 81
 _NOTABLE_WASTE = 1.25
+_ROWS_IN_LANES = 8
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,10 @@ class Padding:
 
     largest_odd: int
     keeps_components: bool = False  # such as the 9 or 19 directions of a lattice
-    depths: Mapping[int, int] = field(default_factory=dict)  # in whole steps of tensor cores
+    steps: Mapping[int, int] = field(default_factory=dict)  # extents, rounded for tensor cores
 
     def extent(self, extent: int) -> int:
-        extent = self.depths.get(extent, extent)
+        extent = self.steps.get(extent, extent)
         odd = extent // binary_part(extent)
         if self.keeps_components and odd == extent < WARP:
             return extent
@@ -75,10 +76,10 @@ def choose_padding(function: Function) -> Padding:
     shapes = {tile.shape for tile in _tiles(function)}
     fills_lanes = binary_part(max(map(math.prod, shapes), default=1)) >= WARP
     has_components = fills_lanes and not products_of(function)
-    depths = _whole_depths(function)
+    steps = _whole_steps(function)
     for padding in (
-        Padding(15, has_components, depths),
-        *(Padding(n, False, depths) for n in (15, 7, 3)),
+        Padding(15, has_components, steps),
+        *(Padding(n, False, steps) for n in (15, 7, 3)),
     ):
         sizes = (math.prod(padding.shape(shape)) for shape in shapes)
         if all(size // binary_part(size) <= _MOST_ODD_ELEMENTS for size in sizes):
@@ -86,14 +87,16 @@ def choose_padding(function: Function) -> Padding:
     return Padding(1)
 
 
-def _whole_depths(function: Function) -> dict[int, int]:
-    """A head of 40 or 72 would otherwise leave `wgmma`, or tensor cores altogether."""
-    depths: dict[int, int] = {}
-    for op in products_of(function):
+def _whole_steps(function: Function) -> dict[int, int]:
+    """Tensor cores need whole steps of the inner size, as a head of 72 has not. And they spread
+    eight rows or columns over the lanes, which a group of 7 heads cannot be."""
+    rounded: dict[int, int] = {}
+    for op in (x for x in products_of(function) if x.a.dtype.itemsize <= 2):
         k, step = op.a.shape[-1], depth(op.a.dtype.itemsize)
-        if op.a.dtype.itemsize <= 2 and k > step and k % step:
-            depths[k] = max(depths.get(k, 0), -(-k // step) * step)
-    return depths
+        units = [(n, _ROWS_IN_LANES) for n in op.acc.shape[-2:] if n != binary_part(n)]
+        for extent, unit in [*units, (k, step)] if k > step else units:
+            rounded[extent] = -(-rounded.get(extent, extent) // unit) * unit
+    return rounded
 
 
 def pad_extents(function: Function, notes: Notes) -> None:

@@ -10,9 +10,6 @@ A recurrence has few blocks and little in each trip, so nothing else would hide 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cache
-
 from tile.dtypes import int32, int64
 from tile.enums import MemoryOrder
 from tile.ir.builder import append, emit, new_region
@@ -33,34 +30,34 @@ from tile.ops.pointwise import Pointwise, apply, cast
 from tile.passes.simplify import known_trips
 
 _MOST_TRIPS, _LEAST_TRIPS = 8, 4
-_MOST_REGISTERS, _MOST_OPERATIONS = 48, 2048  # of a thread, in one batch
+_MOST_REGISTERS, _MOST_OPERATIONS = 64, 2048  # of a thread, in one batch
 _LARGEST_STEP = 1 << 20
 
 
 def load_in_batches(function: Function, facts: Facts, warps: int, notes: Notes) -> None:
-    layouts = cache(lambda: Layouts(function, facts, warps))
-    plans: dict[Op, tuple[list[Op], int]] = {}
-    for loop in function.body.walk():
-        if isinstance(loop, For) and _suits(loop) and (early := _early_ops(loop, function, facts)):
-            loaded = (op.result for op in early if isinstance(op, Access))
-            registers = sum(-(-layouts()[x].registers * x.dtype.itemsize // 4) for x in loaded)
-            work = (x for op in loop.body.walk() if isinstance(op, Pointwise) for x in op.results)
-            operations = sum(-(-tile_elements(x) // (warps * WARP)) for x in work)
-            trips = min(
-                _MOST_TRIPS, _MOST_REGISTERS // registers, _MOST_OPERATIONS // (operations + 1)
-            )
-            if trips >= _LEAST_TRIPS:
-                plans[loop] = early, 1 << trips.bit_length() - 1
+    loops = (op for op in function.body.walk() if isinstance(op, For) and _suits(op))
+    early = {loop: ops for loop in loops if (ops := _early_ops(loop, function, facts))}
+    if not early:
+        return
+    layouts = Layouts(function, facts, warps)
 
-    def batch(loop: Op) -> Sequence[Value] | None:
-        if not isinstance(loop, For) or loop not in plans:
-            return None
-        early, trips = plans[loop]
-        notes.add(loop, f"the loads of {trips} trips are made together")
-        loop.start, loop.initial = _emit_batches(loop, early, trips, facts)
-        return None
+    def batch(loop: Op) -> None:
+        if not isinstance(loop, For) or loop not in early:
+            return
+        if (trips := _trips_in_batch(loop, early[loop], layouts, warps)) >= _LEAST_TRIPS:
+            notes.add(loop, f"the loads of {trips} trips are made together")
+            loop.start, loop.initial = _emit_batches(loop, early[loop], trips, facts)
 
     rewrite(function.body, batch)
+
+
+def _trips_in_batch(loop: For, early: list[Op], layouts: Layouts, warps: int) -> int:
+    loaded = (op.result for op in early if isinstance(op, Access))
+    registers = sum(-(-layouts[x].registers * x.dtype.itemsize // 4) for x in loaded)
+    work = (op.result for op in loop.body.walk() if isinstance(op, Pointwise))
+    operations = 1 + sum(-(-tile_elements(x) // (warps * WARP)) for x in work)
+    most = min(_MOST_TRIPS, _MOST_REGISTERS // registers, _MOST_OPERATIONS // operations)
+    return 1 << most.bit_length() >> 1
 
 
 def _suits(loop: For) -> bool:
@@ -74,16 +71,13 @@ def _suits(loop: For) -> bool:
 
 def _early_ops(loop: For, function: Function, facts: Facts) -> list[Op]:
     """The reads that follow from the index alone, with all that they need."""
-    if any(
-        isinstance(op, Access) and op.order is not MemoryOrder.WEAK and op.reads
-        for op in loop.body.walk()
-    ):
-        return []
+    accesses = [op for op in loop.body.walk() if isinstance(op, Access)]
+    if any(op.reads and op.order is not MemoryOrder.WEAK for op in accesses):
+        return []  # another block may be writing what it reads
+    written = {group for op in accesses if op.writes for group in facts.groups(op.array)}
     late, known = set(loop.carried), list[Op]()
     for op in loop.body.ops:
-        is_read = type(op) in (Load, Gather) and facts.written.isdisjoint(
-            facts.groups(op.operands[0])
-        )
+        is_read = type(op) in (Load, Gather) and written.isdisjoint(facts.groups(op.operands[0]))
         is_pure = not (op.regions or op.must_stay() or isinstance(op, Access))
         if (is_read or is_pure) and late.isdisjoint(op.operands):
             known.append(op)

@@ -17,7 +17,7 @@ from tile.lowering.analysis.sharing import shared_runs
 from tile.lowering.analysis.sizes import largest_tile
 from tile.lowering.layouts.digits import binary_part
 from tile.lowering.ops.reductions import AnyOwn, JoinWays
-from tile.lowering.ops.strided import ReadBox
+from tile.lowering.ops.strided import NewStrided, ReadBox
 from tile.lowering.target import REGISTER_FILE, WARP
 from tile.ops.control import Loop
 from tile.ops.memory import Access, Gather, IndexedAccess, Load
@@ -99,7 +99,8 @@ def _for_patches(ops: list[Op], per_lane: int) -> int:
     reads = [op.result for op in ops if isinstance(op, ReadBox)]
     if all(binary_part(read.tile_type.size) < binary_part(per_lane) * WARP for read in reads):
         return _between(per_lane, 2, 32)  # pairs
-    if all(read.dtype.itemsize < 4 for read in reads):
+    is_filled_slowly = any(isinstance(op, NewStrided) and op.width == 1 for op in ops)
+    if all(read.dtype.itemsize < 4 for read in reads) and not is_filled_slowly:
         return _between(per_lane, 32, 32)
     is_crowded = sum(read.dtype.itemsize == 8 for read in reads) > _MANY_WIDE_READS
     return _between(per_lane, 16, 8 if is_crowded else 16)
