@@ -31,6 +31,7 @@ from tile.passes.simplify import known_trips
 
 _MOST_TRIPS, _LEAST_TRIPS = 8, 4
 _MOST_REGISTERS, _MOST_OPERATIONS = 64, 2048  # of a thread, in one batch
+_MOST_BYTES = 4096  # of a block, in one trip. More keep memory busy as they are
 _LARGEST_STEP = 1 << 20
 
 
@@ -52,7 +53,9 @@ def load_in_batches(function: Function, facts: Facts, warps: int, notes: Notes) 
 
 
 def _trips_in_batch(loop: For, early: list[Op], layouts: Layouts, warps: int) -> int:
-    loaded = (op.result for op in early if isinstance(op, Access))
+    loaded = [op.result for op in early if isinstance(op, Access)]
+    if sum(tile_elements(x) * x.dtype.itemsize for x in loaded) > _MOST_BYTES:
+        return 1
     registers = sum(-(-layouts[x].registers * x.dtype.itemsize // 4) for x in loaded)
     work = (op.result for op in loop.body.walk() if isinstance(op, Pointwise))
     operations = 1 + sum(-(-tile_elements(x) // (warps * WARP)) for x in work)
