@@ -28,7 +28,7 @@ from tile.lowering.notes import Notes, Obstacle
 from tile.lowering.ops.reductions import AnyOwn
 from tile.lowering.passes.building import is_call
 from tile.lowering.program import Specialisation
-from tile.ops.control import If, Repeat
+from tile.ops.control import If, Loop, Repeat
 from tile.ops.creation import literal
 from tile.ops.memory import Access, Gather
 from tile.ops.pointwise import Bitcast, Cast, Elementwise, Pointwise, apply, cast
@@ -40,6 +40,7 @@ from tile.passes.simplify import simplify
 
 _SHORT_BODY = 24  # operations on tiles, beside which a trip's own moves and counting show
 _UNROLLED_TRIPS = 4
+_ANY, _ALL = ({"bitwise_or"}, {"maximum"}), ({"bitwise_and"}, {"minimum"})
 _BLOCK_VOTES = "the whole block votes on every trip"
 _SHARES_WORK = Obstacle("the loop has more than arithmetic and gathers on tiles of one shape")
 _UNSETTLED = Obstacle(
@@ -57,10 +58,12 @@ class _Vote(NamedTuple):
 
 
 def part_threads(function: Function, specialisation: Specialisation, notes: Notes) -> None:
-    voting = [place for place, loop in enumerate(_repeats(function)) if len(_votes(loop)) == 1]
+    voting = [
+        place for place, loop in enumerate(_innermost_repeats(function)) if len(_votes(loop)) == 1
+    ]
     for place in voting:
         attempt = clone_function(function)
-        loop = _repeats(attempt)[place]
+        loop = _innermost_repeats(attempt)[place]
         vote = _vote_alone(loop)
         remove_dead_code(attempt)
         _hoist_invariants(attempt, loop)
@@ -76,8 +79,9 @@ def part_threads(function: Function, specialisation: Specialisation, notes: Note
         simplify(function)
 
 
-def _repeats(function: Function) -> list[Repeat]:
-    return [op for op in function.body.walk() if isinstance(op, Repeat)]
+def _innermost_repeats(function: Function) -> list[Repeat]:
+    loops = (op for op in function.body.walk() if isinstance(op, Repeat))
+    return [op for op in loops if not any(isinstance(inner, Loop) for inner in op.body.walk())]
 
 
 def _votes(loop: Repeat) -> list[_Vote]:
@@ -89,11 +93,8 @@ def _votes(loop: Repeat) -> list[_Vote]:
         while (inner := tile.op) and (isinstance(inner, Reshape) or _step(inner)):
             tile = inner.operands[0]
             steps.update(_step(inner))
-        if (
-            steps in ({"bitwise_or"}, {"bitwise_and"}, {"maximum"}, {"minimum"})
-            and tile.dtype is bool_
-        ):
-            found.append(_Vote(op.result, tile, bool(steps & {"bitwise_and", "minimum"})))
+        if tile.dtype is bool_ and steps in (*_ANY, *_ALL):
+            found.append(_Vote(op.result, tile, steps in _ALL))
         elif steps in ({"add"}, {"maximum"}) and isinstance(tile.op, Cast):
             is_count = tile.op.x.dtype is bool_ and tile.dtype.bitwidth >= 32
             if is_count and all(map(_tests_for_zero, users_of[op.result])):
