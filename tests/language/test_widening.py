@@ -215,13 +215,87 @@ def test_what_stays_narrow_wraps(device):
     x = np.full(64, 201, np.uint8)
     wrapped = 201 * 64 % 256
     assert launch(lambda x: whole(x).sum(), np.uint8, x)[0] == wrapped
-    assert launch(lambda x: whole(x).sum() // 2, np.uint8, x)[0] == wrapped // 2
+    assert launch(lambda x: whole(x).sum().astype(x.dtype) // 2, np.uint8, x)[0] == wrapped // 2
+    checksum = np.uint8([wrapped])
+    assert launch(lambda x, y: whole(x).sum() == tile.load(y, 0, ()), np.bool_, x, checksum)[0]
     assert launch(lambda x: whole(x).sum().astype(x.dtype), np.uint64, x)[0] == wrapped
     assert launch(lambda x: (whole(x) + whole(x))[0], np.uint64, x)[0] == 146
     assert (
         launch(lambda x: tile.reduce(whole(x), 0, tile.wrapping_add, 0), np.uint64, x)[0] == wrapped
     )
     assert launch(lambda n: n * n, np.int64, 2**16)[0] == 0
+
+
+@pytest.mark.parametrize("fill", [np.int16(-30000), np.uint16(60000), np.uint8(255)], ids=str)
+def test_short_sums_go_on_past_32_bits(device, fill):
+    x, dtype = np.full(64, fill), np.uint64 if fill.dtype.kind == "u" else np.int64
+    count, total = 8 // fill.itemsize - 1, 64 * int(fill)
+    assert launch(lambda x: whole(x)[:count].prod(), dtype, x)[0] == int(fill) ** count
+    assert launch(lambda x: whole(x).sum() ** 2 * 64, dtype, x)[0] == total**2 * 64
+    assert launch(lambda x: whole(x).sum() ** 2 / 4, np.float64, x)[0] == total**2 / 4
+    assert launch(lambda x: whole(x).sum() ** 2 * 64 > 2**33, np.bool_, x)[0]
+
+
+# Each takes the 8 sums of rows. NumPy computes them in int64.
+OF_SUMS = {
+    "//": lambda s: s // 8,
+    "large divisor": lambda s: (s + 35000) // 70000,
+    "%": lambda s: s % 7,
+    ">>": lambda s: (s & -16) >> 3,
+    "minimum": lambda s: np.minimum(s, 100),
+    "clip": lambda s: np.clip(s - 300, 0, 100),
+    "abs": lambda s: abs(s - s[::-1]) // 8,
+    "order": lambda s: (s > 500) | (s < s[::-1]),
+    "equality": lambda s: s == s + 65536,
+    "where": lambda s: np.where(s > 500, 500, s) // 8,
+    "extremes": lambda s: (s.max() - s[:5].min()) // 16,
+    "argmax": lambda s: np.argmax(s) * 8 + np.argmin(s[:7]),
+    "sort": lambda s: np.sort(s) // 8,
+    "argsort": lambda s: np.argsort(s, kind="stable"),
+    "searchsorted": lambda s: np.searchsorted(np.sort(s), s),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16])
+def test_short_sums_have_their_true_values_where_high_bits_matter(device, dtype):
+    def results(sums):
+        return [np.broadcast_to(each(sums), (8,)).astype(dtype) for each in OF_SUMS.values()]
+
+    @tile.kernel
+    def kernel(x, out):
+        tile.store(out, (0, 0), np.stack(results(whole(x).reshape(8, 8).sum(1))))
+
+    limits = np.iinfo(dtype)
+    x = np.random.default_rng(1).integers(limits.min, limits.max, 64, dtype)
+    out = np.zeros((len(OF_SUMS), 8), dtype)
+    kernel[1](x, out)
+    expected = results(x.reshape(8, 8).sum(1, np.int64))
+    for name, row, wanted in zip(OF_SUMS, out, expected, strict=True):
+        assert row.tolist() == wanted.tolist(), name
+
+
+def test_many_short_sums_in_order():
+    def sums(x):
+        return tile.load(x, (0, 0), (70, 4)).sum(1)
+
+    x = np.random.default_rng(2).integers(0, 256, (70, 4), np.uint8)
+    ordered = np.sort(x.sum(1))
+    assert (launch(lambda x: tile.sort(sums(x)), np.uint64, x, size=70) == ordered).all()
+    assert (launch(lambda x: tile.topk(sums(x), 8)[0], np.uint64, x) == ordered[:-9:-1]).all()
+    assert (launch(lambda x: tile.arange(1024)[sums(x)], np.int32, x, size=70) == x.sum(1)).all()
+
+
+def test_only_a_sum_meets_a_number_beyond_its_dtype():
+    with pytest.raises(tile.TileValueError, match="500 is out of range for uint8"):
+        launch(lambda x: whole(x).max() > 500, np.bool_, np.zeros(64, np.uint8))
+
+
+def test_an_average_of_bytes_stays_in_32_bits():
+    @tile.kernel
+    def pooled(x, out):
+        tile.store(out, 0, (whole(x).reshape(16, 4).sum(1) + 2) // 4)
+
+    assert "int64[" not in pooled.compile(*np.zeros((2, 64), np.uint8)).ir
 
 
 def test_a_matrix_product_of_narrow_integers(device):

@@ -28,7 +28,6 @@ from tile.library.constructors import arange
 from tile.library.elementwise.defining import IEEE_MODES, Mode
 from tile.library.promotion import (
     Operand,
-    as_tile,
     as_value,
     check_constant,
     constant_of,
@@ -150,7 +149,7 @@ def pack_to_bytes(x: Operand, /) -> Tile:
 @builtin
 def unpack_from_bytes(x: Tile, /, dtype: object) -> Tile:
     """The vector of `dtype` whose bytes are the uint8 vector `x`."""
-    x, target = as_tile(x), as_dtype(dtype)
+    x, target = Tile(settled(as_value(x))), as_dtype(dtype)
     if x.dtype is not uint8 or x.ndim != 1:
         raise TileTypeError(f"`unpack_from_bytes` needs a uint8 vector, not {describe(x)}")
     if target is float4_e2m1fn:

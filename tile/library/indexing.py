@@ -67,7 +67,8 @@ def clamped(index: Operand, count: int) -> Tile:
     dtype = dtype_of(index)
     if dtype.kind not in Kind.INTEGER:
         raise TileTypeError(f"an index must be an integer, not {describe(index)}")
-    return clip(as_tile(index), 0, min(count - 1, dtype.integers[-1])).astype(int32)
+    wide = as_tile(index).astype(int32) if dtype.bitwidth < 32 else as_tile(index)
+    return clip(wide, 0, count - 1).astype(int32)
 
 
 def checked_cell(index: Operand, count: int) -> Tile:

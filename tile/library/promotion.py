@@ -44,6 +44,7 @@ from tile.ops.provisional import (
     ProvisionalLiteral,
     TableItem,
     emit_provisional,
+    is_short_total,
     is_wide_by_default,
     origins,
 )
@@ -275,3 +276,15 @@ def fit(x: object, dtype: DType, what: str = "the value") -> Value:
             hint=f"Convert it with `.astype(tile.{dtype})`.",
         )
     return _by_default(x, dtype)
+
+
+def fit_together(operands: Sequence[object], dtype: DType) -> list[Value]:
+    """Beside a sum of 8 or 16 bits an integer may exceed the dtype, as the true sum does."""
+
+    def fitted(x: object) -> Value:
+        is_beyond = isinstance(x, int) and not _holds(dtype, x) and _holds(int64, x)
+        if is_beyond and any(isinstance(y, Tile) and is_short_total(y.value) for y in operands):
+            return emit(ProvisionalCast(as_value(x), dtype))
+        return fit(x, dtype)
+
+    return list(map(fitted, operands))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from tile.dtypes import DType, Kind, bool_, int8, integer_dtype
 from tile.errors import TileTypeError
+from tile.library import folds
 from tile.library.builtin import builtin
 from tile.library.constants import const_axis, const_bool, const_int
 from tile.library.conversion import bitcast
@@ -13,7 +14,7 @@ from tile.library.elementwise.arithmetic import maximum, minimum
 from tile.library.elementwise.comparisons import where
 from tile.library.elementwise.defining import require
 from tile.library.indexing import positions, take
-from tile.library.promotion import as_tile
+from tile.library.promotion import as_tile, convert
 from tile.library.selection import places_of_least
 from tile.library.shapes import broadcast_to
 from tile.library.values import Tile
@@ -39,13 +40,15 @@ def _exchanges(x: Tile, axis: int) -> Iterator[tuple[dict[int, Tile], Tile]]:
             yield {axis: partner}, place < partner
 
 
-def _filled_up(keys: Tile, axis: int) -> Tile:
+def _filled_up(keys: Tile, axis: int, dtype: DType) -> Tile:
     """A long axis, up to a power of two, since irregular exchanges each pass through memory."""
     extent = keys.shape[axis]
     if extent <= _LONGEST_IRREGULAR or extent.bit_count() == 1:
         return keys
     place = positions(1 << extent.bit_length(), axis, keys.ndim)
     spread = take(keys, {axis: minimum(place, extent - 1)})
+    if dtype.kind in Kind.INTEGER:  # a sum may exceed the greatest of its dtype
+        return where(place < extent, spread, folds.max(keys, axis, keepdims=True))
     return where(place < extent, spread, keys.dtype.integers[-1])
 
 
@@ -76,9 +79,9 @@ def _comparable_keys(x: Tile, descending: bool) -> Tile:
 
 def _from_keys(keys: Tile, dtype: DType, descending: bool) -> Tile:
     keys = ~keys if descending else keys
-    return (
-        bitcast(_reflect_negatives(keys), dtype) if dtype.kind is Kind.FLOAT else keys.astype(dtype)
-    )
+    if dtype.kind is Kind.FLOAT:
+        return bitcast(_reflect_negatives(keys), dtype)
+    return Tile(convert(keys, dtype))
 
 
 @builtin
@@ -86,7 +89,7 @@ def sort(x: Tile, /, axis: int = -1, descending: bool = False) -> Tile:
     """The elements in order along an axis. NaN counts as greater than infinity."""
     x, descending = as_tile(x), const_bool(descending, "descending")
     axis = const_axis(axis, x.ndim)
-    keys = _filled_up(_to_keys(x, descending), axis)
+    keys = _filled_up(_to_keys(x, descending), axis, x.dtype)
     for partner, is_first in _exchanges(keys, axis):
         others = take(keys, partner)
         keys = where(is_first, minimum(keys, others), maximum(keys, others))
@@ -98,7 +101,7 @@ def argsort(x: Tile, /, axis: int = -1, descending: bool = False) -> Tile:
     """The int32 positions that would sort `x`. Equal elements keep their order."""
     x = as_tile(x)
     axis = const_axis(axis, x.ndim)
-    keys = _filled_up(_comparable_keys(x, const_bool(descending, "descending")), axis)
+    keys = _filled_up(_comparable_keys(x, const_bool(descending, "descending")), axis, x.dtype)
     places = broadcast_to(positions(keys.shape[axis], axis, x.ndim), keys.shape)
     for partner, is_first in _exchanges(keys, axis):
         other_keys, other_places = take(keys, partner), take(places, partner)

@@ -43,6 +43,11 @@ class Promotion(Cast):
 
 
 @op
+class PythonInt(Cast):
+    """An integer of 8 or 16 bits that keeps its dtype, but computes as Python's `int` does."""
+
+
+@op
 class Position(Cast):
     """An int32 index or offset as an int64, with no wrapping in the arithmetic that led to it."""
 
@@ -59,14 +64,36 @@ def settled(value: Value) -> Value:
     return result
 
 
+def is_short(dtype: DType) -> bool:
+    return dtype.kind in Kind.INTEGER and dtype.bitwidth < 32
+
+
+def totals(op: Op | None) -> Iterator[Value]:
+    """The results of an op whose true values their dtype may be too narrow for."""
+    if isinstance(op, ProvisionalCast | PythonInt):
+        yield op.result
+    elif isinstance(op, Fold):
+        yield from (x for lane, x in enumerate(op.results) if op.step(lane) in ("add", "mul"))
+
+
+def is_short_total(value: Value) -> bool:
+    """Whether `value` is a sum or product of 8 or 16 bits, or arithmetic on one."""
+    return is_short(value.dtype) and any(x in totals(x.op) for x, _ in _ancestors(value))
+
+
 def origins(value: Value) -> Iterator[Value]:
     """Where the arithmetic that gives `value` in its dtype starts: loads, casts and constants."""
+    return (each for each, is_origin in _ancestors(value) if is_origin)
+
+
+def _ancestors(value: Value) -> Iterator[tuple[Value, bool]]:
     pending, seen = [value], set()
     while pending:
         each = pending.pop()
         if each in seen or each.dtype is not value.dtype:
             continue
         seen.add(each)
+        is_origin = False
         match each.op:
             case Control() as control:
                 holders, inputs = next(pair for pair in control.merges() if each in pair[0])
@@ -79,7 +106,8 @@ def origins(value: Value) -> Iterator[Value]:
             case Elementwise(inputs=inputs):
                 pending += inputs
             case _:
-                yield each
+                is_origin = True
+        yield each, is_origin
 
 
 def is_wide_by_default(value: Value, narrow: DType) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from tile.errors import TileTypeError
 from tile.ir.core import Execution, Op, Region, Values, op
 from tile.ir.types import TileType, Type
+from tile.ops.pointwise import Elementwise
 from tile.ops.rounding import NumpyArray
 
 
@@ -34,6 +35,13 @@ class Fold(Op):
         for k, result in enumerate(self.results):
             sources = self.tiles[k], self.combine.yields[k], self.identities[k]
             yield (result, arguments[k], arguments[count + k]), sources
+
+    def step(self, lane: int) -> str:
+        """The one function that combines the tile number `lane`, if there is only one."""
+        made, own = self.combine.yields[lane].op, self.combine.arguments[lane :: len(self.tiles)]
+        if isinstance(made, Elementwise) and set(made.inputs) == set(own):
+            return made.function.name
+        return ""
 
     def _check(self) -> None:
         scalars = [TileType(tile.dtype) for tile in self.tiles]

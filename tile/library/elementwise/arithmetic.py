@@ -279,6 +279,7 @@ def negative(x: Operand, /) -> Tile:
     np.abs,
     {
         Kind.SIGNED: Llvm("call $T @llvm.abs.$suffix($T $x, i1 false)"),
+        Kind.UNSIGNED: Llvm("add $T $x, 0"),  # the true difference of two sums may be negative
         Kind.FLOAT: Llvm("call $T @llvm.fabs.$suffix($T $x)"),
     },
     python=builtins.abs,
@@ -287,7 +288,7 @@ def negative(x: Operand, /) -> Tile:
 def abs(x: Operand, /) -> Tile:
     """The magnitude, in the same dtype."""
     x = operand(x)
-    if isinstance(x, Tile) and x.dtype.kind in Kind.BOOL | Kind.UNSIGNED:
+    if isinstance(x, Tile) and x.dtype is bool_:
         return x
     return compute("abs", x)
 

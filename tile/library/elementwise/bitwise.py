@@ -15,7 +15,7 @@ from tile.library.elementwise.defining import MOST_CONSTANT_BITS, compute, eleme
 from tile.library.promotion import LooseTile, Operand, as_tile, constant_of, operand, promote
 from tile.library.values import Tile
 from tile.ops.pointwise import Llvm, emit_folded
-from tile.ops.provisional import Promotion, origins
+from tile.ops.provisional import Promotion, is_short_total, origins
 from tile.ops.rounding import NumpyArray
 
 __all__ = [
@@ -60,7 +60,7 @@ def _with_pattern(x: Any, bits: Any) -> tuple[Operand, Operand]:
     if not -(1 << dtype.bitwidth) <= bits < 1 << dtype.bitwidth:
         return x, bits
     if dtype.kind is Kind.UNSIGNED:
-        return x, bits % (1 << dtype.bitwidth)
+        return x, bits if is_short_total(x.value) else bits % (1 << dtype.bitwidth)
     wide = {32: int64, 64: uint64}.get(dtype.bitwidth, int32)
     return Tile(emit_folded(Promotion(x.value, wide))), bits % 2**64 if wide is uint64 else bits
 

@@ -13,7 +13,7 @@ from tile.dtypes import Kind, bool_, float8_e5m3fnu, float8_e8m0fnu, float32
 from tile.errors import TileTypeError
 from tile.library.builtin import builtin
 from tile.library.elementwise.defining import compute, elementwise
-from tile.library.promotion import Operand, convert, dtype_of, fit, promote
+from tile.library.promotion import Operand, convert, dtype_of, fit_together, promote
 from tile.library.values import Tile
 from tile.ops.pointwise import FUNCTIONS, Elementwise, Llvm
 from tile.ops.provisional import emit_provisional
@@ -111,7 +111,7 @@ def isfinite(x: Operand, /) -> Tile:
 def where(cond: Operand, x: Operand, y: Operand, /) -> Tile:
     """`x` where `cond` is true or nonzero, and `y` elsewhere. Both are always evaluated."""
     dtype = promote(x, y)
-    inputs = broadcast_together(convert(cond, bool_), fit(x, dtype), fit(y, dtype))
+    inputs = broadcast_together(convert(cond, bool_), *fit_together((x, y), dtype))
     return Tile(emit_provisional(Elementwise(FUNCTIONS["where"], inputs)))
 
 

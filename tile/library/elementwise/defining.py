@@ -15,7 +15,7 @@ from tile.library.constants import const_bool, const_enum
 from tile.library.promotion import (
     Number,
     constant_of,
-    fit,
+    fit_together,
     operand,
     promote,
 )
@@ -83,7 +83,7 @@ def compute(
         dtype = float32
     require(function, dtype)
     mode, flush = float_options(function, dtype, rounding_mode, flush_to_zero)
-    inputs = broadcast_together(*(fit(x, dtype) for x in operands))
+    inputs = broadcast_together(*fit_together(operands, dtype))
     if len(constants) == len(operands) and (function.python or dtype.kind is Kind.FLOAT):
         exact = _fold(function, constants)
         if is_loose and mode not in DIRECTED and not flush:

@@ -9,16 +9,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tile.dtypes import Kind
 from tile.ir.builder import emit
 from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import rewrite
 from tile.ops.creation import Literal
-from tile.ops.pointwise import Cast, cast, may_skip_rounding
+from tile.ops.pointwise import Cast, Elementwise, cast, may_skip_rounding
 from tile.ops.provisional import (
     Position,
     Promotion,
     ProvisionalCast,
     ProvisionalLiteral,
+    PythonInt,
     TableItem,
     is_settling,
 )
@@ -39,11 +41,17 @@ def widen(function: Function, *, has_large_arrays: bool) -> None:
 def _ordinary(op: Op) -> Sequence[Value] | None:
     if isinstance(op, ProvisionalLiteral | TableItem):
         value = emit(Literal(op.bits, op.dtype))
-    elif isinstance(op, ProvisionalCast | Position | Promotion) or (
+    elif isinstance(op, ProvisionalCast | Position | Promotion | PythonInt) or (
         isinstance(op, Cast) and is_settling(op) and not may_skip_rounding(op.x)
     ):
         value = cast(op.x, op.dtype)
+    elif isinstance(op, Elementwise) and _is_unsigned_abs(op):
+        (value,) = op.inputs
     else:
         return None
     value.name = value.name or op.result.name
     return [value]
+
+
+def _is_unsigned_abs(op: Elementwise) -> bool:
+    return op.function.name == "abs" and op.result.dtype.kind is Kind.UNSIGNED

@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from tile.dtypes import DType
+from tile.dtypes import DType, Kind
 from tile.ir.builder import append, appending_to, emit
 from tile.ir.core import Function, Op, Region, Value, Values
 from tile.ir.types import TileType
 from tile.ops.control import Control, For, Loop
 from tile.ops.creation import literal
 from tile.ops.pointwise import Cast, cast
-from tile.ops.provisional import ProvisionalCast, ProvisionalLiteral, in_dtype
+from tile.ops.provisional import ProvisionalCast, ProvisionalLiteral, PythonInt, in_dtype
 from tile.ops.reductions import Fold
 from tile.ops.views import Take
 
@@ -82,6 +82,7 @@ class Twins:
     ) -> None:
         self.narrow, self.dtype, self.wanted, self.takers = narrow, dtype, wanted, takers
         self.twins: dict[Value, Value] = {}
+        self.served: set[Op | None] = set()  # the ops that do the takers' work in `dtype`
 
     def add_to(self, region: Region) -> None:
         ops, region.ops = region.ops, []
@@ -114,16 +115,20 @@ class Twins:
         if self.wanted.intersection(op.results):
             self.twins[op.result] = twin = self._widened(op)
             if op in self.takers:  # it becomes the low bits of its twin
+                self.served.add(twin.op)
                 low_bits = Cast(twin, op.result.dtype)
                 low_bits.results, op.result.op = op.results, low_bits
                 op = low_bits
         elif op in self.takers:
             op.map_operands(self._twin)
+            self.served.add(op)
         append(op)
 
     def _widened(self, op: Op) -> Value:
         if isinstance(op, ProvisionalLiteral):
             return literal(op.exact, self.dtype)
+        if isinstance(op, PythonInt):
+            return self._twin(op.x)
         if isinstance(op, Take):
             return emit(replace(op, x=self._twin(op.x)))
         return emit(in_dtype(op, [self._twin(each) for each in op.operands], self.dtype))
@@ -149,14 +154,21 @@ class Twins:
     def _fold(self, op: Fold) -> None:
         slots = [k for k, result in enumerate(op.results) if result in self.wanted]
         count, combine = len(op.tiles), op.combine
+        identities = tuple(self._identity(op, k) for k in slots)
         earlier, later = combine.arguments[:count], combine.arguments[count:]
         combine.arguments = (
             *(earlier + self._fresh(earlier[k] for k in slots)),
             *(later + self._fresh(later[k] for k in slots)),
         )
         op.tiles += tuple(self._twin(op.tiles[k]) for k in slots)
-        op.identities += tuple(self._twin(op.identities[k]) for k in slots)
+        op.identities += identities
         self._extend(op, slots)
+
+    def _identity(self, op: Fold, lane: int) -> Value:
+        end = {"maximum": 0, "minimum": -1}.get(op.step(lane))
+        if end is not None and self.dtype.kind in Kind.INTEGER:
+            return literal(self.dtype.integers[end], self.dtype)
+        return self._twin(op.identities[lane])
 
     def _extend(self, op: Op, slots: list[int]) -> None:
         """Go through the regions of an op, and give it a twin for the results in `slots`."""
