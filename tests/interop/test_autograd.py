@@ -333,3 +333,55 @@ def test_a_second_derivative_through_a_bare_launch_is_an_error(is_mixed):
     assert (slope(x.detach()) == 6).all()
     with pytest.raises(NotImplementedError, match=r"square\(\) has no second derivative"):
         torch.func.grad(lambda x: slope(x).sum())(x.detach())
+
+
+@tile.kernel
+def multiply(x, y, out):
+    tile.store(out, 0, tile.load(x, 0, 4) * tile.load(y, 0, 4))
+
+
+def times(x, y):
+    out = torch.empty_like(x)
+    multiply[1](x, y, out)
+    return out
+
+
+@tile.differentiable(
+    x=lambda gradient, y: times(gradient, y), y=lambda gradient, x: times(gradient, x)
+)
+def multiply_in_place(x, y, returns=True):
+    multiply[1](x, y, x)
+    return x if returns else x.clone()
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_function_that_works_in_place(where, is_compiled):
+    def gradient_of(function, y):
+        torch.compiler.reset()
+        x = torch.ones(4, device=where, requires_grad=True)
+        function = torch.compile(function, backend="aot_eager") if is_compiled else function
+        function(x, y).sum().backward()
+        return x.grad.tolist()
+
+    def own_name(x, y, returns=True):
+        z = x * 1
+        multiply_in_place(z[:2], y, returns)
+        return z
+
+    y = torch.full((4,), 3.0, device=where)
+    assert gradient_of(own_name, y) == [3, 3, 1, 1]
+    assert gradient_of(lambda x, y: multiply_in_place(x * 1, y), y) == [3] * 4
+    with pytest.raises(RuntimeError, match="changed a tensor in place"):
+        gradient_of(lambda x, y: own_name(x, y, returns=False), y)
+    with pytest.raises(RuntimeError, match="changes `x` in place"):
+        gradient_of(lambda x, y: multiply_in_place(x * 1, y), y.requires_grad_())
+
+
+def test_a_lazily_conjugated_gradient(where):
+    ours = tile.differentiable(x=lambda gradient, y: times(gradient, y.conj().resolve_conj()))(
+        times
+    )
+    x, y = torch.randn(2, 4, dtype=torch.complex64, device=where)
+    x = x.clone().requires_grad_()
+    losses = ((f(x, y).conj() * y).imag.sum() for f in (ours, torch.mul))
+    torch.testing.assert_close(*(torch.autograd.grad(loss, x) for loss in losses))

@@ -1,4 +1,4 @@
-"""What PyTorch's autograd must know of launches: what they write, and their gradients.
+"""The gradients of launches, for PyTorch's autograd.
 
 A program that has not imported PyTorch has no tensors, so nothing here imports it.
 """
@@ -11,7 +11,8 @@ from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
 from tile.interop.results import items_of, regrouped
-from tile.interop.tracing import is_traced, loaded_torch, traceable, under_dynamo, untraced
+from tile.interop.tracing import loaded_torch, traceable, under_dynamo, untraced
+from tile.interop.writes import is_tensor, lost_value, missing_gradient, note_writes
 from tile.library.aggregates import split
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -21,61 +22,6 @@ _PLAIN = {int, float, bool, type(None)}
 _OF_THE_CALL = {"result", "gradient", "shape", "saved", "wanted"}  # what else a rule may take
 _STOP_AUTOCAST = "out", "dtype", "compute_dtype"
 _WITHOUT = "If no gradient is needed, detach the tensors or use torch.no_grad()."
-
-
-def is_tensor(value: Any) -> bool:
-    return (torch := loaded_torch()) is not None and isinstance(value, torch.Tensor)
-
-
-def note_writes(owners: Iterable[Any]) -> None:
-    """Count a write to those that are tensors, as one of PyTorch's in-place operations would."""
-    for tensor in filter(is_tensor, owners):
-        torch = loaded_torch()
-        torch.autograd.graph.increment_version(tensor)
-        if tensor.requires_grad and torch.is_grad_enabled():
-            whole = tensor if tensor._base is None else tensor._base
-            if not whole.is_leaf:  # an optimiser's step on a leaf leaves no history wrong
-                _overwriting(torch).apply(tensor)
-
-
-@cache
-def version_bumper() -> Callable[[tuple[Any, ...]], None]:
-    """A quicker `note_writes`, for a tuple of tensors of which none requires a gradient."""
-    torch = loaded_torch()
-    try:
-        torch._C._increment_version(())
-    except (AttributeError, TypeError):
-        return note_writes
-    return cast(Callable[..., None], torch._C._increment_version)
-
-
-@cache
-def _overwriting(torch: Any) -> Any:
-    class WrittenByKernel(torch.autograd.Function):  # type: ignore[misc]
-        @staticmethod
-        def forward(context: Any, tensor: Any) -> Any:
-            context.mark_dirty(tensor)
-            return tensor
-
-        @staticmethod
-        def backward(context: Any, gradient: Any) -> Any:
-            error = RuntimeError(
-                "a tile kernel changed a tensor in place, and autograd cannot differentiate that. "
-                "Give the launch a backward pass with @tile.differentiable. To have gradients "
-                "pass as if nothing had changed, launch on tensor.detach()."
-            )
-            return _missing_gradient(error, gradient, gradient.shape)
-
-    return WrittenByKernel
-
-
-def _missing_gradient(error: RuntimeError, gradient: Any, shape: Any) -> Any:
-    """`torch.compile` traces a backward pass that may never run, so there the error must wait."""
-    if not is_traced(gradient):
-        raise error
-    from tile.interop.traced_gradients import refuse
-
-    return refuse(gradient, shape, str(error), isinstance(error, NotImplementedError))
 
 
 def differentiable(
@@ -92,6 +38,8 @@ def differentiable(
     `forward` runs in the function's place when gradients are needed. It returns the result and a
     tuple of other new arrays, which a gradient's function takes as `saved`. Under `torch.autocast`,
     the parameters named in `autocast` are converted, unless the call gives `out` or a dtype.
+
+    The function may change a tensor in place and return it, as PyTorch's `mul_` does.
 
     A gradient that has no function is an error in the backward pass. So are forward mode, `vmap`,
     and `out=` with tensors that need gradients.
@@ -273,6 +221,7 @@ class _Operation:
         call = _Call(self, given, (args, kwargs), [name for name, _ in found])
         node = _node(torch, self.name, torch._C._are_functorch_transforms_active())
         outputs = node.apply(call, *[tensor for _, tensor in found])
+        note_writes(found[place][1] for place in call.written if place not in call.returned)
         return regrouped(call.kind, outputs[: call.count])
 
 
@@ -281,6 +230,8 @@ class _Call:
 
     kind: type  # of its result
     count: int  # of the arrays in that
+    written: list[int]  # the places of the tensors that it changed
+    returned: list[int]  # those of them that are results too
 
     def __init__(
         self, operation: _Operation, given: dict[str, Any], spelling: Any, names: list[str]
@@ -296,6 +247,7 @@ class _Call:
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
         """The arrays of the result, and then those that are only saved."""
         args, kwargs = self.operation.replaced(self.arguments(tensors), *self.spelling)
+        versions = _versions(tensors)
         result, saved = self.operation.run_for_gradients(args, kwargs)
         items = items_of(result)
         if not is_tensor(items[0]):
@@ -304,7 +256,14 @@ class _Call:
                 f"cannot carry gradients to the tensors among its arguments. {_WITHOUT}"
             )
         self.kind, self.count = type(result), len(items)
+        pairs = enumerate(zip(versions, _versions(tensors), strict=True))
+        self.written = [place for place, (old, new) in pairs if old != new]
+        self.returned = [k for k in self.written if any(x is tensors[k] for x in items)]
         return *items, *saved
+
+
+def _versions(tensors: Sequence[Any]) -> list[int]:
+    return [0 if x.is_inference() else x._version for x in tensors]
 
 
 class _Backward:
@@ -322,6 +281,8 @@ class _Backward:
         self.kept = sorted(needs & self.places)
         self.others = {name: values[name] for name in needs & values.keys() - self.places}
         results, saved = outputs[: call.count], outputs[call.count :]
+        if call.written:
+            self._mark_written(context, call, tensors)
         context.set_materialize_grads(False)
         context.mark_non_differentiable(*saved)
         context.save_for_backward(
@@ -330,11 +291,26 @@ class _Backward:
             *(saved if "saved" in needs else ()),
         )
 
+    def _mark_written(self, context: Any, call: _Call, tensors: Sequence[Any]) -> None:
+        """The caller's own name for a tensor that was changed in place must get its history."""
+        for place in call.written:
+            name, tensor = call.names[place], tensors[place]
+            if name in self.kept and tensor.requires_grad:
+                raise lost_value(self.operation.name, name)
+            if place in call.returned and place and tensor._base is not None:
+                raise RuntimeError(  # PyTorch would give the view's gradient to the first tensor
+                    f"{self.operation.name}() changes the view `{name}` in place, so that must be "
+                    "the first tensor among its arguments"
+                )
+        context.mark_dirty(*(tensors[place] for place in call.returned))
+
     def gradients(self, context: Any, pulls: Sequence[Any]) -> Iterator[Any]:
         operation, tensors = self.operation, iter(context.saved_tensors)
         values = {"result": regrouped(self.kind, [next(tensors) for _ in range(self.count)])}
         values |= self.others | {name: next(tensors) for name in self.kept}
-        values["gradient"] = regrouped(self.kind, pulls[: self.count])
+        # Autograd conjugates and negates lazily, which a kernel cannot see.
+        plain = [x if x is None else x.resolve_conj().resolve_neg() for x in pulls[: self.count]]
+        values["gradient"] = regrouped(self.kind, plain)
         values = {"saved": tuple(tensors), "wanted": self.wanted} | values
         pull, found = next((x for x in pulls if x is not None), None), dict[str, Any]()
         inputs = zip(self.names, self.inputs, context.needs_input_grad[1:], strict=True)
@@ -350,7 +326,7 @@ class _Backward:
                     taken = {x: known[x] for x in operation.needs[name]}
                     found |= operation.gradients_by(name, taken)
             except NotImplementedError as error:
-                found[name] = _missing_gradient(error, pull, shape)
+                found[name] = missing_gradient(error, pull, shape)
             yield None if found[name] is None else found[name].to(device)
 
 

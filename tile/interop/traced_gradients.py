@@ -7,17 +7,10 @@ from typing import Any
 
 import torch
 
+from tile.interop.refusals import refuse
 from tile.interop.results import items_of, regrouped
 from tile.interop.tracing import traceable, under_dynamo
-
-
-@torch.library.custom_op("tile::refuse", mutates_args=())  # type: ignore[untyped-decorator]
-def refuse(gradient: torch.Tensor, shape: Sequence[int], reason: str, is_gap: bool) -> torch.Tensor:
-    """Stands for a gradient that cannot be computed."""
-    raise (NotImplementedError if is_gap else RuntimeError)(reason)
-
-
-refuse.register_fake(lambda gradient, shape, reason, is_gap: gradient.new_empty(shape))
+from tile.interop.writes import lost_value, note_writes
 
 
 @traceable
@@ -37,7 +30,41 @@ def trace_call(operation: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
         torch._dynamo.graph_break(f"{operation.name}() cannot give these tensors gradients")
     # Dynamo takes no tensor twice.
     tensors = [given[name].view_as(given[name]) for name in names]
-    return _Traced.apply(operation, given, names, len(args), tuple(kwargs), *tensors)
+    versions = [given[name]._version for name in names]
+    result = _Traced.apply(operation, given, names, len(args), tuple(kwargs), *tensors)
+    taken = [name for name in names if any(name in operation.needs.get(x, ()) for x in names)]
+    originals = {name: given[name] for name in names}
+    results = _after_writes(originals, versions, list(items_of(result)), operation.name, taken)
+    return regrouped(type(result) if isinstance(result, tuple) else object, results)
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _after_writes(
+    tensors: dict[str, Any],
+    versions: list[Any],
+    results: list[Any],
+    function: str,
+    taken: list[str],
+) -> list[Any]:
+    """Give the arguments that were changed in place their history, as `mark_dirty` would.
+
+    Dynamo knows no versions. They are integers once the graph runs, or autograd traces it.
+    """
+    for (name, tensor), version in zip(tensors.items(), versions, strict=True):
+        if type(version) is int and tensor._version != version:
+            if name in taken:
+                raise lost_value(function, name)
+            same = [k for k, x in enumerate(results) if _place(x) == _place(tensor)]
+            results = [x.clone() if k in same else x for k, x in enumerate(results)]
+            if same:
+                tensor.copy_(results[same[0]])
+            else:
+                note_writes([tensor])
+    return results
+
+
+def _place(x: Any) -> tuple[Any, ...]:
+    return id(x if x._base is None else x._base), x.storage_offset(), x.shape, x.stride()
 
 
 def _tensors(values: Any) -> Iterator[Any]:
@@ -91,7 +118,7 @@ class _Traced(torch.autograd.Function):  # type: ignore[misc]
             **context.others,
             **dict(zip(context.kept, tensors)),  # noqa: B905
             "result": regrouped(context.kind, outputs[: context.count]) if context.count else None,
-            "gradient": regrouped(context.kind, pulls),
+            "gradient": regrouped(context.kind, [x.resolve_conj().resolve_neg() for x in pulls]),
         }
         for name, shape in zip(context.names, context.shapes):  # noqa: B905
             if name not in operation.rules:

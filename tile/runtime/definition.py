@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from tile.errors import Location, TileError, TileInternalError, TileSyntaxError
 from tile.frontend import capture_source, translate
 from tile.frontend.objects import UnreadAttribute
-from tile.interop.autograd import note_writes
 from tile.interop.streams import stream_handle
+from tile.interop.writes import note_writes
 from tile.lowering.target import find_target
 from tile.runtime.binding.arguments import Binding
 from tile.runtime.binding.byte_order import write_back

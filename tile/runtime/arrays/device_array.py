@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from tile.dtypes import find_dtype
 from tile.interop.array_interface import export_interface
 from tile.interop.arrays import OwnArray, is_array, view_of
-from tile.interop.autograd import is_tensor, note_writes
 from tile.interop.dlpack import dlpack_device, export_dlpack
 from tile.interop.libraries import Library, ambient_stream, empty_tensor, library_of
 from tile.interop.streams import DEFAULT, LEGACY, stream_handle
@@ -30,6 +29,7 @@ from tile.interop.view import (
     row_major_strides,
     view_of_numpy,
 )
+from tile.interop.writes import is_tensor, note_writes
 from tile.runtime.arrays import strided_copy
 from tile.runtime.gpu import Gpu, current_gpu, find_gpu
 from tile.runtime.launch.ordering import Ordering, choose_stream

@@ -13,9 +13,9 @@ import numpy as np
 
 from tile.dtypes import DType, find_dtype
 from tile.interop.arrays import view_of
-from tile.interop.autograd import is_tensor
 from tile.interop.libraries import torch_element
 from tile.interop.tracing import is_traced, loaded_torch, untraced
+from tile.interop.writes import is_tensor
 from tile.runtime.driver import Card
 from tile.runtime.gpu import find_gpu
 from tile.runtime.host.python import PythonWriter

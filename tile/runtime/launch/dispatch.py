@@ -19,7 +19,7 @@ import struct
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from tile.interop.autograd import note_writes, version_bumper
+from tile.interop.writes import note_writes, version_bumper
 from tile.runtime.binding.facts import has_few_blocks, is_large_grid
 from tile.runtime.binding.grid import MAX_BLOCKS
 from tile.runtime.host.python import PythonWriter

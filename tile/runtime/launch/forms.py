@@ -17,8 +17,8 @@ import numpy as np
 
 from tile.annotations import ArrayAnnotation
 from tile.dtypes import DType
-from tile.interop.autograd import is_tensor
 from tile.interop.libraries import Library
+from tile.interop.writes import is_tensor
 from tile.library.aggregates import is_dataclass_instance
 from tile.records.dtypes import elements_of
 from tile.runtime.binding.arguments import INT32, PARTS, Argument, geometry, is_object, stride_unit

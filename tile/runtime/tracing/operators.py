@@ -20,9 +20,9 @@ import numpy as np
 import torch
 
 from tile.interop.arrays import is_array
-from tile.interop.autograd import note_writes
 from tile.interop.results import items_of, regrouped
 from tile.interop.tracing import is_traced, untraced
+from tile.interop.writes import note_writes
 from tile.runtime.tracing.aliases import View, as_view, with_aliases
 from tile.runtime.tracing.inductor import correct_writes
 from tile.runtime.tracing.stand_ins import HeldFloat, example
