@@ -298,6 +298,56 @@ def test_an_average_of_bytes_stays_in_32_bits():
     assert "int64[" not in pooled.compile(*np.zeros((2, 64), np.uint8)).ir
 
 
+@pytest.mark.parametrize(
+    "x", [np.uint8([10, 200, 250]), np.int16([-30000, 30000, 30000]), np.uint32([7, 2**32 - 1, 9])],
+    ids=lambda x: x.dtype.name,
+)  # fmt: skip
+def test_int_computes_as_in_python(device, x):
+    def results(x):
+        a, b, total = int(tile.load(x, 0, ())), int(tile.load(x, 1, ())), 0
+        for i in range(len(x)):
+            total += int(tile.load(x, i, ()))
+        return tile.stack((abs(a - b), a * b, total, (a - b) // 2))
+
+    a, b, c = x.tolist()
+    expected = [abs(a - b), a * b, a + b + c, (a - b) // 2]
+    assert launch(results, np.int64, x, size=4).tolist() == expected
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.uint32, np.uint64])
+def test_int_goes_back_to_unsigned_dtypes(dtype):
+    def mean(x):
+        return (int(tile.load(x, 0, ())) + int(tile.load(x, 1, ()))) // 2
+
+    x, y = np.uint8([200, 250]), np.arange(64, dtype=dtype)
+    assert launch(mean, dtype, x)[0] == 225
+    assert launch(lambda x, y: mean(x) + whole(y)[:8], dtype, x, y)[7] == 232
+    assert launch(lambda x, y: 2 * mean(x) - 194 > whole(y)[:8], np.bool_, x, y).all()
+
+
+@pytest.mark.parametrize("x", [np.uint8([10, 250]), np.int16([-30000, 30000])], ids=["u8", "i16"])
+def test_an_item_keeps_its_dtype_and_does_not_wrap(device, x):
+    def results(x):
+        a, b = (tile.load(x, i, 1).item() for i in (0, 1))
+        tile.static_assert(a.dtype == x.dtype)
+        return tile.stack((abs(a - b), (b + b) // 2, b * b, whole(x).sum(keepdims=True).item()))
+
+    a, b = x.tolist()
+    wide = np.int64 if x.dtype.kind == "i" else np.uint64
+    assert launch(results, wide, x, size=4).tolist() == [b - a, b, b * b, a + b]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint32])
+def test_unsigned_bounds_of_a_range(device, dtype):
+    def total(x):
+        result = 0
+        for i in range(tile.load(x, 0, ()), tile.load(x, 1, ())):
+            result += i
+        return result
+
+    assert launch(total, np.int64, np.array([100, 200], dtype))[0] == sum(range(100, 200))
+
+
 def test_a_matrix_product_of_narrow_integers(device):
     def product(x):
         return whole(x)[:8] @ whole(x).reshape(8, 8)

@@ -1,5 +1,6 @@
 """`np.fft`, `np.einsum` and the functions of series on tiles, against NumPy."""
 
+import math
 import re
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import tile
 from tile.frontend.numpy_functions import _on_tiles
 
 
-def in_a_kernel(function, *inputs):
+def in_a_kernel(function, *inputs, wide=False):
     @tile.kernel
     def apply(inputs, out):
         tiles = [tile.load(x, (0,) * x.ndim, shapes[k]) for k, x in enumerate(inputs)]
@@ -19,7 +20,8 @@ def in_a_kernel(function, *inputs):
         tile.store(out, 0, result.reshape(-1))
 
     expected, shapes = np.asarray(function(*inputs)), [x.shape for x in inputs]
-    out, out_shape = np.zeros(expected.size, expected.dtype), expected.shape
+    dtype = np.float64 if wide and expected.dtype.kind == "f" else expected.dtype
+    out, out_shape = np.zeros(expected.size, dtype), expected.shape
     apply[1](inputs, out)
     return out.reshape(out_shape), expected
 
@@ -35,7 +37,7 @@ def drawn(shape, dtype):
     return np.asarray(real + 1j * imaginary if np.dtype(dtype).kind == "c" else real, dtype)
 
 
-@pytest.mark.parametrize("length", [1, 2, 7, 60, 74, 1000, 1024])
+@pytest.mark.parametrize("length", [1, 2, 7, 60, 74, 262, 1000, 1009, 1024])
 @pytest.mark.parametrize("dtype", [np.float32, np.complex128])
 def test_fft_of_any_length(length, dtype):
     assert_as_numpy(lambda x: np.fft.fft(x), drawn((length,), dtype))
@@ -158,3 +160,42 @@ def test_mistakes_are_named(function, message):
 
     with pytest.raises(tile.TileTypeError, match=message):
         kernel[1](np.zeros((4, 8), np.float32))
+
+
+OF_INTEGERS = {
+    "norm": lambda x, y: np.linalg.norm(x, axis=0),
+    "norm of vectors": lambda x, y: sum(np.linalg.norm(x[1], k) for k in (1, 2, np.inf)),
+    "isclose": lambda x, y: np.isclose(x, y, atol=2) ^ np.isclose(x, x - 1, 0, 0.5),
+    "fabs": lambda x, y: np.fabs(x),
+    "logaddexp": lambda x, y: np.logaddexp(x, y),
+    "frexp": lambda x, y: np.frexp(x)[1],
+    "modf": lambda x, y: np.modf(x)[1],
+    "gcd": lambda x, y: np.gcd(x, y),
+    "lcm": lambda x, y: np.lcm(x, 12),
+    "reciprocal": lambda x, y: np.reciprocal(x | 1),
+    "median": lambda x, y: np.median(x[:, :2], 1),
+    "polyval": lambda x, y: np.polyval([1, 2, 3], x) / 2,
+    "dot": lambda x, y: np.dot(x, 3) / 2,
+    "dist": lambda x, y: math.dist(x[0].tolist(), y[0].tolist()),
+    "accumulate": lambda x, y: np.maximum.accumulate(x > 9, 1) ^ np.minimum.accumulate(y > 0),
+    "diff": lambda x, y: np.diff(x // 4 * 1.0, prepend=0, append=y[:, :2]),
+}
+
+
+@pytest.mark.parametrize("name", OF_INTEGERS)
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32])
+def test_integers_near_their_limits(name, dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x = np.array([[low, high, high - 1, 0], [high, low + 3, 2, 100]], dtype)
+    y = np.array([[2, low, high, 2], [high - 1, low + 4, low, high]], dtype)
+    found, expected = in_a_kernel(OF_INTEGERS[name], x, y, wide=True)
+    if expected.dtype.kind == "f":
+        np.testing.assert_allclose(found, expected, rtol=2 * np.finfo(expected.dtype).eps)
+    else:
+        assert found.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_numpys_spellings_of_a_transposition(dtype):
+    x = drawn((2, 3, 4), dtype)
+    assert_as_numpy(lambda x: x.transpose(2, 0, 1).mT.transpose((1, 2, 0)), x)

@@ -104,7 +104,7 @@ def get_attribute(owner: Any, name: str) -> Any:
 
 
 def _as_list(x: Tile) -> Any:
-    return List(_as_list(row) for row in items_of(x)) if x.shape else x
+    return List(_as_list(row) for row in items_of(x)) if x.shape else x.item()
 
 
 def _is_pythons(owner: object, name: str) -> bool:

@@ -18,14 +18,24 @@ from tile.library.tables import make_table, whole_table
 from tile.library.values import Tile
 
 _LARGEST_RADIX = 32
+_LARGEST_SUMMED = 128  # of prime factors, whose sums take a tile of their square
 
 
 def _rotated(x: Any, turns: Any) -> Any:
     """`x` times the points of the unit circle that lie so many `turns` round it."""
-    dtype, points = complex_parts(x)[0].dtype, np.exp(2j * np.pi * (turns % 1))
-    points = np.where(4 * turns % 1 == 0, np.round(points), points)  # so that these cost nothing
+    return _times(x, _points(turns))
+
+
+def _points(turns: Any) -> Any:
+    """Whole quarters are exact, so they cost nothing, and the small angle left keeps its digits."""
+    quarters = np.round(4 * turns).astype(int)
+    return np.array([1, 1j, -1, -1j])[quarters % 4] * np.exp(2j * np.pi * (turns - quarters / 4))
+
+
+def _times(x: Any, points: Any) -> Any:
+    dtype = complex_parts(x)[0].dtype
     tables = (make_table(part, dtype) for part in (points.real, points.imag))
-    return operation("mul", x, make_complex(*(Tile(whole_table(t, turns.shape)) for t in tables)))
+    return operation("mul", x, make_complex(*(Tile(whole_table(t, points.shape)) for t in tables)))
 
 
 def _by_halves(x: Any, sign: int) -> Any:
@@ -55,10 +65,23 @@ def _by_factors(x: Any, sign: int) -> Any:
     *batch, length = x.shape
     factors = [n for n in range(2, length + 1) if length % n == 0]
     radix = max((n for n in factors if n <= _LARGEST_RADIX), default=factors[0])
+    if radix > _LARGEST_SUMMED:
+        return _by_chirps(x, sign)
     x = _summed(x.reshape((*batch, radix, rest := length // radix)), sign)
     if rest > 1:
         x = _by_factors(_rotated(x, sign * np.outer(range(radix), range(rest)) / length), sign)
     return operation("transpose", x, -2, -1).reshape((*batch, length))
+
+
+def _by_chirps(x: Any, sign: int) -> Any:
+    """Bluestein's way: a convolution, which transforms of a power of two can compute."""
+    size = 1 << (2 * (length := x.shape[-1]) - 2).bit_length()
+    places = np.arange(size)
+    turns = sign * (np.minimum(places, size - places) ** 2 % (2 * length)) / (2 * length)
+    zeros = operation("zeros", (*x.shape[:-1], size - length), x.dtype)
+    spectrum = _by_halves(operation("cat", (_rotated(x, turns[:length]), zeros), -1), -1)
+    spectrum = _times(spectrum, np.fft.fft(_points(-turns)) / size)
+    return _rotated(_by_halves(spectrum, 1)[..., :length], turns[:length])
 
 
 def _along(x: Any, axis: int, sign: int) -> Any:

@@ -9,28 +9,31 @@ from typing import Any
 
 import numpy as np
 
-from tile.dtypes import Kind, bool_, float64, spelled_dtype
+from tile.dtypes import Kind, bool_, float32, float64, int64, spelled_dtype
 from tile.errors import TileTypeError
 from tile.frontend.folding import Meaning
+from tile.ir.builder import emit
 from tile.library import constructors, folds, indexing
+from tile.library.aggregates import leaves
 from tile.library.builtin import active_compiler, call
-from tile.library.constants import const_axes, const_axis, const_int
+from tile.library.constants import const_axes, const_axis, const_int, precisely_known
 from tile.library.elementwise import arithmetic, bitwise, comparisons, mathematics, special
 from tile.library.matrices import in_common_dtype
-from tile.library.promotion import convert, dtype_of, is_operand
+from tile.library.promotion import convert, dtype_of, is_operand, promote
 from tile.library.records.tiles import extents_of, is_complex
 from tile.library.registry import operations
 from tile.library.values import Tile
+from tile.ops.provisional import ProvisionalCast
 
 _SAME = """
     add angle bitwise_and bitwise_or bitwise_xor broadcast_to cbrt conj copysign cos cosh
-    diagonal divmod equal exp exp2 expand_dims expm1 flip fmod frexp greater greater_equal hypot
+    diagonal divmod equal exp exp2 expand_dims expm1 flip fmod greater greater_equal hypot
     imag ldexp less less_equal log log10 log1p log2 logical_not matmul negative nextafter not_equal
     outer positive real reshape searchsorted sign signbit sin sinh sqrt stack
     take_along_axis tan tanh where
 """
 _RENAMED = """
-    absolute=abs fabs=abs subtract=sub multiply=mul divide=truediv floor_divide=floordiv
+    absolute=abs subtract=sub multiply=mul divide=truediv floor_divide=floordiv
     remainder=mod power=pow arcsin=asin arccos=acos arctan=atan arctan2=atan2 arcsinh=asinh
     arccosh=acosh arctanh=atanh invert=bitwise_not left_shift=bitwise_lshift
     right_shift=bitwise_rshift fmax=maximum fmin=minimum swapaxes=transpose
@@ -47,6 +50,26 @@ def along(x: Any, axis: int, key: Any) -> Any:
 
 def _is_float(x: Any) -> bool:
     return is_complex(x) or dtype_of(x).kind in Kind.ANY_FLOAT
+
+
+def _inexact(x: Any) -> Any:
+    """NumPy makes floats of integers first, so no step of the function wraps."""
+    return x if _is_float(x) else operation("mul", x, 1.0)
+
+
+def _floats(*operands: Any) -> tuple[Any, ...]:
+    """Beside a float, an integer takes that one's dtype."""
+    return operands if any(map(_is_float, operands)) else tuple(map(_inexact, operands))
+
+
+def _with_python_integers(function: Meaning, *operands: Any) -> Any:
+    """NumPy makes int64 of them here. So the result has its true value where a sum would."""
+    numbers = list(leaves(operands))
+    tiles = [each for each in numbers if isinstance(each, Tile)]
+    if any(map(_is_float, numbers)) or not 0 < len(tiles) < len(numbers):
+        return function(*operands)
+    wide = function(*(as_array(each, int64) for each in operands))
+    return Tile(emit(ProvisionalCast(wide.value, promote(*tiles, 0))))
 
 
 def as_array(value: Any, dtype: Any = None) -> Any:
@@ -106,6 +129,9 @@ def _running(name: str) -> Meaning:
 def _running_extreme(name: str) -> Meaning:
     def scan(x: Any, axis: Any = 0) -> Any:
         x = as_array(x)
+        if x.dtype is bool_:
+            logic = bitwise.bitwise_or if name == "maximum" else bitwise.bitwise_and
+            return operation("scan", x, axis, logic, name == "minimum")
         identity = folds.identity_of(f"{name}_or_nan" if _is_float(x) else name, x.dtype, None)
         return operation("scan", x, axis, getattr(np, name), identity)
 
@@ -133,6 +159,8 @@ def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
 
 
 def _dot(x: Any, y: Any, /) -> Any:
+    if int in (type(x), type(y)):
+        return _with_python_integers(lambda *each: operation("mul", *map(as_array, each)), x, y)
     x, y = as_array(x), as_array(y)
     if y.ndim > 2 and x.ndim > 1:
         raise TileTypeError("np.dot() takes at most two axes here", hint="For batches, use `@`.")
@@ -170,6 +198,7 @@ def _concatenate(tiles: Any, /, axis: Any = 0) -> Any:
 
 
 def _logaddexp(x: Any, y: Any, /) -> Any:
+    x, y = _floats(x, y)
     larger = arithmetic.maximum(x, y, propagate_nan=True)
     return larger + mathematics.log1p(mathematics.exp(comparisons.where(x == y, 0.0, -abs(x - y))))
 
@@ -181,19 +210,24 @@ def _cross(x: Any, y: Any, /) -> Any:
     return indexing.roll(x * indexing.roll(y, -1, -1) - indexing.roll(x, -1, -1) * y, -1, -1)
 
 
-def _norm(x: Any, ord: None = None, axis: Any = None, keepdims: Any = False) -> Any:
-    if ord is not None:
-        raise TileTypeError("np.linalg.norm() takes no `ord` here")
-    size = operation("abs", as_array(x))
-    return mathematics.sqrt(folds.sum(size * size, axis, keepdims=keepdims))
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    size = operation("abs", _inexact(as_array(x)))
+    ord, rank = precisely_known(ord), len(const_axes(axis, size.ndim))
+    if ord is None or (rank, ord) in ((1, 2), (2, "fro")):
+        return mathematics.sqrt(folds.sum(size * size, axis, keepdims=keepdims))
+    if rank != 1 or ord not in (1, math.inf):
+        raise TileTypeError(
+            'np.linalg.norm() takes the `ord` 1, 2 or inf for vectors here, and "fro" for matrices'
+        )
+    return MEANINGS["sum" if ord == 1 else "max"](size, axis, keepdims=keepdims)
 
 
 def _gcd(x: Any, y: Any, /) -> Any:
     """It is inlined, as a kernel's own functions are."""
-    x, y = abs(x + 0 * y), abs(y + 0 * x)
+    x, y = x + 0 * y, y + 0 * x
     while folds.any(y != 0):
         x, y = comparisons.where(y != 0, y, x), x % y
-    return x
+    return abs(x)
 
 
 def _integers(name: str, *operands: Any) -> tuple[Any, ...]:
@@ -203,13 +237,20 @@ def _integers(name: str, *operands: Any) -> tuple[Any, ...]:
 
 
 def _isclose(x: Any, y: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+    if not (_is_float(x) or _is_float(y)):  # their difference may need every bit, and a sign
+        x, y = operation("astype", x, float64), operation("astype", y, float64)
     distance, size = operation("abs", operation("sub", x, y)), operation("abs", y)
     return (distance <= atol + rtol * size) & (size < math.inf) | operation("equal", x, y)
 
 
-def _diff(x: Any, n: Any = 1, axis: Any = -1) -> Any:
-    axis = const_axis(axis, x.ndim)
-    for _ in range(const_int(n, "n")):
+def _diff(x: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Any:
+    x = as_array(x)
+    axis, count = const_axis(axis, x.ndim), const_int(n, "n")
+    if count and (prepend is not None or append is not None):
+        edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+        parts = in_common_dtype(tuple(y for y in (prepend, x, append) if y is not None), "diff")
+        x = _concatenate(tuple(y if extents_of(y) else _full(edge, y) for y in parts), axis)
+    for _ in range(count):
         later, earlier = along(x, axis, slice(1, None)), along(x, axis, slice(-1))
         x = operation("not_equal" if x.dtype is bool_ else "sub", later, earlier)
     return x
@@ -229,6 +270,19 @@ def _polyval(coefficients: Any, x: Any) -> Any:
     for k in range(len(coefficients) if isinstance(coefficients, tuple) else coefficients.shape[0]):
         total = operation("add", operation("mul", total, x), coefficients[k])
     return total
+
+
+def _frexp(x: Any, /) -> Any:
+    if _is_float(x):
+        return operation("frexp", x)
+    fraction, exponent = operation("frexp", x.astype(float64))  # float32 could round it up
+    return Tile(emit(ProvisionalCast(fraction.value, float32))), exponent
+
+
+def _modf(x: Any, /) -> Any:
+    x = _inexact(x)
+    fraction = comparisons.where(comparisons.isinf(x), 1 / x, special.fmod(x, 1.0))
+    return fraction, mathematics.trunc(x)
 
 
 def _select(conditions: Any, choices: Any, default: Any = 0) -> Any:
@@ -263,11 +317,13 @@ _COMPOSED: dict[str, Meaning] = {
     "isclose": _isclose,
     "iscomplexobj": is_complex,
     "isscalar": lambda x: (is_operand(x) or is_complex(x)) and not extents_of(x),
-    "lcm": lambda x, y, /: abs(x // call(_gcd, *_integers("lcm", x, y)) * y),
+    "lcm": lambda x, y, /: abs(x // call(_gcd, *_integers("lcm", x, y))) * abs(y),
     "linalg.norm": _norm,
     "logaddexp2": lambda x, y, /: _logaddexp(x * math.log(2), y * math.log(2)) / math.log(2),
     "nan_to_num": _nan_to_num,
-    "polyval": _polyval,
+    "polyval": lambda p, x: _with_python_integers(_polyval, p, x),
+    "fabs": lambda x, /: operation("abs", _inexact(x)),
+    "frexp": _frexp,
     "select": _select,
     "sinc": lambda x: comparisons.where(x == 0, 1.0, mathematics.sin(x * math.pi) / (x * math.pi)),
     "vdot": lambda x, y, /: operation(
@@ -287,15 +343,12 @@ _COMPOSED: dict[str, Meaning] = {
     "logical_and": lambda x, y, /: _truth(x) & _truth(y),
     "logical_or": lambda x, y, /: _truth(x) | _truth(y),
     "logical_xor": lambda x, y, /: _truth(x) ^ _truth(y),
-    "modf": lambda x, /: (
-        comparisons.where(comparisons.isinf(x), 1 / x, special.fmod(x, 1.0)),
-        mathematics.trunc(x),
-    ),
+    "modf": _modf,
     "ndim": lambda x: x.ndim,
     "ones_like": lambda x, dtype=None: _filled(x, 1, dtype),
     "ravel": lambda x: x.reshape(-1),
     "reciprocal": lambda x, /: (
-        operation("pow", x, -1) if not _is_float(x) else operation("truediv", 1, x)
+        operation("truediv", 1, x) if _is_float(x) else comparisons.where(abs(x) == 1, x, 0)
     ),
     "rint": _whole("round"),
     "shape": lambda x: x.shape,

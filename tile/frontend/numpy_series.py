@@ -95,7 +95,7 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
 
 
 def _median(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    x = operation("mul", as_array(a), 1.0)
+    x = as_array(a)
     axes = const_axes(axis, x.ndim)
     kept = [each for each in range(x.ndim) if each not in axes]
     ordered = operation(

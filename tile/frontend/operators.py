@@ -21,6 +21,8 @@ from tile.frontend.limits import check_length
 from tile.frontend.objects import HostObject, target_of
 from tile.frontend.ranges import Range, make_range
 from tile.frontend.sequences import entry_of, find_key, is_run_time, item_of, position
+from tile.frontend.unrolling import unrolling
+from tile.ir.core import Value
 from tile.library import folds
 from tile.library.aggregates import leaves
 from tile.library.builtin import Inlinable, Native, call
@@ -34,6 +36,8 @@ from tile.library.promotion import Operand, as_tile, convert, fit, promote
 from tile.library.records.complex_numbers import COMPLEX_FORMS
 from tile.library.records.tiles import RecordTile, is_complex
 from tile.library.values import Tile
+from tile.ops.creation import Literal
+from tile.ops.pointwise import Elementwise
 
 
 @dataclass(frozen=True)
@@ -123,6 +127,9 @@ def unary(op: Operator, value: Any) -> Any:
 
 
 def binary(op: Operator, left: Any, right: Any) -> Any:
+    if op.name == "pow" and type(left) is int and abs(left) > 1 and _is_run_time_int(right):
+        unrolling.get().constant_if_negative(right)
+        left = float(left) if _is_negated(right.value) else left
     if isinstance(left, Operand) and isinstance(right, Operand):
         return op.on_numbers(left, right)
     if all(isinstance(side, Operand) or is_complex(side) for side in (left, right)):
@@ -146,6 +153,22 @@ def binary(op: Operator, left: Any, right: Any) -> Any:
         if op.symbol == "+" and isinstance(left, Array) and _is_integer(right)
         else _hint_for(left) or _hint_for(right),
     )
+
+
+def _is_run_time_int(x: object) -> bool:
+    return isinstance(x, Tile) and known(x) is x and not x.shape and x.dtype.kind is Kind.SIGNED
+
+
+def _is_negated(exponent: Value) -> bool:
+    """Whether it is written with a minus, as `-k` and `-2 * k - 1` are. Python gives a float."""
+    match exponent.op:
+        case Literal() as constant:
+            return constant.number < 0
+        case Elementwise(function, (first, second)) if function.name == "mul":
+            return _is_negated(first) != _is_negated(second)
+        case Elementwise(function, (first, *_)):
+            return function.name == "negative" or (function.name == "sub" and _is_negated(first))
+    return False
 
 
 def compare(kind: ast.cmpop, left: Any, right: Any) -> Any:

@@ -31,7 +31,7 @@ from tile.library.constants import describe, known
 from tile.library.conversion import astype
 from tile.library.elementwise import arithmetic, comparisons, mathematics, powers, special
 from tile.library.memory.arrays import Array, ArrayList
-from tile.library.promotion import dtype_of, fit
+from tile.library.promotion import as_int, dtype_of, fit
 from tile.library.records import operations as record_operations
 from tile.library.records.complex_numbers import COMPLEX_FORMS, angle, as_complex
 from tile.library.records.tiles import RecordTile, is_complex, make_complex
@@ -63,7 +63,7 @@ def _scalar(x: object) -> Tile:
 def _int(x: object) -> Tile:
     x = _scalar(x)
     if x.dtype.kind in Kind.INTEGER:
-        return x
+        return as_int(x)
     if x.dtype is float64:
         return astype(x, int64)
     return Tile(emit_provisional(ProvisionalCast(x.value, int32)))
@@ -114,6 +114,10 @@ def _slice(first: Any, second: Any = ..., step: Any = None, /) -> slice:
     return slice(*map(known, (first,) if second is ... else (first, second, step)))
 
 
+def _item(x: Any) -> Any:
+    return x.item() if isinstance(x, Tile) and not x.shape else x
+
+
 def _hypot(*coordinates: Any) -> Any:
     return reduce(special.hypot, coordinates) if coordinates[1:] else abs(coordinates[0] * 1.0)
 
@@ -128,10 +132,10 @@ _MATH: dict[str, Meaning] = {
     "pow": lambda x, y: powers.pow(x * 1.0, y),
     "prod": lambda items, /, *, start=1: iterables.reduce_(arithmetic.mul, items, start),
     "degrees": lambda x, /: x * (180 / math.pi),
-    "dist": lambda p, q, /: _hypot(*(a - b for a, b in zip_(p, q, strict=True))),
+    "dist": lambda p, q, /: _hypot(*(a * 1.0 - b for a, b in zip_(p, q, strict=True))),
     "gcd": lambda *numbers: reduce(MEANINGS["gcd"], numbers),
     "hypot": _hypot,
-    "lcm": lambda *numbers: reduce(MEANINGS["lcm"], numbers),
+    "lcm": lambda *numbers: reduce(MEANINGS["lcm"], map(_item, numbers)),
     "modf": MEANINGS["modf"],
     "radians": lambda x, /: x * (math.pi / 180),
 }

@@ -9,7 +9,7 @@ from tile.errors import TileTypeError
 from tile.library.builtin import Native
 from tile.library.elementwise.arithmetic import cdiv, maximum
 from tile.library.memory.positions import signed_scalar
-from tile.library.promotion import constant_of, convert
+from tile.library.promotion import as_int, constant_of, convert
 from tile.library.values import Tile
 
 
@@ -41,7 +41,8 @@ def make_range(first: Tile | int, /, *others: Tile | int) -> Range:
     if len(others) > 2:
         raise TileTypeError(f"range() takes 1 to 3 arguments, not {1 + len(others)}")
     bounds = (first, *others, 1)[:3] if others else (0, first, 1)
-    scalars = [signed_scalar(bound, "a bound of a range") for bound in bounds]
+    signed = (as_int(bound) if isinstance(bound, Tile) else bound for bound in bounds)
+    scalars = [signed_scalar(bound, "a bound of a range") for bound in signed]
     if constant_of(scalars[2]) == 0:
         raise TileTypeError("the step of a range cannot be 0")
     dtype = int64 if any(scalar.dtype is int64 for scalar in scalars) else int32

@@ -94,6 +94,10 @@ def _used_beyond_themselves(node: ast.AST) -> set[str]:
     return used
 
 
+def _end(statement: ast.stmt) -> tuple[int, int]:
+    return statement.end_lineno or 0, statement.end_col_offset or 0
+
+
 def root_name(target: ast.expr) -> str | None:
     """The variable that an assignment to `target` changes: `p` for `p.pos[0]`."""
     while isinstance(target, ast.Subscript | ast.Attribute):
@@ -147,6 +151,24 @@ class Closure(Inlinable, Group):
         # A later trip of a loop may read what the last lines of this one change.
         read_again = {name for loop in loops for name in _used_beyond_themselves(loop)}
         return frozenset(self.signature.parameters.keys() - read_again | set(targets))
+
+    def loses(self, name: str, update: ast.AugAssign) -> bool:
+        """Whether `name` is borrowed, and no line that might run after `update` reads it."""
+
+        def may_read(node: ast.AST) -> bool:
+            if isinstance(node, ast.Name):
+                is_later = (node.lineno, node.col_offset) >= _end(update)
+                return node.id == name and is_later and isinstance(node.ctx, ast.Load)
+            if isinstance(node, ast.FunctionDef | ast.Lambda) and node is not self.node:
+                return name in _names_in(node)
+            if isinstance(node, ast.For | ast.While) and node.lineno <= update.lineno:
+                is_afresh = isinstance(node, ast.For) and name in assigned_names([node.target])
+                goes_round = _end(update) <= _end(node) and not is_afresh
+                if goes_round and name in _used_beyond_themselves(node):
+                    return True
+            return any(map(may_read, ast.iter_child_nodes(node)))
+
+        return name in self.borrowed_names and not may_read(self.node)
 
     def captured(self) -> tuple[Variables, Frame | None]:
         """The variables that it uses of calls that have returned, and the first that has not."""
@@ -236,7 +258,7 @@ class Frame:
     budget: Budget
     ops: list[Op] | None = None  # of that path
     is_running: bool = False
-    # The borrowed names whose items were assigned and have not been read since, and where.
+    # The borrowed names that were changed as if in place and have not been read since, and where.
     unread: dict[str, Location] = field(default_factory=dict)
 
     @contextlib.contextmanager

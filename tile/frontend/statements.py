@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,7 @@ from tile.frontend.merging import choose
 from tile.frontend.paths import RESULT, Arrival, Exit, Path
 from tile.frontend.places import Place, update, update_part
 from tile.frontend.ranges import Range, make_range
-from tile.frontend.scopes import Frame, assigned_names
+from tile.frontend.scopes import Frame, assigned_names, here
 from tile.frontend.sequences import is_run_time
 from tile.frontend.strings import print, to_str
 from tile.frontend.unrolling import MAX_TRIPS, unrolling
@@ -28,6 +29,7 @@ from tile.library.builtin import Inlinable
 from tile.library.checks import all_true, assert_
 from tile.library.constants import describe
 from tile.library.records.tiles import RecordTile, is_complex
+from tile.library.subscripts import EMPTY_SLICE, selects_nothing
 from tile.library.values import Tile
 
 OnYield = Callable[[Any], None]
@@ -75,14 +77,16 @@ class Statements:
         frame = self.frame
         match node:
             case ast.Assign():
-                value = evaluate(node.value, frame)
-                for target in node.targets:
-                    assign(target, value, frame)
+                with self._unless_empty(node.targets):
+                    value = evaluate(node.value, frame)
+                    for target in node.targets:
+                        assign(target, value, frame)
             case ast.AnnAssign():
                 if node.value:
                     assign(node.target, evaluate(node.value, frame), frame)
             case ast.AugAssign():
-                self._update(node)
+                with self._unless_empty([node.target]):
+                    self._update(node)
             case ast.Expr(value=ast.Yield(value=yielded)) if self.on_yield:
                 self.on_yield(yielded and evaluate(yielded, frame))
             case ast.Expr():
@@ -114,6 +118,23 @@ class Statements:
             case _:
                 raise TileSyntaxError("this statement is not supported in a kernel")
 
+    @contextmanager
+    def _unless_empty(self, targets: Sequence[ast.expr]) -> Iterator[None]:
+        """No tile is empty, but an assignment to an empty part has no need of its value."""
+
+        def is_empty(target: ast.expr) -> bool:
+            if not isinstance(target, ast.Subscript):
+                return False
+            owner, key = evaluate(target.value, self.frame), evaluate(target.slice, self.frame)
+            is_part = isinstance(owner, Tile | RecordTile) and not isinstance(key, str)
+            return is_part and selects_nothing(owner.shape, key)
+
+        try:
+            yield
+        except TileTypeError as error:
+            if not (error.message.startswith(EMPTY_SLICE) and all(map(is_empty, targets))):
+                raise
+
     def _update(self, node: ast.AugAssign) -> None:
         frame, target, op = self.frame, node.target, operators.BINARY[type(node.op)]
         if isinstance(target, ast.Subscript):
@@ -131,6 +152,9 @@ class Statements:
         else:
             place = Place(evaluate(target, frame), lambda new: assign(target, new, frame))
         update(place, op, evaluate(node.value, frame))
+        is_tile = isinstance(place.value, Tile | RecordTile) and place.value.shape
+        if is_tile and isinstance(target, ast.Name) and frame.function.loses(target.id, node):
+            frame.unread[target.id] = here()  # NumPy would have changed the original
 
     def _if(
         self, test: ast.expr, then: Sequence[ast.stmt], otherwise: Sequence[ast.stmt], path: Path

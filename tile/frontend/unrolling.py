@@ -17,7 +17,7 @@ from tile.library.constants import needs_constant
 from tile.library.values import Tile
 from tile.ops.control import If
 from tile.ops.creation import Literal
-from tile.ops.pointwise import Pointwise
+from tile.ops.pointwise import Elementwise, Pointwise
 
 MAX_TRIPS = 128  # that are unrolled unasked
 _FEW_TRIPS = 16  # that are unrolled only to make better code
@@ -60,6 +60,23 @@ class Unrolling:
             raise needs_constant(
                 "this index must be a constant, or its items of one type", "", index
             )
+
+    def constant_if_negative(self, exponent: Tile) -> None:
+        """Start again, if unrolling would give the value of an exponent that may be negative."""
+        notes = self._behind([exponent.value], MAX_TRIPS)
+        is_counted = any(note.trips for note in notes)
+        if is_counted and {x.loop for x in notes} - self._chosen and self._may_fall(exponent.value):
+            raise needs_constant("this exponent must be a constant", "", exponent)
+
+    def _may_fall(self, value: Value) -> bool:
+        """Whether it is more than sums and products of counters and constants, all from zero up."""
+        if isinstance(value.op, Literal):
+            return value.op.number < 0
+        if note := self.notes.get(value):
+            return note.trips is None or any(map(self._may_fall, note.sources))
+        if isinstance(value.op, Elementwise) and value.op.function.name in ("add", "mul"):
+            return any(map(self._may_fall, value.op.inputs))
+        return True
 
     def _behind(self, values: Iterable[Value], most_trips: int) -> list[_Note]:
         pending, seen, notes = list(values), set(), []

@@ -26,12 +26,16 @@ from tile.dtypes import (
     float64,
     int32,
     int64,
+    uint8,
+    uint16,
+    uint32,
     uint64,
 )
 from tile.errors import TileTypeError, TileValueError
 from tile.ir.builder import emit
 from tile.ir.core import Value
 from tile.ir.types import Shape
+from tile.library.builtin import Native, Proxy
 from tile.library.constants import describe, known
 from tile.library.registry import registered
 from tile.library.values import Tile
@@ -44,15 +48,18 @@ from tile.ops.provisional import (
     ProvisionalLiteral,
     TableItem,
     emit_provisional,
+    is_short,
     is_short_total,
     is_wide_by_default,
     origins,
 )
 from tile.ops.tables import Lookup
+from tile.records.dtypes import complex64, complex128
 
 Number = bool | int | float
 Operand = Tile | Number
 
+_COMPLEX = complex64, complex128
 _CONVERT = "Convert one of them with `astype`."
 
 
@@ -101,6 +108,12 @@ def operand(x: object) -> Operand:
     if isinstance(x, np.generic) and (dtype := find_dtype(x.dtype)):
         return Tile(literal(x, dtype))
     if not isinstance(x, Operand):
+        is_tile = isinstance(x, Native) and not isinstance(x, Proxy)  # an array is a proxy
+        if isinstance(x, complex) or (is_tile and getattr(x, "dtype", None) in _COMPLEX):
+            raise TileTypeError(
+                f"expected real numbers, not {describe(x)}",
+                hint="Take its `.real`, its `.imag` or its `abs`.",
+            )
         hint = "`tile.astile` makes a tile of it." if isinstance(x, list | tuple) else ""
         raise TileTypeError(f"expected a tile or a number, not {describe(x)}", hint=hint)
     return x
@@ -179,8 +192,21 @@ def promote(*operands: object) -> DType:
     try:
         return reduce(_promote_dtypes, dtypes + loose)
     except TileTypeError as error:
+        if unsigned := _unsigned_for([x for x in checked if isinstance(x, Tile)]):
+            return unsigned
         error.clashing = tuple(x.value for x in checked if isinstance(x, Tile))
         raise
+
+
+def _unsigned_for(tiles: Sequence[Tile]) -> DType | None:
+    """The dtype of tiles among which the signed ones are only `int` of unsigned ones."""
+
+    def takes(x: Tile, dtype: DType) -> bool:
+        return _common_dtype(x.dtype, dtype) is dtype or is_wide_by_default(x.value, dtype)
+
+    least = max((x.dtype.bitwidth for x in tiles if x.dtype.kind is Kind.UNSIGNED), default=128)
+    dtypes = (each for each in (uint8, uint16, uint32, uint64) if each.bitwidth >= least)
+    return next((each for each in dtypes if all(takes(x, each) for x in tiles)), None)
 
 
 def _literal(number: Number, dtype: DType) -> Value:
@@ -256,6 +282,12 @@ def as_tile(x: object) -> Tile:
     return x if isinstance(x, Tile) else Tile(as_value(x))
 
 
+def as_int(x: Tile) -> Tile:
+    """An integer in a signed dtype of at least 32 bits, if there is one that holds it."""
+    wide = int32 if is_short(x.dtype) else int64 if x.dtype is uint32 else x.dtype
+    return x if wide is x.dtype else Tile(emit_folded(Promotion(x.value, wide)))
+
+
 def fit(x: object, dtype: DType, what: str = "the value") -> Value:
     """Convert implicitly: never to a lower kind, nor to a narrower dtype than the tiles in `x`."""
     x = operand(x)
@@ -279,12 +311,20 @@ def fit(x: object, dtype: DType, what: str = "the value") -> Value:
 
 
 def fit_together(operands: Sequence[object], dtype: DType) -> list[Value]:
-    """Beside a sum of 8 or 16 bits an integer may exceed the dtype, as the true sum does."""
+    """As `fit`, for one operation. What exceeds a dtype of 8 or 16 bits keeps its true value.
 
-    def fitted(x: object) -> Value:
+    That is the result of `int`, or a number beside a sum.
+    """
+
+    def exceeds(x: object) -> bool:
+        if isinstance(x, Tile):
+            return type(x) is Tile and x.dtype.bitwidth > dtype.bitwidth
         is_beyond = isinstance(x, int) and not _holds(dtype, x) and _holds(int64, x)
-        if is_beyond and any(isinstance(y, Tile) and is_short_total(y.value) for y in operands):
-            return emit(ProvisionalCast(as_value(x), dtype))
-        return fit(x, dtype)
+        return is_beyond and any(isinstance(y, Tile) and is_short_total(y.value) for y in operands)
 
-    return list(map(fitted, operands))
+    return [
+        emit(ProvisionalCast(as_value(x), dtype))
+        if is_short(dtype) and exceeds(x)
+        else fit(x, dtype)
+        for x in operands
+    ]

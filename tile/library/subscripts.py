@@ -23,11 +23,12 @@ from tile.library.indexing import checked_cell, clamped, from_start, positions, 
 from tile.library.promotion import Operand, as_tile, fit, is_operand, shape_of
 from tile.library.registry import registered
 from tile.library.shapes import broadcast_to
-from tile.library.tables import constants_in, make_table, taken, whole_table
+from tile.library.tables import constants_in, evaluated, make_table, taken, whole_table
 from tile.library.values import Tile
 from tile.ops.scattering import ScatterInto
 from tile.ops.views import broadcast_shapes, stretches
 
+EMPTY_SLICE = "the slice selects nothing"
 _MOST_COMPARED = 16  # positions of an assignment, with each element. More are scattered
 
 
@@ -88,9 +89,9 @@ class _Selection:
     picked_at: int = 0
 
 
-def _select(x: Tile, key: Any) -> _Selection:
+def _select(x: Tile, key: Any, *, needs_shape: bool) -> _Selection:
     given = key if isinstance(key, tuple) else (key,)
-    keys = [part for each in given for part in _positions_of_mask(_checked(each))]
+    keys = [part for each in given for part in _positions_of_mask(_checked(each), needs_shape)]
     used = sum(map(_axes_used, keys))
     ellipses = sum(each is Ellipsis for each in keys)
     if ellipses > 1:
@@ -141,9 +142,10 @@ def _checked(key: Any) -> Any:
     return index
 
 
-def _positions_of_mask(key: Any) -> list[Any]:
+def _positions_of_mask(key: Any, needs_shape: bool) -> list[Any]:
     """A constant mask selects a constant number of elements."""
-    mask = constants_in(key.value) if isinstance(key, Tile) and key.dtype is bool_ else None
+    is_mask = isinstance(key, Tile) and key.dtype is bool_
+    mask = (evaluated if needs_shape else constants_in)(key.value) if is_mask else None
     if mask is None or not mask.any():
         return [key]
     return [_Marked(each, extent) for each, extent in zip(mask.nonzero(), mask.shape, strict=True)]
@@ -181,7 +183,7 @@ def _check_index(index: Tile, extents: Shape) -> None:
 @registered
 def subscript(x: Tile, key: Any) -> Tile:
     """`x[key]`."""
-    selection = _select(x, key)
+    selection = _select(x, key, needs_shape=True)
     _require_constant_shape(x, selection)
     if (constants := constants_in(x.value)) is not None and (plain := _as_constants(key)):
         part = constants[plain]
@@ -238,13 +240,20 @@ def _require_constant_shape(x: Tile, selection: _Selection) -> None:
                 run.stop,
             )
         if not run.length:
-            raise TileTypeError(f"the slice selects nothing from an axis of extent {x.shape[axis]}")
+            raise TileTypeError(f"{EMPTY_SLICE} from an axis of extent {x.shape[axis]}")
+
+
+def selects_nothing(shape: Shape, key: Any) -> bool:
+    runs = _select(zeros(shape, bool_), key, needs_shape=False).runs
+    return any(run.length == 0 for _, run in runs.values())
 
 
 def with_item(x: Tile, key: Any, value: Any) -> Tile:
     """What `x` is after `x[key] = value`. Of the positions that repeat, the last wins."""
-    selection = _select(x, key)
     given = astile(value) if isinstance(value, list | tuple) else value
+    selection = _select(x, key, needs_shape=False)  # a mask is cheaper than its positions
+    if selection.masks and not stretches(shape_of(given), selection.shape):
+        selection = _select(x, key, needs_shape=True)
     part = _shaped_for(selection, Tile(fit(given, x.dtype, "the assigned value")))
     inside = as_tile(True)
     coordinates: dict[int, Tile] = {}  # in `part`, for each element of `x`
@@ -269,7 +278,7 @@ def with_item(x: Tile, key: Any, value: Any) -> Tile:
         end = selection.picked_at + len(selection.picked)
         if math.prod(part.shape[selection.picked_at : end]) > 1:
             index += clip(lane, 0) * math.prod(part.shape[end:])
-    spread = part.item() if part.size == 1 else Tile(taken(part.value, index.value))
+    spread = part.reshape(()) if part.size == 1 else Tile(taken(part.value, index.value))
     return where(inside, spread, x)
 
 

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
+
 from tile.dtypes import DType
 from tile.errors import TileUnsupportedFeatureError
 from tile.ir.builder import emit
 from tile.ir.core import Value, Values
 from tile.ir.types import Shape
 from tile.library.constants import const_shape
-from tile.ops.creation import Iota
-from tile.ops.pointwise import emit_folded
+from tile.ops.creation import Iota, Literal
+from tile.ops.pointwise import Pointwise, emit_folded
 from tile.ops.provisional import ProvisionalCast, TableItem
 from tile.ops.rounding import NumpyArray
 from tile.ops.tables import Lookup, Table
-from tile.ops.views import Reshape, Take, TakeBox, reshaped
+from tile.ops.views import Reshape, Take, TakeBox, View, reshaped
 
 MAX_TABLE_BYTES = 2**22
 
@@ -47,6 +51,23 @@ def table_in(x: Value) -> Table | None:
 def constants_in(x: Value) -> NumpyArray | None:
     table = table_in(x)
     return table.items.reshape(x.shape) if table else None
+
+
+def evaluated(x: Value) -> NumpyArray | None:
+    """The elements of `x`, if it is arithmetic on constants."""
+    found: Any = {}  # it stands in for an execution, of which these ops only read values
+    pending = [x]
+    while pending:
+        made = pending[-1].op
+        is_pure = isinstance(made, Pointwise) and made.is_foldable
+        if made is None or not (is_pure or isinstance(made, Literal | Iota | View | Take)):
+            return None
+        if missing := [each for each in made.operands if each not in found]:
+            pending += missing
+        else:
+            with np.errstate(all="ignore"):
+                (found[pending.pop()],) = made.reference(found)
+    return np.asarray(found[x])
 
 
 def taken(x: Value, index: Value, starts: Values = (), steps: tuple[int, ...] = ()) -> Value:

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from tile.dtypes import DType, spelled_dtype
 from tile.errors import TileTypeError
+from tile.ir.builder import emit
 from tile.ir.core import Value
 from tile.ir.types import Shape
 from tile.library.builtin import Proxy, call
 from tile.library.constants import describe, known
 from tile.library.registry import operations
+from tile.ops.provisional import PythonInt, is_short
 from tile.records.dtypes import find_record_dtype
 
 if TYPE_CHECKING:
@@ -138,15 +140,26 @@ class Tile(Proxy):
         return operations.subscript(self, key)
 
     def item(self) -> Tile:
-        """The one element of this tile, as a scalar."""
+        """The one element of this tile, as a scalar of its dtype.
+
+        Arithmetic on an integer of 8 or 16 bits then has its true value where a sum would.
+        """
         if self.size != 1:
             raise TileTypeError(f"`item` needs one element, but {describe(self)} has {self.size}")
-        return self.reshape(()) if self.shape else self
+        scalar = self.reshape(()) if self.shape else self
+        if is_short(self.dtype) and known(scalar) is scalar:
+            return Tile(emit(PythonInt(scalar.value, self.dtype)))
+        return scalar
 
     @property
     def T(self) -> Tile:
         """This tile with its axes in reverse order."""
         return self.permute(tuple(reversed(range(self.ndim))))
+
+    @property
+    def mT(self) -> Tile:
+        """This tile with its last two axes swapped."""
+        return self.transpose(-2, -1)
 
     def astype(self, dtype: object, *, rounding_mode: Mode = None) -> Tile:
         if find_record_dtype(dtype := spelled_dtype(dtype)) and rounding_mode is None:
@@ -179,7 +192,10 @@ class Tile(Proxy):
     def permute(self, *order: int | Shape, axes: Shape | None = None) -> Tile:
         return operations.permute(self, _as_tuple(order, axes))
 
-    def transpose(self, axis0: int | None = None, axis1: int | None = None) -> Tile:
+    def transpose(self, axis0: Axes = None, axis1: int | None = None, *more: int) -> Tile:
+        """Swap two axes. Given a tuple, or more than two, it is `permute`, as in NumPy."""
+        if more or isinstance(axis0, tuple):
+            return operations.permute(self, axis0 if axis1 is None else (axis0, axis1, *more))
         return operations.transpose(self, axis0, axis1)
 
     def extract(self, index: Operand | tuple[Operand, ...], shape: int | Shape) -> Tile:

@@ -39,7 +39,7 @@ class ProvisionalCast(Cast):
 
 @op
 class Promotion(Cast):
-    """A widening that the kernel did not spell out, such as that of float16 beside a float32."""
+    """A widening to a dtype that the kernel did not name, as of float16 beside a float32."""
 
 
 @op
@@ -112,14 +112,20 @@ def _ancestors(value: Value) -> Iterator[tuple[Value, bool]]:
 
 def is_wide_by_default(value: Value, narrow: DType) -> bool:
     """Whether `value` would have the dtype `narrow`, but for the Python numbers in it."""
+
+    def fits(dtype: DType) -> bool:
+        if dtype.kind in Kind.INTEGER and narrow.kind in Kind.INTEGER:
+            return dtype.integers[0] in narrow.integers and dtype.integers[-1] in narrow.integers
+        return dtype is narrow
+
     is_promoted = False
     for origin in origins(value):
         match origin.op:
-            case Promotion(x=source) if source.dtype is narrow:
+            case Promotion(x=source) if fits(source.dtype):
                 is_promoted = True
             case ProvisionalCast() | ProvisionalLiteral():
                 pass
-            case Cast(x=source) if source.dtype is narrow and narrow.kind in Kind.INTEGER:
+            case Cast(x=source) if fits(source.dtype) and narrow.kind in Kind.INTEGER:
                 pass
             case Literal() if narrow.kind in Kind.INTEGER:
                 pass

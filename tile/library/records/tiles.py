@@ -75,14 +75,18 @@ class RecordTile(Native):
     def T(self) -> RecordTile:
         return rearrange(self, lambda x: x.T)
 
+    @property
+    def mT(self) -> RecordTile:
+        return self.transpose(-2, -1)
+
     def reshape(self, *extents: int | Shape, shape: Shape | None = None) -> RecordTile:
         return rearrange(self, lambda x: x.reshape(*extents, shape=shape))
 
     def permute(self, *order: int | Shape, axes: Shape | None = None) -> RecordTile:
         return rearrange(self, lambda x: x.permute(*order, axes=axes))
 
-    def transpose(self, axis0: int | None = None, axis1: int | None = None) -> RecordTile:
-        return rearrange(self, lambda x: x.transpose(axis0, axis1))
+    def transpose(self, axis0: Any = None, axis1: int | None = None, *more: int) -> RecordTile:
+        return rearrange(self, lambda x: x.transpose(axis0, axis1, *more))
 
     def extract(self, index: Any, shape: int | Shape) -> RecordTile:
         return rearrange(self, lambda x: x.extract(index, shape))

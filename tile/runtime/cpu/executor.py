@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tile.dtypes import float32
 from tile.errors import TileDeadlockError, TileError
 from tile.ir.core import Function, Op, Region, Value
 from tile.ir.types import TileType
@@ -189,9 +190,12 @@ def deadlock(waits: Sequence[tuple[Triple, Op]]) -> TileDeadlockError:
     others = len(waits) - 1
     verb = "waits" if others == 1 else "wait"
     rest = f"{others} more {verb} too, and the rest" if others else "all others"
+    hint = "Check the value that it waits for, and that it reads it again on each trip."
+    if any(each.type == TileType(float32) for each in loop.results):
+        hint += " A float32 stops changing once its step is below 2^-24 of it: use float64."
     return TileDeadlockError(
         f"block {block} can never leave this loop: nothing that it depends on changes any "
         f"more, since {rest} have finished",
         loop.loc,
-        hint="Check the value that it waits for, and that it reads it again on each trip.",
+        hint=hint,
     )
