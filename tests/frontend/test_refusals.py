@@ -171,7 +171,7 @@ REFUSALS = {
         tile.assume_divisible_by(x4(), 4)
         tile.static_assert(1)
         for i in range(0, 4, 0): pass
-        for i in range(tile.uint32(4)): pass
+        for i in range(tile.uint64(4)): pass
         for i in range(n): pass\nprint(i)
         s = None\nfor i in range(n): s = i\nprint(s)
         while n: x = 1; n -= 1\nprint(x)
@@ -239,7 +239,7 @@ REFUSALS = {
         tile.store(ints, 0, np.array([2**40, 1])[n])
         tile.store(ints, 0, ARRAY[n] + x4(tile.int64)[n] * tile.load(a, 0, ()).astype(tile.int64))
         x4()[[0, 4]]
-        x4()[x4() > 0]
+        x4()[x4() > n]
         x4()[n:]
         x4()[0.5]
         x = x4(); x[0] = 0.5

@@ -245,6 +245,7 @@ OF_SUMS = {
     "minimum": lambda s: np.minimum(s, 100),
     "clip": lambda s: np.clip(s - 300, 0, 100),
     "abs": lambda s: abs(s - s[::-1]) // 8,
+    "round": lambda s: np.round(s, -1) // 8,
     "order": lambda s: (s > 500) | (s < s[::-1]),
     "equality": lambda s: s == s + 65536,
     "where": lambda s: np.where(s > 500, 500, s) // 8,

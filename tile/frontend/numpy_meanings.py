@@ -23,7 +23,7 @@ from tile.library.promotion import convert, dtype_of, is_operand, promote
 from tile.library.records.tiles import extents_of, is_complex
 from tile.library.registry import operations
 from tile.library.values import Tile
-from tile.ops.provisional import ProvisionalCast
+from tile.ops.provisional import ProvisionalCast, is_short
 
 _SAME = """
     add angle bitwise_and bitwise_or bitwise_xor broadcast_to cbrt conj copysign cos cosh
@@ -102,7 +102,11 @@ def _round(x: Any, decimals: Any = 0) -> Any:
     wide = x if _is_float(x) else x.astype(float64)
     scale = 10.0 ** abs(count)
     rounded = operation(back, operation("round", operation(there, wide, scale)), scale)
-    return rounded if _is_float(x) else rounded.astype(x.dtype)
+    if _is_float(x):
+        return rounded
+    if is_short(x.dtype):  # it may be a sum, or round up past its dtype
+        return Tile(emit(ProvisionalCast(rounded.astype(int64).value, x.dtype)))
+    return rounded.astype(x.dtype)
 
 
 def _test(name: str, of_integers: bool) -> Meaning:
