@@ -76,6 +76,7 @@ def test_an_update_that_nothing_sees_is_an_error(body):
         "def f(v):\n    for k in range(n):\n        tile.store(a, k, v)\n        v += 1\nf(x)",
         "for t in (x, x):\n    for k in range(n):\n        tile.store(a, k, t)\n        t += 1",
         "x += 1",
+        "def f(at):\n    tile.scatter(a, at, x)\n    at += 4\nf(tile.arange(4))",
     ],
 )
 def test_other_updates_are_no_errors(body):

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from tile.dtypes import Kind
 from tile.errors import TileSyntaxError, TileTypeError
 from tile.frontend import operators, static
 from tile.frontend.expressions import At, assign, condition, evaluate, make_closure, place_of
@@ -153,7 +154,11 @@ class Statements:
             place = Place(evaluate(target, frame), lambda new: assign(target, new, frame))
         update(place, op, evaluate(node.value, frame))
         is_tile = isinstance(place.value, Tile | RecordTile) and place.value.shape
-        if is_tile and isinstance(target, ast.Name) and frame.function.loses(target.id, node):
+        # Offsets are often advanced once more than they are read.
+        is_data = is_tile and not (
+            isinstance(place.value, Tile) and place.value.dtype.kind in Kind.INTEGER
+        )
+        if is_data and isinstance(target, ast.Name) and frame.function.loses(target.id, node):
             frame.unread[target.id] = here()  # NumPy would have changed the original
 
     def _if(
