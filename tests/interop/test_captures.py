@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tile
-from tests.runtime.common import copy, increment
+from tests.runtime.common import copy, in_new_process, increment
 from tile.runtime.cuda.memory import PlainMemory
 from tile.runtime.drivers import current_driver
 
@@ -54,11 +54,7 @@ def benchmarked(x, side):
         tile.benchmark(lambda: increment[1](x, 0), seconds=0.01, rounds=1)
 
 
-@pytest.mark.parametrize("non_blocking", [True, False])
-@pytest.mark.parametrize(
-    "work", [on_a_side_stream, with_a_new_kernel, through_the_host, checked, tuned, benchmarked]
-)
-def test_work_while_another_thread_captures(work, non_blocking):
+def capture_beside(work, non_blocking):
     x, y = cupy.zeros(64, np.float32), cupy.zeros(64, np.float32)
     captured, side = (
         cupy.cuda.Stream(non_blocking=non_blocking),
@@ -76,7 +72,16 @@ def test_work_while_another_thread_captures(work, non_blocking):
             graph = captured.end_capture()
         graph.launch()
     tile.synchronize()
-    assert (x.tolist(), y.tolist()) == ([5] * 64, [3] * 64)
+    return x.tolist(), y.tolist()
+
+
+@pytest.mark.parametrize("non_blocking", [True, False])
+@pytest.mark.parametrize(
+    "work", [on_a_side_stream, with_a_new_kernel, through_the_host, checked, tuned, benchmarked]
+)
+def test_work_while_another_thread_captures(work, non_blocking):
+    # Once JAX has run, a thread of its own polls its streams, which breaks a global capture.
+    assert in_new_process(capture_beside, work, non_blocking) == ([5] * 64, [3] * 64)
 
 
 @pytest.mark.parametrize("has_pools", [True, False])

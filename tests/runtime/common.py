@@ -1,9 +1,11 @@
 """Small kernels that the runtime's tests share, and a way to run scripts."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
 import textwrap
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import tile
@@ -62,3 +64,9 @@ def run_python(*arguments, **environment):
 def write_script(path, source):
     path.write_text(textwrap.dedent(source))
     return path
+
+
+def in_new_process(function, *arguments):
+    """For what must not meet the state that other libraries leave behind, or leaves some."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
