@@ -7,6 +7,7 @@ import pytest
 
 import tile
 from tests.frontend.support import define, ir_of, ops_of
+from tests.runtime.common import in_new_process
 from tile.ops.control import If
 from tile.ops.memory import Store
 
@@ -56,6 +57,15 @@ def loops(depth, x, n):
 """
 
 
+def run_deep_kernel(device, expression):
+    """Its result, and how far Python's limit on recursion has moved."""
+    source = f"{RECURSIVE}{NESTING}def kernel(out, n):\n    tile.store(out, 0, {expression})"
+    out, limit = np.zeros(1, np.int32), sys.getrecursionlimit()
+    with device.activate():
+        tile.kernel(define(source)["kernel"])[1](out, 1)
+    return out[0], sys.getrecursionlimit() - limit
+
+
 @pytest.mark.devices("interpreter", "cpu", "sim", "cuda", arch="sm_90")
 @pytest.mark.parametrize(
     ("expression", "expected"),
@@ -68,10 +78,8 @@ def loops(depth, x, n):
     ids=["calls", "branches", "loops", "terms"],
 )
 def test_deep_kernels_run(device, expression, expected):
-    source = f"{RECURSIVE}{NESTING}def kernel(out, n):\n    tile.store(out, 0, {expression})"
-    out, limit = np.zeros(1, np.int32), sys.getrecursionlimit()
-    tile.kernel(define(source)["kernel"])[1](out, 1)
-    assert (out[0], sys.getrecursionlimit()) == (expected, limit)
+    # Once `torch.compile` has failed, Dynamo stays in every call, and Python 3.12 allows far fewer.
+    assert in_new_process(run_deep_kernel, device, expression) == (expected, 0)
 
 
 def test_nesting_far_past_the_limit_is_still_named():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tile
-from tests.runtime.common import copy, double, in_new_process
+from tests.runtime.common import copy, double
 from tile import kernels
 from tile.interop.libraries import Torch
 from tile.interop.view import ArrayView
@@ -373,25 +373,8 @@ def test_a_function_that_works_in_place(where, is_compiled):
     assert gradient_of(lambda x, y: multiply_in_place(x * 1, y), y) == [3] * 4
     with pytest.raises(RuntimeError, match="changed a tensor in place"):
         gradient_of(lambda x, y: own_name(x, y, returns=False), y)
-
-
-def refusals_of_a_lost_value(where):
-    def function(x, y):
-        return multiply_in_place(x * 1, y)
-
-    x, y = (torch.ones(4, device=where, requires_grad=True) for _ in range(2))
-    messages = []
-    for form in (function, torch.compile(function, backend="aot_eager")):
-        with pytest.raises(RuntimeError) as error:
-            form(x, y).sum().backward()
-        messages.append(str(error.value))
-    return messages
-
-
-def test_a_gradient_that_needs_what_was_overwritten(where):
-    # After a back end fails, Dynamo stays in every Python call, and recursion is cut short.
-    for message in in_new_process(refusals_of_a_lost_value, where):
-        assert "changes `x` in place" in message
+    with pytest.raises(RuntimeError, match="changes `x` in place"):
+        gradient_of(lambda x, y: multiply_in_place(x * 1, y), y.requires_grad_())
 
 
 def test_a_lazily_conjugated_gradient(where):

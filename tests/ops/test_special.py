@@ -339,3 +339,4 @@ def test_a_sum_of_complex_products_has_one_accumulator_and_negates_no_operand(de
     assert np.array_equal(out, a + a @ b)
     compiled = product.compile(a, b, out, arch="sm_90")
     assert "function=add" not in compiled.ir and "to_shared" not in compiled.schedule
+    assert "function=negative" not in compiled.schedule

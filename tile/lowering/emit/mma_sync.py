@@ -7,7 +7,7 @@ import itertools
 from tile.dtypes import Kind, float16, float64
 from tile.lowering.emit import packing
 from tile.lowering.emit.context import Context, emit_op
-from tile.lowering.emit.operands import Operand
+from tile.lowering.emit.operands import Operand, signed
 from tile.lowering.emit.scalar import llvm_type
 from tile.lowering.emit.unfinished import unfinished_copies
 from tile.lowering.emit.wgmma import OPERAND_NAMES
@@ -44,7 +44,8 @@ def emit_mma_sync(op: Product, context: Context) -> list[str]:
 
     def fragments(k: int, group: list[int]) -> tuple[list[Typed], list[Typed]]:
         corner = layout.coordinates[group[0]]
-        return _fragment(left, corner, k, a_digits), _fragment(right, corner, k, b_digits)
+        a = [signed(op, context.writer, x) for x in _fragment(left, corner, k, a_digits)]
+        return a, _fragment(right, corner, k, b_digits)
 
     for done, (k, half, group) in enumerate(work, 1):
         old = [Typed(llvm_type(op.acc.dtype), acc[register]) for register in group]

@@ -9,8 +9,10 @@ from tile.lowering.emit.context import Context
 from tile.lowering.emit.shared import Reader
 from tile.lowering.emit.wgmma import operand_corner
 from tile.lowering.emit.words import Word
+from tile.lowering.emit.writer import Typed, Writer
 from tile.lowering.layouts.digits import Digits
 from tile.lowering.layouts.registers import Layout
+from tile.lowering.ops.products import Product
 
 
 class Operand:
@@ -32,3 +34,12 @@ class Operand:
     def elements(self, corner: tuple[int, ...], k: int, digits: Digits = ()) -> list[str]:
         first = self._register_at[operand_corner(self._value, corner, self._k_axis, k)]
         return [self._elements[first + offset] for offset in self.layout.offsets(digits)]
+
+
+def signed(op: Product, writer: Writer, element: Typed) -> Typed:
+    """An element of the left operand, negated if the product subtracts."""
+    if not op.subtracts:
+        return element
+    # LLVM would flip the bit, which ptxas cannot fold into the product.
+    text = f"neg.f{op.a.dtype.bitwidth} $0, $1;"
+    return Typed(element.type, writer.pure_ptx(text, element.type, element))

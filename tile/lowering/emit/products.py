@@ -8,7 +8,7 @@ from tile.dtypes import Kind
 from tile.ir.core import Value
 from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.mma_sync import emit_mma_sync
-from tile.lowering.emit.operands import Operand
+from tile.lowering.emit.operands import Operand, signed
 from tile.lowering.emit.scalar import llvm_type
 from tile.lowering.emit.threads import digit_sum
 from tile.lowering.emit.wgmma import emit_wgmma
@@ -79,7 +79,9 @@ def _multiply_adds(op: Product, context: Context) -> Sequence[str]:
         for k in range(span(k_digits[:unrolled])):
             for register, corner in enumerate(layout.coordinates):
                 (a,), (b,) = left.elements(corner, k), right.elements(corner, k)
-                acc[register] = multiply_add(a, b, acc[register])
+                acc[register] = multiply_add(
+                    signed(op, writer, Typed(type, a)).name, b, acc[register]
+                )
         return chunk + 1 < span(k_digits[unrolled:]), [(chunk + 1).name, *acc]
 
     initial = [Typed(type, element) for element in context.tile(op.acc, layout)]

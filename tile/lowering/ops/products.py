@@ -41,6 +41,7 @@ class Product(Op):
     sums_outside: bool = False  # of the tensor cores, which add float8 with too few bits
     depth: int = 0  # if not all of K: so much from its start
     is_held_step: bool = False  # the rest of an earlier product: see `fragments.py`
+    subtracts: bool = False  # from `acc`, where it would add to it
 
     def result_types(self) -> Sequence[Type]:
         return [TileType(self.acc.dtype, self.acc.shape)]

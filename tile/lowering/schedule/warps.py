@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tile.dtypes import bfloat16, float32, float64, tfloat32
 from tile.ir.builder import emit
 from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import rewrite
+from tile.ir.uses import use_counts
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.engines import (
     DEEPEST_UNROLLED,
@@ -31,14 +34,16 @@ from tile.lowering.layouts import products
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.notes import SMALLER_TILES, Notes, Obstacle
 from tile.lowering.ops.products import Engine, Product
+from tile.lowering.passes.building import is_plain_call
 from tile.lowering.passes.products import needs_wider_sum
 from tile.lowering.schedule.depth_parts import PARTS, thin_sum
 from tile.lowering.schedule.occupancy import warps_without_products
 from tile.lowering.schedule.reporting import report_repeats
 from tile.lowering.target import WARP, WARPGROUP, Feature, Target
 from tile.ops.matmul import Mma
-from tile.ops.pointwise import Cast
+from tile.ops.pointwise import Cast, Elementwise
 from tile.ops.reductions import Fold
+from tile.passes.dead_code import remove_dead_code
 
 
 def choose_warps(function: Function, facts: Facts, target: Target) -> int:
@@ -84,7 +89,7 @@ def choose_engines(function: Function, warps: int, target: Target, notes: Notes)
 
     def choose(op: Op) -> Sequence[Value] | None:
         if not isinstance(op, Mma):
-            return None
+            return _as_subtraction(op, uses)
         engine, layout = _engine(op, warps, target, has_folds, op in reused)
         text = f"product by {engine.value}; its result is spread over {layout}"
         notes.add(op, text, layout=layout)
@@ -93,9 +98,29 @@ def choose_engines(function: Function, warps: int, target: Target, notes: Notes)
             notes.decline(op, f"product has no {faster}", obstacle)
         report_repeats(op, layout, notes)
         sums_outside = engine is Engine.WARP and needs_wider_sum(op)
-        return [emit(Product(op.a, op.b, op.acc, engine, layout, sums_outside))]
+        result = emit(Product(op.a, op.b, op.acc, engine, layout, sums_outside))
+        uses[result] = uses[op.result]
+        return [result]
 
+    uses = use_counts(function.body)
     rewrite(function.body, choose)
+    if any(isinstance(op, Product) and op.subtracts for op in function.body.walk()):
+        remove_dead_code(function)
+
+
+def _as_subtraction(op: Op, uses: Counter[Value]) -> Sequence[Value] | None:
+    """-(a @ b + -acc), as complex products have it. An operand in registers is negated for free."""
+    if not (isinstance(op, Elementwise) and is_plain_call(op.result, "negative")):
+        return None
+    product = op.inputs[0].op
+    if not isinstance(product, Product) or uses[product.result] > 1:
+        return None
+    is_wide = product.a.dtype in (float32, float64)
+    if not (is_wide and product.acc.op and is_plain_call(product.acc, "negative")):
+        return None
+    twin = replace(product, acc=product.acc.op.operands[0], subtracts=True)
+    twin.loc = product.loc
+    return [emit(twin)]
 
 
 def _engine(
