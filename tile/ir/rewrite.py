@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from tile.ir.builder import appending_to
+from tile.ir.builder import append, appending_to
 from tile.ir.core import Function, Op, OpT, Region, Value
 
 Rule = Callable[[Op], Sequence[Value] | None]
@@ -45,6 +45,11 @@ def clone(op: OpT, copies: dict[Value, Value]) -> OpT:
     twin.results = tuple(Value(result.type, twin, result.name) for result in op.results)
     copies.update(zip(op.results, twin.results, strict=True))
     return twin
+
+
+def append_clones(ops: Iterable[Op], copies: dict[Value, Value]) -> None:
+    for op in ops:
+        append(clone(op, copies))
 
 
 def applied_to(op: OpT, operands: Sequence[Value]) -> OpT:

@@ -35,7 +35,6 @@ from tile.lowering.layouts.registers import Layout
 from tile.lowering.ops.reductions import AnyOwn
 from tile.lowering.passes.building import factors_of
 from tile.lowering.target import Feature
-from tile.ops.pointwise import Elementwise
 from tile.ops.reductions import Fold, Reduce, Scan
 
 _VOTES = {"bitwise_or": "vote.sync.any.pred", "bitwise_and": "vote.sync.all.pred"}
@@ -66,6 +65,11 @@ class _Folder:
             self.context.writer.select(condition, llvm_type(t.dtype), a, b) for t, a, b in columns
         )
 
+    def exchanged(self, item: Item, bit: Word) -> Item:
+        """What the lane that differs in `bit` has for `item`."""
+        writer, columns = self.context.threads.writer, zip(self.op.tiles, item, strict=True)
+        return tuple(packing.shuffle(writer, t.dtype, x, "bfly", bit) for t, x in columns)
+
     def collect(self, digits: Digits) -> None:
         """Bring digits of warps into registers."""
         threads, target = self.context.threads, self.layout.collecting(digits)
@@ -89,10 +93,7 @@ class _Folder:
         is_first = (threads.lane & bit).equals(0)
         pairs: list[Sequence[Item]] = []
         for mine in self.items:
-            columns = zip(self.op.tiles, mine, strict=True)
-            other = tuple(
-                packing.shuffle(threads.writer, t.dtype, x, "bfly", bit) for t, x in columns
-            )
+            other = self.exchanged(mine, bit)
             if keeps_order:
                 mine, other = self.select(is_first, mine, other), self.select(is_first, other, mine)
             pairs.append((mine, other))
@@ -120,10 +121,7 @@ class _Folder:
         bit = threads.word(1 << layout.lane.index(digit))
         is_first, items, self.items = (threads.lane & bit).equals(0), self.items, []
         for first, second in layout.groups([kept]):
-            sent = zip(
-                self.op.tiles, self.select(is_first, items[second], items[first]), strict=True
-            )
-            other = tuple(packing.shuffle(threads.writer, t.dtype, x, "bfly", bit) for t, x in sent)
+            other = self.exchanged(self.select(is_first, items[second], items[first]), bit)
             self.items.append(
                 self.combine(self.select(is_first, items[first], items[second]), other)
             )
@@ -144,21 +142,15 @@ class _Folder:
 
 def _redux_instruction(op: Reduce) -> str | None:
     """What a warp has for this fold of bools or 32-bit integers, if anything."""
-    (result, *others), arguments = op.combine.yields, op.combine.arguments
-    if (
-        others
-        or result.dtype not in (bool_, int32, uint32)
-        or not isinstance(result.op, Elementwise)
-    ):
-        return None
-    if set(result.op.inputs) != set(arguments) or not op.commutes:
+    result, *others = op.combine.yields
+    if others or result.dtype not in (bool_, int32, uint32) or not op.commutes:
         return None
     if result.dtype is bool_:
-        return _VOTES.get(result.op.function.name)
+        return _VOTES.get(op.step(0))
     sign = "s32" if result.dtype is int32 else "u32"
     instructions = {"add": f"add.{sign}", "minimum": f"min.{sign}", "maximum": f"max.{sign}"}
     instructions |= {f"bitwise_{name}": f"{name}.b32" for name in ("and", "or", "xor")}
-    found = instructions.get(result.op.function.name)
+    found = instructions.get(op.step(0))
     return found and f"redux.sync.{found}"
 
 

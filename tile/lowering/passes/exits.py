@@ -16,7 +16,7 @@ from tile.dtypes import bool_
 from tile.enums import MemoryOrder
 from tile.ir.builder import append, emit, new_region
 from tile.ir.core import Function, Op, Region, Value, Values
-from tile.ir.rewrite import clone, clone_function, clone_region, rewrite
+from tile.ir.rewrite import append_clones, clone_function, clone_region, rewrite
 from tile.ir.types import TileType
 from tile.ir.uses import use_counts
 from tile.lowering.analysis.accesses import pattern
@@ -67,9 +67,10 @@ def part_threads(function: Function, specialisation: Specialisation, notes: Note
         vote = _vote_alone(loop)
         remove_dead_code(attempt)
         _hoist_invariants(attempt, loop)
+        used = use_counts(attempt.body)
         if not _is_elementwise(attempt, specialisation, loop, vote):
             notes.decline(vote, _BLOCK_VOTES, _SHARES_WORK)
-        elif not settles(loop, vote, [x in use_counts(attempt.body) for x in loop.results]):
+        elif not settles(loop, vote, [x in used for x in loop.results]):
             notes.decline(vote, _BLOCK_VOTES, _UNSETTLED)
         else:
             notes.add(vote, "each thread leaves the loop when its own elements are done")
@@ -104,9 +105,8 @@ def _votes(loop: Repeat) -> list[_Vote]:
 
 def _step(op: Op) -> list[str]:
     """The name of the function that a built-in reduction applies, if the op is one."""
-    is_one = isinstance(op, Reduce) and op.is_builtin and len(op.tiles) == 1
-    step = op.regions[0].yields[0].op if is_one else None
-    return [step.function.name] if isinstance(step, Elementwise) else []
+    name = op.step(0) if isinstance(op, Reduce) and op.is_builtin and len(op.tiles) == 1 else ""
+    return [name] if name else []
 
 
 def _tests_for_zero(op: Op | None) -> bool:
@@ -184,8 +184,7 @@ def _unroll(loop: Repeat) -> None:
     def run(state: Values, count: int) -> Values:
         trip = voting if count == 1 else unasked
         copies = dict(zip(trip.arguments, state, strict=True))
-        for op in trip.ops:
-            append(clone(op, copies))
+        append_clones(trip.ops, copies)
         again, *updated = (copies.get(x, x) for x in trip.yields)
         if count == 1:
             return again, *updated

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from tile.dtypes import bool_, int32, int64
 from tile.ir.builder import append, emit, new_region
 from tile.ir.core import Function, Op, Region, Value, Values
-from tile.ir.rewrite import clone, rewrite
+from tile.ir.rewrite import append_clones, rewrite
 from tile.ir.uses import use_counts
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.integers import limits
@@ -91,7 +91,7 @@ class _Guarded:
         if isinstance(self.loop, For):
             copies[self.loop.index] = emit(InRange(state[0], *self.index_range))
         ops = self.loop.body.ops
-        _copy(ops[: ops.index(self.branch)], copies)
+        append_clones(ops[: ops.index(self.branch)], copies)
         return copies
 
     def emit_works(self, state: Values) -> Value:
@@ -106,19 +106,14 @@ class _Guarded:
             self.before_branch(state),
         )
         copies[self.branch.condition] = literal(works == self.works_when, bool_)
-        _copy(arm.ops, copies)
+        append_clones(arm.ops, copies)
         copies.update(zip(self.branch.results, [copies.get(x, x) for x in arm.yields], strict=True))
-        _copy(loop.body.ops[loop.body.ops.index(self.branch) + 1 :], copies)
+        append_clones(loop.body.ops[loop.body.ops.index(self.branch) + 1 :], copies)
         yields = tuple(copies.get(x, x) for x in loop.body.yields)
         if not isinstance(loop, For):
             return yields[0], yields[1:]
         following, exists = next_index(state[0], loop.stop, loop.step)
         return exists, (following, *yields)
-
-
-def _copy(ops: Sequence[Op], copies: dict[Value, Value]) -> None:
-    for op in ops:
-        append(clone(op, copies))
 
 
 def _guarded(loop: Loop, facts: Facts) -> _Guarded | None:

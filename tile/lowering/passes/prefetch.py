@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from tile.ir.builder import append, new_region
 from tile.ir.core import Function, Op, Region
-from tile.ir.rewrite import clone, rewrite
+from tile.ir.rewrite import append_clones, clone, rewrite
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.ops.memory import Prefetch
 from tile.ops.control import BlockId, For, If
@@ -49,8 +49,7 @@ def prefetch_loads(function: Function) -> None:
             return
         copies = {loop.index: apply("add", loop.index, loop.step)}
         with new_region() as ahead:
-            for each in steps:
-                append(clone(each, copies))
+            append_clones(steps, copies)
             next_load = clone(load, copies)
             append(Prefetch(next_load.array, next_load.offsets, next_load.padding, load.shape))
         append(If(apply("less", copies[loop.index], loop.stop), ahead, Region()))

@@ -66,19 +66,16 @@ def _groups(region: Region) -> Iterator[Group]:
         if any(inner.must_stay() for inner in op.walk()):
             effects += 1
         elif type(op) is Load and op.check_bounds and op.result.tile_type.size >= WARP:
-            sums = [
-                _terms(x.op.x if _is_widened(x) and isinstance(x.op, Cast) else x)
-                for x in op.offsets
-            ]
+            sums = [_terms(_unwidened(x)) for x in op.offsets]
             constants = tuple(each.pop(None, 0) for each in sums)
             key = effects, op.array, op.padding, op.shape, *(frozenset(x.items()) for x in sums)
             groups[key][op] = constants
     return (group for group in groups.values() if len(group) > 1)
 
 
-def _is_widened(offset: Value) -> bool:
-    """Whether it was an int32. If that wrapped, its neighbours lie outside the array as it does."""
-    return isinstance(offset.op, Cast) and offset.op.x.dtype is int32
+def _unwidened(offset: Value) -> Value:
+    """The int32 that it was. If that wrapped, its neighbours lie outside the array as it does."""
+    return offset.op.x if isinstance(offset.op, Cast) and offset.op.x.dtype is int32 else offset
 
 
 def _terms(x: Value, depth: int = 0) -> Counter[Value | None]:

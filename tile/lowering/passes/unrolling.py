@@ -8,9 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from tile.ir.builder import append
 from tile.ir.core import Function, Op, Value
-from tile.ir.rewrite import clone, rewrite
+from tile.ir.rewrite import append_clones, rewrite
 from tile.lowering.analysis.free import free_values
 from tile.lowering.analysis.sizes import tile_elements
 from tile.lowering.passes.building import is_call
@@ -93,7 +92,6 @@ def _unrolled(chosen: set[Op], loop: Op) -> Sequence[Value] | None:
     for index in known_trips(loop) or ():
         arguments = literal(index, loop.index.dtype), *carried
         copies = dict(zip(loop.body.arguments, arguments, strict=True))
-        for op in loop.body.ops:
-            append(clone(op, copies))
+        append_clones(loop.body.ops, copies)
         carried = tuple(copies.get(x, x) for x in loop.updated)
     return carried

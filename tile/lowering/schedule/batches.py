@@ -14,7 +14,7 @@ from tile.dtypes import int32, int64
 from tile.enums import MemoryOrder
 from tile.ir.builder import append, emit, new_region
 from tile.ir.core import Function, Op, Value, Values
-from tile.ir.rewrite import clone, rewrite
+from tile.ir.rewrite import append_clones, clone, rewrite
 from tile.lowering.analysis.assignment import Layouts
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.facts import Facts
@@ -86,7 +86,8 @@ def _early_ops(loop: For, function: Function, facts: Facts) -> list[Op]:
             known.append(op)
         else:
             late.update(op.results)
-    reads = [op for op in known if isinstance(op, Access)]
+    if not (reads := [op for op in known if isinstance(op, Access)]):
+        return []
     needed = Dependences(function).needed_for((), reads, ignores_control=True)
     return [op for op in known if op in needed]
 
@@ -113,8 +114,7 @@ def _emit_batches(loop: For, early: list[Op], trips: int, facts: Facts) -> tuple
                 append(clone(op, own))
         for own in copies:
             own.update(zip(loop.carried, carried, strict=True))
-            for op in (op for op in loop.body.ops if op not in early):
-                append(clone(op, own))
+            append_clones((op for op in loop.body.ops if op not in early), own)
             carried = [own.get(x, x) for x in loop.updated]
         body.yields = tuple(carried)
     return end, append(For(loop.start, end, cast(stride, int32), loop.initial, body)).results

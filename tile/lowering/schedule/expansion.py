@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from tile.ir.builder import append, appending_to, new_region
 from tile.ir.core import Op, Region, Value, Values
-from tile.ir.rewrite import clone
+from tile.ir.rewrite import append_clones
 from tile.ir.uses import inputs
 from tile.lowering.ops.pieces import Piece
 from tile.lowering.ops.rings import SlotTile
@@ -101,8 +101,7 @@ class Stages:
 
     def _copy(self, ops: Iterable[Op], copies: Copies) -> None:
         self._copies.append(copies)
-        for op in ops:
-            append(clone(op, copies))
+        append_clones(ops, copies)
 
     def _emit_steady(self, again: Values, state: Values, body: Region) -> tuple[Loop, Values]:
         loop = self.loop

@@ -80,9 +80,7 @@ def _for_streaming(ops: list[Op], innermost: list[list[Op]], per_lane: int, fact
     narrow = [op for op in ops if isinstance(op, Load) and is_narrow(op, facts)]
     wanted = max(wanted, min(_read_by_each(narrow) // 16, 16))  # or too few bytes are in flight
     if any(isinstance(op, Fold) for body in innermost for op in body):
-        wanted = max(
-            wanted, min(_read_by_each(ops) // 32, 16)
-        )  # so that a second block hides waits
+        wanted = max(wanted, min(_read_by_each(ops) // 32, 16))  # a second block hides the waits
     return wanted
 
 
