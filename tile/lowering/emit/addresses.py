@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tile.lowering.analysis.accesses import access_shape, is_inside
@@ -11,11 +11,14 @@ from tile.lowering.emit.context import Context
 from tile.lowering.emit.scalar import llvm_type
 from tile.lowering.emit.widening import Widening
 from tile.lowering.emit.words import Word
-from tile.lowering.layouts.digits import Digits, along
+from tile.lowering.emit.writer import Typed
+from tile.lowering.layouts.digits import Digits, along, without
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.ops.rings import Copier, CopyTile
 from tile.ops.control import For
 from tile.ops.memory import Access, IndexedAccess, Load, Store
+
+_MOVE = "mov.b64 $0, $1;"  # which LLVM cannot see through
 
 
 def narrow_offset(offset: Word) -> Word:
@@ -56,18 +59,18 @@ def lies_inside(context: Context, op: Load | Store) -> str:
 def _tile_vectors(
     context: Context, op: Load | Store, layout: Layout, digits: Digits, is_whole: bool
 ) -> Iterator[Vector]:
-    address, _, strides = context.arrays[op.array]
-    contiguous = context.facts.array(op.array).contiguous_axis
+    strides, contiguous = (
+        context.arrays[op.array].strides,
+        context.facts.array(op.array).contiguous_axis,
+    )
     axes = range(len(layout.shape))
     own = [context.threads.sum(layout, along(axis)) for axis in axes]
-    for axis in axes:
-        address += (context.word(op.offsets[axis]) + own[axis].to("i64")) * strides[axis]
-    if isinstance(op, CopyTile) and (op.copier is Copier.ASYNC or op.when):
-        # Or LLVM would carry the address of each row from trip to trip, which would spill.
-        address = address.like(context.writer.ptx("mov.b64 $0, $1;", address, outputs=["i64"])[0])
+    address = _first_address(context, op, own)
     checks = [
         _Bounds(context, op, axis, layout.shape[axis], own[axis]) for axis in axes if not is_whole
     ]
+    across = [digit.axis for digit in without(layout.register, digits)]
+    most_varied = max(axes, key=across.count, default=0)
 
     # Stepping from row to row keeps fewer multiples of the strides in registers.
     previous = (0,) * len(axes)
@@ -80,7 +83,38 @@ def _tile_vectors(
             previous = row
         offset = 0 if contiguous is None else coordinates[contiguous] * op.array.dtype.itemsize
         inside = [check.holds(at) for check, at in zip(checks, coordinates, strict=False)]
+        if checks and _is_among_products(op):
+            others = context.writer.all_of(*inside[:most_varied], *inside[most_varied + 1 :])
+            inside = [checks[most_varied].holds_if(others, coordinates[most_varied])]
         yield Vector(group, rows[row], offset, context.writer.all_of(*inside))
+
+
+def _is_among_products(op: Access) -> bool:
+    """Where every instruction and every register is taken from the tensor cores."""
+    return isinstance(op, CopyTile) and bool(op.when)
+
+
+def _first_address(context: Context, op: Load | Store, own: Sequence[Word]) -> Word:
+    """Of the element at a thread's `own` coordinates in the tile."""
+    (base, _, strides), writer = context.arrays[op.array], context.writer
+
+    def distance(coordinates: Iterable[Word]) -> Word:
+        return sum(
+            (x * stride for x, stride in zip(coordinates, strides, strict=True)), base.like(0)
+        )
+
+    corner, inner = list(map(context.word, op.offsets)), [each.to("i64") for each in own]
+    if _is_among_products(op):  # what changes from trip to trip is then the same in all threads
+        apart = writer.pure_ptx(_MOVE, "i64", distance(inner).typed)
+        address = base + distance(corner) + base.like(apart)
+    else:
+        address = base
+        for start, at, stride in zip(corner, inner, strides, strict=True):
+            address += (start + at) * stride
+    if isinstance(op, CopyTile) and (op.copier is Copier.ASYNC or op.when):
+        # Or LLVM would carry the address of each row from trip to trip, which would spill.
+        return address.like(writer.ptx(_MOVE, address, outputs=["i64"])[0])
+    return address
 
 
 class _Bounds:
@@ -117,6 +151,14 @@ class _Bounds:
         return self._writer.all_of(
             self._whole, from_start, self._end > coordinate if self._end else "true"
         )
+
+    def holds_if(self, others: str, coordinate: int) -> str:
+        """In one comparison. ptxas keeps few predicates, and would repeat those of `others`."""
+        if not self._end or self._first or others == "true":
+            return self._writer.all_of(others, self.holds(coordinate))
+        is_open = Typed("i1", self._writer.all_of(others, self._whole))
+        end = self._writer.pure_ptx("selp.b32 $0, $1, 0, $2;", "i32", self._end.typed, is_open)
+        return self._end.like(end) > coordinate
 
 
 def indexed_vectors(

@@ -68,12 +68,13 @@ def _fences(op: Product, context: Context, count: int, per_step: int, is_halved:
         return range(_SUMS_IN_FLIGHT, count, _SUMS_IN_FLIGHT)
     if per_step < _LONG_STEP or op.b not in context.shared or context.target.has(Feature.WGMMA):
         return range(0)
+    # A fence costs up to a tenth of the speed. But with only 16 rows, each instruction has a read
+    # of its own, and too many would be made early.
+    if len({at[ROWS] for at in op.layout.coordinates}) > 2 and not is_halved:
+        return range(0)
     if op.a in context.shared or is_halved:
         return range(per_step // 2, count, per_step)
-    # The arithmetic that makes an operand should mix with the steps. But with only 16 rows, each
-    # instruction has a read of its own, and too many would be made early.
-    has_more_rows = len({at[ROWS] for at in op.layout.coordinates}) > 2
-    return range(0) if has_more_rows else range(count // 2, count, count)
+    return range(count // 2, count, count)  # the arithmetic that makes an operand mixes with steps
 
 
 @emit_op.register

@@ -12,7 +12,7 @@ from tile.ir.builder import emit
 from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import rewrite
 from tile.ir.uses import use_counts
-from tile.lowering.analysis.dependence import Dependences
+from tile.lowering.analysis.dependence import Dependences, is_loaded, viewed
 from tile.lowering.analysis.engines import (
     DEEPEST_UNROLLED,
     has_tensor_cores,
@@ -37,6 +37,7 @@ from tile.lowering.ops.products import Engine, Product
 from tile.lowering.passes.building import is_plain_call
 from tile.lowering.passes.products import needs_wider_sum
 from tile.lowering.schedule.depth_parts import PARTS, thin_sum
+from tile.lowering.schedule.members import tile_bytes
 from tile.lowering.schedule.occupancy import warps_without_products
 from tile.lowering.schedule.reporting import report_repeats
 from tile.lowering.target import WARP, WARPGROUP, Feature, Target
@@ -44,6 +45,8 @@ from tile.ops.matmul import Mma
 from tile.ops.pointwise import Cast, Elementwise
 from tile.ops.reductions import Fold
 from tile.passes.dead_code import remove_dead_code
+
+_MOST_AMONG_FOUR_WARPS = 192, 160  # registers of tiles in a thread: by `cp.async`, and by TMA
 
 
 def choose_warps(function: Function, facts: Facts, target: Target) -> int:
@@ -76,7 +79,24 @@ def _warps_without_wgmma(function: Function, words: int, largest: int, target: T
     per_lane = max(words, largest) // WARP
     if words < 128 * 128 and per_lane < 1024:
         return 4 if per_lane >= 64 else 2 if per_lane >= 16 else 1
+    if _suits_two_small_blocks(function, words, target):
+        return 4
     return 12 if suits_twelve_warps(function, target) else 8
+
+
+def _suits_two_small_blocks(function: Function, words: int, target: Target) -> bool:
+    """Warps that reduce rows keep them whole, so each reads all of the other operand. Half as many
+    warps halve those reads, and a second block on the multiprocessor fills their gaps.
+    """
+    mmas = products_of(function)
+    loaded = {viewed(x) for op in mmas for x in (op.a, op.b) if is_loaded(x)}
+    return (
+        _has_folds(function)
+        and target.has(Feature.ASYNC_COPY)
+        and all(suits_tensor_cores(op, target) and op.acc.shape[-2] <= 128 for op in mmas)
+        and words <= GROUP_THREADS * _MOST_AMONG_FOUR_WARPS[target.has(Feature.TMA)]
+        and sum(map(tile_bytes, loaded)) < target.shared_bytes_of(2)
+    )
 
 
 def choose_engines(function: Function, warps: int, target: Target, notes: Notes) -> None:
