@@ -143,7 +143,7 @@ def _sources(tile: Value, names: Renaming, seen: set[Value]) -> Iterator[tuple[L
     match tile.op:
         case Load() as load:
             yield load, names
-        case Pointwise() as op:
+        case Pointwise() | Piece() as op:
             for x in op.operands:
                 yield from _sources(x, names, seen)
         case View() | Take() as view if (renaming := _renaming(view)) is not None:

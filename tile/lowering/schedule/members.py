@@ -131,7 +131,8 @@ def _wholes(tile: Value, minor: Digit, users: Users) -> Iterator[tuple[Value, Di
     elif isinstance(user, Reshape | Permute) and (renaming := operand_digits(user)) is not None:
         long_axes = [sum(n > 1 for n in each.shape) for each in (user.result, tile)]
         minor = invert(renaming).get(minor, minor._replace(step=0))
-        if minor.step == 1 and long_axes[0] <= long_axes[1]:
+        # A flat tile has no rows to swizzle, as on its way to `unpack_from_bytes`.
+        if minor.step == 1 and min(long_axes[1], 2) <= long_axes[0] <= long_axes[1]:
             yield from _wholes(user.result, minor, users)
 
 
