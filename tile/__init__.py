@@ -115,6 +115,7 @@ from tile.library.grid import (
     grid_dependency_control_launch_dependents,
     grid_dependency_control_wait,
     num_blocks,
+    stream_k,
 )
 from tile.library.hints import instead_of as _instead_of
 from tile.library.indexing import cat, extract, flip, insert, roll, take_along_axis
@@ -193,7 +194,7 @@ __all__ = [  # noqa: RUF022
     "to_device", "topk", "transpose", "tune", "uint16", "uint32", "uint64", "uint8",
     "unpack_from_bytes", "zeros",
     "angle", "complex128", "complex64", "conj", "diagonal", "imag", "outer", "real", "searchsorted",
-    "stack",
+    "stack", "stream_k",
 ]  # fmt: skip
 __all__ += _arithmetic.__all__
 __all__ += _bitwise.__all__

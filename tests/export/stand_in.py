@@ -68,6 +68,10 @@ class StandIn:
     def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, blocks, function, *needs):
         blocks[0] = self.driver.occupancy(self._functions[function], *needs)
 
+    @takes(INT_OUT, WORD, WORD)
+    def cuOccupancyMaxActiveClusters(self, clusters, function, config):
+        clusters[0] = 1
+
     @takes(*ENCODER_TYPES)
     def cuTensorMapEncodeTiled(self, *arguments):
         self.driver.in_c.encode(*arguments)

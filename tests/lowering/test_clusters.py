@@ -117,15 +117,30 @@ paired = matmul.replace_hints(multicast=2)
 
 @on_hopper
 @pytest.mark.parametrize(
-    ("tiles", "grid", "axis"),
-    [((64, 128, 64), (3, 2), 0), ((128, 128, 32), (3, 1), 0), ((128, 64, 64), (1, 4), 1)],
+    ("tiles", "grid", "wanted", "extents"),
+    [
+        ((64, 128, 64), (3, 2), 2, (2, 1, 1)),
+        ((128, 128, 32), (3, 1), 2, (2, 1, 1)),
+        ((128, 64, 64), (1, 4), 2, (1, 2, 1)),
+        ((64, 128, 16), (3, 3), (2, 2, 2), (2, 2, 1)),
+        ((64, 32, 32), (2, 3), (1, 3), (1, 3, 1)),
+    ],
     ids=str,
 )
-def test_pairs_share_their_loads(device, tiles, grid, axis):
+def test_neighbours_share_their_loads(device, tiles, grid, wanted, extents):
     m, n = (extent * count - 8 for extent, count in zip(tiles, grid, strict=False))
-    arguments = whole(m, 136), whole(136, n), zeros(m, n), *tiles
-    assert paired.compile(*arguments).program.paired_axis == axis
-    assert_agrees(paired, grid, *arguments)
+    arguments, kernel = (
+        (whole(m, 136), whole(136, n), zeros(m, n), *tiles),
+        matmul.replace_hints(multicast=wanted),
+    )
+    assert kernel.compile(*arguments).program.neighbours == extents
+    assert_agrees(kernel, grid, *arguments)
+
+
+@pytest.mark.parametrize("extents", [(3, 3), (0, 2), (2.0,), (1, 1, 1, 2)], ids=str)
+def test_neighbours_must_fit_a_cluster(extents):
+    with pytest.raises(ValueError, match="at most 8 in all"):
+        matmul.replace_hints(multicast=extents)
 
 
 @pytest.mark.parametrize(
@@ -144,7 +159,9 @@ def test_the_simulator_finds_a_pair_out_of_step(pattern, replacement):
 
 @pytest.mark.cuda
 @pytest.mark.devices(arch="sm_90")
-@pytest.mark.parametrize("options", [{"cluster": 2}, {"multicast": 2}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"cluster": 2}, {"multicast": 2}, {"multicast": (4, 2)}], ids=str
+)
 @pytest.mark.parametrize(
     ("m", "n", "tiles"), [(2900, 3000, (128, 128, 64)), (8, 65540 * 16, (64, 16, 16))]
 )

@@ -44,6 +44,9 @@ class SimulatedDriver(Driver):
         """At most two, so that the loops of persistent kernels take several trips."""
         return min(2, self.device.blocks_per_processor(threads, shared_bytes))
 
+    def resident_clusters(self, function, threads, shared_bytes, blocks):
+        return self.occupancy(function, threads, shared_bytes) * self.device.processors // blocks
+
     def encode(self, tensor_map):
         self.in_c.raise_fault()
         layout = tensor_map.extents, tensor_map.strides, tensor_map.box

@@ -6,8 +6,9 @@ from tile.errors import TileTypeError
 from tile.ir.builder import append, emit
 from tile.library.builtin import builtin
 from tile.library.constants import const_int
+from tile.library.memory.arrays import Array
 from tile.library.values import Tile
-from tile.ops.control import BlockCount, BlockId, LaunchDependents
+from tile.ops.control import BlockCount, BlockId, LaunchDependents, StreamK
 
 
 @builtin
@@ -41,3 +42,15 @@ def grid_dependency_control_launch_dependents() -> None:
     That kernel must wait before it uses memory that this one does, as tile's kernels always do.
     """
     append(LaunchDependents())
+
+
+@builtin
+def stream_k(workspace: Array, /) -> None:
+    """Advice to share the trips of the last waves' loops of products evenly among multiprocessors.
+
+    `workspace` is a vector that the kernel does not use otherwise. It needs room for the tiles that
+    the loop carries, once for each block that the card holds. Its contents are then arbitrary.
+    """
+    if not isinstance(workspace, Array) or workspace.ndim != 1:
+        raise TileTypeError("`stream_k` takes an array with one axis, as its workspace")
+    append(StreamK(workspace.value))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tile.ir.core import Function
 from tile.ir.rewrite import clone_function
 from tile.lowering.analysis.engines import products_of
@@ -43,6 +45,7 @@ from tile.lowering.passes.unrolling import unroll_slicing_loops
 from tile.lowering.program import Demands, Parameter, Program, Specialisation
 from tile.lowering.schedule.reporting import report_rings, shared_memory_refusal
 from tile.lowering.schedule.scheduler import schedule
+from tile.lowering.schedule.stream_k import take_workspace
 from tile.lowering.schedule.teams import suits_teams
 from tile.lowering.target import Feature, Target
 from tile.lowering.workarounds import work_around_ptxas
@@ -61,6 +64,7 @@ def lower(
         for index, facts in enumerate(specialisation.arguments)
     )
     function, notes = clone_function(function), Notes()
+    demands = replace(demands, workspace=take_workspace(function, notes))
     prepare(function, specialisation, target, notes)
     module, shared_bytes = _schedule_and_emit(function, specialisation, target, demands, notes)
     llvm, slots = module.finish(is_alone=shared_bytes > target.shared_bytes_of(2))
@@ -79,7 +83,7 @@ def lower(
         blocks_may_wait=module.plan.blocks_may_wait,
         starts_early=target.has(Feature.EARLY_LAUNCH),
         blocks_in_cluster=module.plan.blocks_in_cluster,
-        paired_axis=module.plan.paired_axis,
+        neighbours=module.plan.neighbours,
         notes=module.notes.all(),
     )
 

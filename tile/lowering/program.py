@@ -13,7 +13,7 @@ VECTOR_BYTES = 16  # the widest access, and so the largest divisor worth knowing
 TENSOR_MAP_BYTES, TENSOR_MAP_ALIGNMENT = 128, 64
 SLIDE_STRIDES = 1 << 4, 1 << 34  # in bytes. Each axis takes 30 bits of a 64-bit offset
 MAX_SLOTS = 8  # of a ring
-PAIR = 2  # blocks that share their loads
+LARGEST_CLUSTER = 8  # that every card can place
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,9 @@ class Demands:
     stages: int | None = None  # slots of each ring in a loop
     blocks_per_sm: int | None = None
     cluster: int | None = None  # blocks that share the work of one of the user's
-    multicast: int | None = None  # blocks that share their loads. This one is only advice
+    # The rest are only advice.
+    multicast: int | tuple[int, ...] | None = None  # blocks that share loads, or so many by axis
+    workspace: int | None = None  # the position of the parameter that `stream_k` was given
 
     @property
     def blocks_in_cluster(self) -> int:
@@ -197,10 +199,10 @@ class Recipe:
     # programmatic stream serialisation, whatever the kernel before it. It never lets the next
     # kernel start early unless the user asks, since that one may read before it waits.
     starts_early: bool
-    # The PTX groups so many launched blocks along the first axis. With a `paired_axis` they walk
-    # the grid as neighbours along it. Otherwise each of the user's blocks needs a group of its own.
+    # The PTX groups so many launched blocks along the first axis. With `neighbours` they walk
+    # the grid as a box of those extents. Otherwise each of the user's blocks needs its own group.
     blocks_in_cluster: int
-    paired_axis: int | None
+    neighbours: tuple[int, ...]
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,21 @@ class LaunchDependents(Op):
         return []
 
 
+@op
+class StreamK(Op):
+    """Advice: the last blocks may be done in two parts, which meet in this array."""
+
+    array: Value
+
+    has_effect = True
+
+    def result_types(self) -> Sequence[Type]:
+        return []
+
+    def reference(self, run: Execution) -> Sequence[Any]:
+        return []
+
+
 class Control(Op):
     """An op that steers values in and out of its regions."""
 

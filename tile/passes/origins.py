@@ -7,7 +7,7 @@ from collections import defaultdict
 from tile.ir.core import Function, Value
 from tile.ir.types import TileType
 from tile.ops.arrays import DerivedArray
-from tile.ops.control import Control
+from tile.ops.control import Control, StreamK
 from tile.ops.memory import Access
 
 
@@ -36,5 +36,6 @@ def array_origins(function: Function) -> dict[Value, set[int]]:
 def written_parameters(function: Function) -> frozenset[int]:
     """The positions of the parameters that `function` may write to."""
     origins = array_origins(function)
-    writes = (op for op in function.body.walk() if isinstance(op, Access) and op.writes)
+    ops = function.body.walk()
+    writes = (op for op in ops if isinstance(op, StreamK) or (isinstance(op, Access) and op.writes))
     return frozenset(position for op in writes for position in origins[op.array])

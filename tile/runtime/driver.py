@@ -124,6 +124,10 @@ class Driver(ABC):
         """How many blocks one processor holds at once."""
 
     @abstractmethod
+    def resident_clusters(self, function: int, threads: int, shared_bytes: int, blocks: int) -> int:
+        """How many clusters of so many blocks the card holds at once. Some processors stay idle."""
+
+    @abstractmethod
     def encode(self, tensor_map: TensorMap) -> bytes:
         """The 128 bytes that a kernel takes as a parameter."""
 

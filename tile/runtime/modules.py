@@ -51,8 +51,11 @@ class Modules:
 
     def _assemble(self, program: Program) -> Loaded:
         function = self._driver.load(program.ptx, program.entry, program.shared_bytes)
-        blocks = self._driver.occupancy(function, program.threads, program.shared_bytes)
-        loaded = Loaded(function, max(blocks, 1) * self._processors)
+        needs, size = (function, program.threads, program.shared_bytes), program.blocks_in_cluster
+        if program.neighbours:
+            loaded = Loaded(function, max(self._driver.resident_clusters(*needs, size), 1) * size)
+        else:
+            loaded = Loaded(function, max(self._driver.occupancy(*needs), 1) * self._processors)
         weakref.finalize(loaded, self._unused.append, function).atexit = False
         return self._by_code.setdefault((program.ptx, program.shared_bytes), loaded)
 

@@ -284,8 +284,7 @@ def tensor_copy(d):
     tensor, corner = d.address(f"[{map_operand}]"), d.sources(corner_operand, "s32")
     shared = d.address(d.operands[not loads], "shared")
     barrier = d.address(d.operands[2], "shared") if loads else None
-    mask = d.integer(d.operands[3]) if d.take("multicast::cluster") else 0
-    ranks = [rank for rank in range(mask.bit_length()) if mask >> rank & 1]
+    masks = d.take("multicast::cluster") and d.source(d.operands[3], "u16")
 
     def run(block, lanes):
         registers = block.registers
@@ -294,6 +293,8 @@ def tensor_copy(d):
             map_address, address = int(tensor(registers, thread)), int(shared(registers, thread))
             box = _Box(block, thread, map_address, coordinates, address, stores=not loads)
             if loads:
+                mask = int(masks(registers)[thread]) if masks else 0
+                ranks = [rank for rank in range(mask.bit_length()) if mask >> rank & 1]
                 box.load(int(barrier(registers, thread)), ranks)
             else:
                 box.store(reduction)

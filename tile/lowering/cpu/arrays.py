@@ -19,7 +19,7 @@ from tile.ops.arrays import (
     SliceArray,
     Stride,
 )
-from tile.ops.control import BlockCount, BlockId, LaunchDependents
+from tile.ops.control import BlockCount, BlockId, LaunchDependents, StreamK
 from tile.ops.debug import AssumeDivisible
 
 
@@ -36,8 +36,8 @@ def _grid(op: BlockId | BlockCount, context: Context) -> None:
 
 
 @emit_op.register
-def _launch_dependents(op: LaunchDependents, context: Context) -> None:
-    """A launch on the CPU has ended before the next is made."""
+def _advice_for_gpus(op: LaunchDependents | StreamK, context: Context) -> None:
+    """A launch on the CPU has no waves, and has ended before the next is made."""
 
 
 @emit_op.register

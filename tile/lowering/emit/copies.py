@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 from tile.lowering.emit import packing, tma
 from tile.lowering.emit.addresses import lies_inside, narrow_offset, vectors
@@ -19,7 +20,6 @@ from tile.lowering.emit.writer import Typed
 from tile.lowering.layouts.digits import span
 from tile.lowering.layouts.registers import blocked
 from tile.lowering.ops.rings import Copier, CopyBoxes, CopyGathered, CopyTile
-from tile.lowering.program import PAIR
 from tile.lowering.target import WARP, Feature
 
 _MANY_VECTORS = 4
@@ -43,15 +43,17 @@ def _start_copies(op: CopyBoxes, context: Context) -> None:
     end = narrow_offset(context.word(op.ends[0])) if op.ends else None
     # Some cards would make each copy to a cluster's address by a call into the driver.
     space = "cluster" if context.target.has(Feature.CLUSTERS) else "cta"
-    cast, mask = (".multicast::cluster", f", {2**PAIR - 1}") if op.is_multicast else ("", "")
+    masks = [_sharers(context, op).mask] if op.common_axes else []
+    cast, mask = (".multicast::cluster", ", $2") if masks else ("", "")
     for address, corner, is_own in _boxes(op, context):
         at = tma.coordinates(context.arrays[op.array], op.tensor_map, corner, end)
-        source, operands = tma.box_operands(tensor_map, at, 2)
+        source, operands = tma.box_operands(tensor_map, at, 2 + len(masks))
         instruction = f"cp.async.bulk.tensor.{len(at)}d.shared::{space}.global"
         context.writer.ptx(
             f"{instruction}.mbarrier::complete_tx::bytes{cast} [$0], {source}, [$1]{mask};",
             address,
             full,
+            *masks,
             *operands,
             when=is_own,
         )
@@ -68,18 +70,39 @@ def _boxes(op: CopyBoxes, context: Context) -> Iterator[tuple[Word, list[Word], 
             yield address, corner, context.writer.all_of(threads.is_elected, exists)
         return
     boxes = list(tma.boxes(tile, origin))
-    turn = _take_turn(context, op) if op.is_multicast else None
+    turn, count = _take_turn(context, op) if op.common_axes else (None, 1)
     is_filling = is_filler(context, op.ring, context.word(op.slot))
     for box, (address, corner) in enumerate(boxes):
-        is_own = "true" if turn is None else turn.equals(box % PAIR)
+        is_own = "true" if turn is None else turn.equals(box % count)
         yield address, corner, context.writer.all_of(threads.is_elected, is_filling, is_own)
 
 
-def _take_turn(context: Context, op: CopyBoxes) -> Word:
-    """0 in one block of the pair and 1 in the other, and the other way round at the next copy."""
-    flips: Variable = context.state(op, lambda: Variable(context.writer))
-    flips.set(flipped := flips.get() ^ 1)
-    return flipped ^ special_register(context.writer, "cluster.ctarank")
+class _Sharers(NamedTuple):
+    """The blocks of the cluster that load the same tile as this one."""
+
+    total: int
+    place: Word  # of this one among them
+    mask: Word  # with a bit for the rank of each
+
+
+def _sharers(context: Context, op: CopyBoxes) -> _Sharers:
+    rank = special_register(context.writer, "cluster.ctarank")
+    total, place, first, mask, step = 1, rank.like(0), rank, 1, 1
+    for axis, extent in enumerate(context.module.plan.neighbours):
+        if axis in op.common_axes:
+            along = rank // step % extent
+            total, place, first = total * extent, place + along * total, first - along * step
+            mask = sum(mask << (i * step) for i in range(extent))
+        step *= extent
+    return _Sharers(total, place, (rank.like(mask) << first).to("i16"))
+
+
+def _take_turn(context: Context, op: CopyBoxes) -> tuple[Word, int]:
+    """A number that differs between the sharers and moves on at each copy, and their count."""
+    total, place, _ = _sharers(context, op)
+    copies: Variable = context.state(op, lambda: Variable(context.writer))
+    copies.set(moved := (copies.get() + 1) % total)
+    return (moved + place) % total, total
 
 
 @emit_op.register

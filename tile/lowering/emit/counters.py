@@ -1,31 +1,27 @@
 """The counter from which a persistent kernel draws its uneven blocks.
 
-Only the device knows which launches run at once: a captured launch may be in many instances of a
-graph. So each launch borrows a counter from a table in its module. Its first block writes the
-launch's `%gridid` into a free entry, the others look for that, and the last draw frees the entry.
+Each launch borrows one from the table of `claims`. Its first block claims it, and the last draw
+frees it.
 """
 
 from __future__ import annotations
 
 from tile.dtypes import uint32
+from tile.lowering.emit.claims import (
+    ENTRIES,
+    claim_entry,
+    entry_address,
+    find_entry,
+    free_entry,
+    launch_key,
+)
 from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.convert import through_shared
-from tile.lowering.emit.words import Variable, Word, special_register, uniform
+from tile.lowering.emit.words import Variable, special_register, uniform
 from tile.lowering.ops.grid import DrawPosition
 from tile.lowering.program import GridSlot
 
-ENTRIES = 1024  # a card runs at most 128 launches at once
-_ENTRY_BYTES, _COUNT_OFFSET = 16, 8  # an entry has its owner, or 0, and then its count
-
-
-def _owner(context: Context) -> Word:
-    (grid_id,) = context.writer.ptx("mov.u64 $0, %gridid;", outputs=["i64"])
-    return context.threads.word(grid_id, "i64") + 1
-
-
-def _address(context: Context, entry: Word) -> Word:
-    table = context.module.zeroed("counters", ENTRIES * _ENTRY_BYTES)
-    return context.threads.word(table, "i64") + ((entry & (ENTRIES - 1)) * _ENTRY_BYTES).to("i64")
+_COUNT_OFFSET = 8  # in an entry
 
 
 def _has_blocks_left(context: Context) -> str:
@@ -42,53 +38,11 @@ def borrow_counter(context: Context) -> None:
     ):
         return
 
-    def borrow() -> None:
-        owner = _owner(context)
-
-        def attempt(carried: list[str]) -> tuple[str, list[str]]:
-            entry = threads.word(carried[0])
-            (before,) = writer.ptx(
-                "atom.acquire.gpu.global.cas.b64 $0, [$1], 0, $2;",
-                _address(context, entry),
-                owner,
-                updates=[owner.like(0).typed],
-                when=threads.is_first,
-            )
-            return _in_first_lane(context, owner.like(before).test("ne", 0)), [(entry + 1).name]
-
-        writer.repeat([owner.to("i32").typed], attempt)
-
     is_first_block = special_register(writer, "ctaid.x").equals(0)
     writer.branch(
-        writer.all_of(is_first_block, threads.team.equals(0), _has_blocks_left(context)), borrow
+        writer.all_of(is_first_block, threads.team.equals(0), _has_blocks_left(context)),
+        lambda: claim_entry(context, launch_key(context)),
     )
-
-
-def _in_first_lane(context: Context, condition: str) -> str:
-    """Loops end on this, so that ptxas sees that a warp stays together."""
-    return uniform(context.threads.word(1).where(condition, 0), context.target).test("ne", 0)
-
-
-def _find_entry(context: Context) -> Word:
-    """The entry may not be there yet, so the search starts again, a step longer each time."""
-    threads, writer, owner = context.threads, context.writer, _owner(context)
-
-    def attempt(carried: list[str]) -> tuple[str, list[str]]:
-        step, reach, _ = map(threads.word, carried)
-        entry = owner.to("i32") + step & (ENTRIES - 1)
-        (found,) = writer.ptx(
-            "ld.acquire.gpu.global.u64 $0, [$1];",
-            _address(context, entry),
-            updates=[owner.typed],
-            when=threads.is_first,
-        )
-        goes_on = step < reach
-        following = (step + 1).where(goes_on, 0), reach.where(goes_on, reach + 1), entry
-        return _in_first_lane(context, owner.test("ne", owner.like(found))), [
-            each.name for each in following
-        ]
-
-    return threads.word(writer.repeat([threads.word(0).typed] * 3, attempt)[-1])
 
 
 @emit_op.register
@@ -99,10 +53,10 @@ def _draw_position(op: DrawPosition, context: Context) -> None:
     known = Variable(writer)  # the entry plus ENTRIES, once it has been found
     writer.branch(
         writer.all_of(has_blocks_left, known.get().equals(0)),
-        lambda: known.set(_find_entry(context) + ENTRIES),
+        lambda: known.set(find_entry(context, launch_key(context)) + ENTRIES),
     )
     address, draws = (
-        _address(context, known.get()),
+        entry_address(context, known.get()),
         writer.all_of(has_blocks_left, threads.is_first),
     )
     drawn = writer.ptx(
@@ -113,7 +67,7 @@ def _draw_position(op: DrawPosition, context: Context) -> None:
         when=draws,
     )
     is_last = writer.all_of(draws, last.equals(last.like(drawn[0])))
-    writer.ptx("st.release.gpu.global.u64 [$0], 0;", address, when=is_last)
+    free_entry(context, address, is_last, "release")
     if threads.warps > 1:
         drawn = through_shared(threads, uint32, drawn, layout, layout)
     position = uniform(threads.word(drawn[0]), context.target) + context.word(op.first)

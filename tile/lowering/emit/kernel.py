@@ -18,6 +18,7 @@ from tile.lowering.emit import (  # noqa: F401  (these register their ops with `
     records,
     repeats,
     scaling,
+    suspension,
     tiles,
 )
 from tile.lowering.emit.allocation import SharedMemory
@@ -58,10 +59,10 @@ def emit_kernel(module: Module, target: Target) -> tuple[int, int]:
         initialise_barriers(block, module.plan)
         if target.has(Feature.TMA):
             writer.ptx("fence.mbarrier_init.release.cluster;")
-        if module.plan.paired_axis is None:
-            block.barrier()
-        else:
+        if module.plan.neighbours:
             meet_cluster(block)
+        else:
+            block.barrier()
 
     threads = [
         Threads(

@@ -31,7 +31,7 @@ from tile.lowering.ops.rings import (
     SlotTile,
     WriteSlot,
 )
-from tile.lowering.program import MAX_SLOTS, PAIR, VECTOR_BYTES
+from tile.lowering.program import MAX_SLOTS, VECTOR_BYTES
 from tile.lowering.schedule.plan import Plan
 from tile.lowering.target import WARP, Feature
 
@@ -47,8 +47,7 @@ def initialise_barriers(threads: Threads, plan: Plan) -> None:
             continue
         writers = plan.role(ring.writer).warps * WARP
         fillers = sum(1 if copier in _BY_ONE_THREAD else writers for copier in ring.copiers)
-        warps = sum(plan.role(name).warps for name in ring.readers)
-        warps *= PAIR if ring.is_paired else 1
+        warps = sum(plan.role(name).warps for name in ring.readers) * ring.blocks
         emptiers = warps * (WARP if _is_released_by_every_lane(ring) else 1)
         for barriers, arrivals in ((storage.full, fillers), (storage.empty, emptiers)):
             for first in range(0, MAX_SLOTS, threads.warps):
@@ -243,11 +242,11 @@ def _release(op: Release, context: Context) -> None:
         lockstep.release(op, context)
         return
     writer, slot, lane = context.writer, context.word(op.slot), context.threads.lane
-    when = slot >= 0 if op.may_be_none else "true"
+    when, blocks = slot >= 0 if op.may_be_none else "true", op.ring.blocks
     if not _is_released_by_every_lane(op.ring):
         writer.ptx("bar.warp.sync -1;")
-        when = writer.all_of(when, lane < PAIR if op.ring.is_paired else lane.equals(0))
+        when = writer.all_of(when, lane < blocks if blocks > 1 else lane.equals(0))
     empty, space = _barrier(_storage(context, op.ring).empty, slot), "shared"
-    if op.ring.is_paired:  # a lane for each block
-        empty, space = in_block(empty, lane % PAIR), "shared::cluster"
+    if blocks > 1:  # a lane for each block
+        empty, space = in_block(empty, lane % blocks), "shared::cluster"
     writer.ptx(f"mbarrier.arrive.{space}.b64 _, [$0];", empty, when=when)

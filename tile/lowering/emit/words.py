@@ -55,6 +55,9 @@ class Word:
     def __xor__(self, other: Word | int) -> Word:
         return self._apply("xor", other, "0")
 
+    def __lshift__(self, other: Word | int) -> Word:
+        return self._apply("shl", other, "0")
+
     def __rshift__(self, other: Word | int) -> Word:
         return self._apply("lshr", other, "0")
 

@@ -39,7 +39,7 @@ class Ring:
     feeds_wgmma: bool = False  # which reads through the asynchronous proxy
     is_read_by_threads: bool = False  # whose reads, unlike those of `wgmma`, TMA could overtake
     is_lockstep: bool = False  # the readers fill it, and meet at barriers: see `multistage.py`
-    is_paired: bool = False  # with that of another block, whose producer writes to both
+    blocks: int = 1  # that go round it in step, as their producers write to each other's slots
     least_slots: int = 1  # the most that a reader holds at one time
     most_slots: int = MAX_SLOTS  # unless more are demanded
     slots: int = 0  # chosen last, from the space left
@@ -116,7 +116,7 @@ class CopyBoxes(Copy, Load):
     slot: Value = field(kw_only=True)
     ring: Ring = field(kw_only=True)
     tensor_map: TensorMapSlot = field(kw_only=True)
-    is_multicast: bool = field(default=False, kw_only=True)
+    common_axes: tuple[int, ...] = field(default=(), kw_only=True)  # of the grid: a multicast
 
 
 @op

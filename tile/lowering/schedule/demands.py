@@ -8,14 +8,13 @@ from tile.ir.core import Function, Op
 from tile.lowering.analysis.engines import products_of
 from tile.lowering.analysis.registers import BESIDE_TILES
 from tile.lowering.ops.products import Engine, Product, is_asynchronous
-from tile.lowering.program import Demands
+from tile.lowering.program import LARGEST_CLUSTER, Demands
 from tile.lowering.schedule.plan import Plan
 from tile.lowering.target import WARP, WARPGROUP, Feature, Target, thread_registers
 
 # The registers without which ptxas refuses an instruction.
 _BESIDE_WGMMA, _FOR_FLOAT64 = 32, 64
 _MOST_THREADS = 1024  # of a block
-_LARGEST_CLUSTER = 8  # that every card can place
 
 
 def refusal(option: str, demands: Demands, reason: str, hint: str = "") -> Exception:
@@ -40,8 +39,8 @@ def check_warps(function: Function, demands: Demands, target: Target) -> int | N
 def check_cluster(demands: Demands, target: Target) -> None:
     if not target.has(Feature.CLUSTERS):
         raise refusal("cluster", demands, f"{target.name} has no clusters")
-    if demands.blocks_in_cluster > _LARGEST_CLUSTER:
-        raise refusal("cluster", demands, f"a cluster has at most {_LARGEST_CLUSTER} blocks")
+    if demands.blocks_in_cluster > LARGEST_CLUSTER:
+        raise refusal("cluster", demands, f"a cluster has at most {LARGEST_CLUSTER} blocks")
 
 
 def check_demands(plan: Plan, target: Target, tile_registers: float) -> None:

@@ -27,7 +27,7 @@ from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.facts import LARGEST_BLOCK_ID
 from tile.lowering.layouts.shared import dense
 from tile.lowering.notes import Notes
-from tile.lowering.ops.grid import BlockLoop, DrawPosition, LaunchRegister, TeamNumber
+from tile.lowering.ops.grid import BlockLoop, Cut, DrawPosition, LaunchRegister, TeamNumber
 from tile.lowering.ops.hints import InRange
 from tile.lowering.ops.pieces import Piecewise
 from tile.lowering.ops.rings import (
@@ -46,9 +46,9 @@ from tile.lowering.ops.rings import (
     TakeOver,
 )
 from tile.lowering.ops.shared import SharedType, shape_of
-from tile.lowering.program import PAIR
 from tile.lowering.schedule.members import SMALL_BYTES
 from tile.lowering.schedule.roles import Role
+from tile.lowering.schedule.stream_k import emit_piece, hoist_cut
 from tile.lowering.schedule.teams import hand_over_early
 from tile.lowering.target import Costs
 from tile.ops.control import BlockCount, BlockId, For, If, Repeat
@@ -58,7 +58,8 @@ from tile.ops.pointwise import Cast, apply
 from tile.passes.dead_code import remove_dead_code
 
 GRID_AXES = range(3)
-_MESSAGE = SharedType(int32, dense((len(GRID_AXES) + 1,), int32.itemsize))  # ids, and if it exists
+# A block's ids, and then 0 if there is none, or else its `Cut` above a lowest bit that is set.
+_MESSAGE = SharedType(int32, dense((len(GRID_AXES) + 1,), int32.itemsize))
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Distribution:
     waves_per_group: int = 0  # with a trend: so many are sorted by their work at a time
     is_uneven: bool = False  # so positions are drawn from a counter, not dealt out in advance
     may_wait: bool = False  # for other blocks, so a launched block must take only one
-    paired_axis: int | None = None  # a cluster takes two neighbours along it at each position
+    neighbours: tuple[int, ...] = ()  # a cluster takes a box of these extents at each position
 
     def walk(self, roles: Sequence[Role]) -> list[Ring]:
         """Wrap each role in the loop over blocks, and give the rings that this adds."""
@@ -99,12 +100,13 @@ class Distribution:
                 body.ops += _block(work, self.emit_ids(own, counts, total, total)).ops
 
     def _lead(self, function: Function, mailbox: Ring | None, teams: int = 1) -> None:
-        work, function.body.ops = function.body.ops, []
+        cut, makers = hoist_cut(function)
+        work, function.body.ops = function.body.ops, makers
         with appending_to(function.body.ops):
             counts = [emit(Cast(emit(BlockCount(axis)), uint32)) for axis in GRID_AXES]
-            unit = "cta" if (paired := self.paired_axis) is None else "cluster"
-            if paired is not None:
-                counts[paired] = apply("cdiv", counts[paired], literal(PAIR, uint32))
+            unit = "cluster" if self.neighbours else "cta"
+            for axis, extent in enumerate(self.neighbours):
+                counts[axis] = apply("cdiv", counts[axis], literal(extent, uint32))
             total = apply("mul", apply("mul", counts[0], counts[1]), counts[2])
             last = apply("sub", total, literal(1, uint32))
             first, resident = (emit(LaunchRegister(x)) for x in (f"{unit}id.x", f"n{unit}id.x"))
@@ -113,13 +115,16 @@ class Distribution:
                 resident = apply("mul", resident, literal(teams, uint32))
             with new_region(TileType(uint32)) as body:
                 (position,) = body.arguments
-                exists = apply("less", position, total)
-                ids = self.emit_ids(apply("minimum", position, last), counts, total, resident)
-                if paired is not None:
-                    ids[paired] = _own_of_pair(ids[paired], paired)
+                due, *parts = emit_piece(position, total, resident, cut) if cut else (position,)
+                exists = apply("less", due, total)
+                ids = self.emit_ids(apply("minimum", due, last), counts, total, resident)
+                ids = _own_of_neighbours(ids, self.neighbours) if self.neighbours else ids
                 if mailbox:
-                    _post(mailbox, (*ids, emit(Cast(exists, int32))))
-                block = _block(work, ids)
+                    flag = emit(Cast(exists, int32))
+                    for part in parts:
+                        flag = apply("mul", flag, apply("add", apply("add", part, part), flag))
+                    _post(mailbox, (*ids, flag))
+                block = _block(work, [*ids, *parts])
                 with appending_to(block.ops):
                     following = apply("add", position, resident)
                     if self.is_uneven:
@@ -147,17 +152,22 @@ class Distribution:
         else:
             plane, within = _divmod(position, apply("mul", first, second))
             if self.band:
-                band = self.band // (PAIR if self.paired_axis == self.axes[0] else 1)
+                band = self.band // (self.neighbours[self.axes[0]] if self.neighbours else 1)
                 ids = (*_banded(within, first, second, literal(band, uint32)), plane)
             else:
                 ids = (*reversed(_divmod(within, first)), plane)
         return [emit(Cast(ids[self.axes.index(axis)], int32)) for axis in GRID_AXES]
 
 
-def _own_of_pair(pair: Value, axis: int) -> Value:
-    rank = emit(Cast(emit(LaunchRegister("cluster.ctarank")), int32))
-    own = apply("add", apply("mul", pair, literal(PAIR, int32)), rank)
-    return apply("minimum", own, apply("sub", emit(BlockCount(axis)), literal(1, int32)))
+def _own_of_neighbours(box: Sequence[Value], extents: Sequence[int]) -> list[Value]:
+    rank, ids = emit(LaunchRegister("cluster.ctarank")), []
+    for axis, extent in enumerate(extents):
+        rank, along = _divmod(rank, literal(extent, uint32))
+        own = apply(
+            "add", apply("mul", box[axis], literal(extent, int32)), emit(Cast(along, int32))
+        )
+        ids.append(apply("minimum", own, apply("sub", emit(BlockCount(axis)), literal(1, int32))))
+    return ids
 
 
 def _divmod(a: Value, b: Value) -> tuple[Value, Value]:
@@ -194,7 +204,8 @@ def _follow(role: Role, mailbox: Ring) -> None:
         message = emit(SlotTile(slot, mailbox, 0, _MESSAGE))
         *ids, flag = append(ReadPost(message, len(GRID_AXES) + 1)).results
         append(Release(slot, mailbox))
-        return apply("not_equal", flag, literal(0, int32)), *ids
+        cut = apply("bitwise_rshift", flag, literal(1, int32))
+        return apply("not_equal", flag, literal(0, int32)), *ids, cut
 
     if has_teams:
         hand_over_early(function.body)
@@ -215,11 +226,12 @@ def _follow(role: Role, mailbox: Ring) -> None:
 
 
 def _block(work: list[Op], ids: Sequence[Value]) -> Region:
-    """The work of the block that has these ids."""
+    """The work of the block that has these ids. A fourth is its `Cut`."""
     with new_region() as region:
-        known = [emit(InRange(each, 0, LARGEST_BLOCK_ID)) for each in ids]
+        known = [emit(InRange(each, 0, LARGEST_BLOCK_ID)) for each in ids[:3]]
     region.ops += work
     rewrite(region, lambda op: [known[op.axis]] if isinstance(op, BlockId) else None)
+    rewrite(region, lambda op: ids[3:] if isinstance(op, Cut) else None)
     return region
 
 

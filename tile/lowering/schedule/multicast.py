@@ -1,17 +1,20 @@
-"""Pairs neighbouring blocks, so that a tile which both load leaves the L2 cache only once.
+"""Groups neighbouring blocks, so that a tile which several load leaves the L2 cache only once.
 
-The two are a cluster, and go round a ring in step. They take turns to have TMA write the common
-boxes to both, so a slot is empty only once the consumers of both have released it. Where the grid
-is odd, both of the last pair do the same block.
+They are a cluster, and go round a ring in step. Those that share a tile take turns to have TMA
+write its boxes to them all. A slot is empty only once the consumers of the whole cluster have
+released it, or some could get a lap ahead of others. Blocks past the grid's edge repeat the last.
 """
 
 from __future__ import annotations
+
+import math
 
 from tile.enums import MemoryOrder
 from tile.ir.core import Function, Op
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.notes import Notes, Obstacle
+from tile.lowering.ops.grid import Resume, Suspend
 from tile.lowering.ops.memory import BulkStore
 from tile.lowering.ops.rings import PRODUCER, Copier, CopyBoxes, Receive, Ring, RingOp, StoreBoxes
 from tile.lowering.schedule.distribution import GRID_AXES, Distribution, copied_bytes
@@ -23,28 +26,39 @@ _NOTHING_IN_COMMON = Obstacle(
 )
 
 
-def pair_blocks(
-    function: Function, facts: Facts, distribution: Distribution, notes: Notes
-) -> int | None:
-    """Mark the common copies. Give the grid axis along which they save most, if there is one."""
+def group_neighbours(
+    function: Function,
+    facts: Facts,
+    distribution: Distribution,
+    wanted: int | tuple[int, ...],
+    notes: Notes,
+) -> tuple[int, ...]:
+    """Mark the common copies, and give the group's extents, if there is to be one.
+
+    A number of blocks goes along the grid axis where it saves most.
+    """
     dependences = Dependences(function)
     copies = [op for op in dependences.region if isinstance(op, CopyBoxes) and _suits(op.ring)]
     common = [[x for x in copies if axis not in _own_axes(x, dependences)] for axis in GRID_AXES]
     used = {op.axis for op in dependences.region if isinstance(op, BlockId)}
     savings = [sum(map(copied_bytes, common[axis])) if axis in used else 0 for axis in GRID_AXES]
-    obstacle = _obstacle(dependences, facts, distribution) if any(savings) else _NOTHING_IN_COMMON
+    if isinstance(wanted, int):
+        wanted = *(1,) * savings.index(max(savings)), wanted
+    extents = tuple((*wanted, 1, 1, 1)[axis] if savings[axis] else 1 for axis in GRID_AXES)
+    blocks = math.prod(extents)
+    obstacle = _obstacle(dependences, facts, distribution) if blocks > 1 else _NOTHING_IN_COMMON
     if obstacle:
         notes.decline(None, "loads are not multicast", obstacle)
-        return None
-    axis = savings.index(max(savings))
-    for op in common[axis]:
-        op.is_multicast = op.ring.is_paired = True
-        notes.add(op, f"load is multicast to a pair of blocks along grid axis {axis}")
-    return axis
+        return ()
+    for axis in (axis for axis in GRID_AXES if extents[axis] > 1):
+        for op in common[axis]:
+            op.common_axes, op.ring.blocks = (*op.common_axes, axis), blocks
+            notes.add(op, f"load is multicast to {extents[axis]} blocks along grid axis {axis}")
+    return extents
 
 
 def _suits(ring: Ring) -> bool:
-    """A block's proxy fence would not cover the reads of the other's threads."""
+    """A block's proxy fence would not cover the reads of another's threads."""
     is_plain = ring.copiers == {Copier.TMA} and ring.writer == PRODUCER
     return is_plain and ring.in_loop and not ring.is_read_by_threads
 
@@ -81,4 +95,4 @@ def _can_repeat(op: Op) -> bool:
         return op.reduction is None
     if isinstance(op, Store):
         return op.order is MemoryOrder.WEAK
-    return not op.must_stay() or isinstance(op, RingOp | LaunchDependents)
+    return not op.must_stay() or isinstance(op, RingOp | LaunchDependents | Suspend | Resume)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from tile.ir.printer import format_function
@@ -12,7 +13,7 @@ from tile.lowering.layouts.registers import Layout
 from tile.lowering.layouts.shared import SharedLayout
 from tile.lowering.ops.rings import Ring
 from tile.lowering.ops.shared import SharedType
-from tile.lowering.program import PAIR, Demands, Specialisation
+from tile.lowering.program import Demands, Specialisation
 from tile.lowering.schedule.bins import Bins
 from tile.lowering.schedule.roles import Role
 from tile.lowering.schedule.routes import choose_routes
@@ -51,11 +52,11 @@ class Plan:
     blocks_per_sm: int | None  # that ptxas must leave registers for; with None it guesses
     demands: Demands
     bins: list[Bins]
-    paired_axis: int | None  # of the grid, if neighbours along it share their loads
+    neighbours: tuple[int, ...]  # along each axis of the grid, if they share their loads
 
     @property
     def blocks_in_cluster(self) -> int:
-        return self.demands.blocks_in_cluster if self.paired_axis is None else PAIR
+        return math.prod(self.neighbours) * self.demands.blocks_in_cluster
 
     @property
     def threads(self) -> int:

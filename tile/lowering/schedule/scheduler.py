@@ -28,7 +28,7 @@ from tile.lowering.schedule.distribution import Distribution, choose_distributio
 from tile.lowering.schedule.epilogues import split_epilogues, split_updates
 from tile.lowering.schedule.fragments import hold_last_steps
 from tile.lowering.schedule.lookahead import fill_ahead, find_fills, strides_over_grid
-from tile.lowering.schedule.multicast import pair_blocks
+from tile.lowering.schedule.multicast import group_neighbours
 from tile.lowering.schedule.multistage import choose_slots, keep_in_step, run_ahead
 from tile.lowering.schedule.operands import place_operands
 from tile.lowering.schedule.ordering import Machine
@@ -45,6 +45,7 @@ from tile.lowering.schedule.slots import (
 )
 from tile.lowering.schedule.stages import choose_stages
 from tile.lowering.schedule.stores import plan_stores
+from tile.lowering.schedule.stream_k import let_loop_be_cut
 from tile.lowering.schedule.teams import TEAMS, suits_teams
 from tile.lowering.schedule.verifier import verify_schedule
 from tile.lowering.schedule.waits import place_waits
@@ -81,6 +82,10 @@ class _Scheduler:
         if self.in_clusters:
             check_cluster(demands, target)
             share_sums(function, specialisation, demands, self.warps, notes)
+        workspace = None if self.in_clusters else demands.workspace
+        self.is_streamed = workspace is not None and let_loop_be_cut(
+            function, self.facts(), workspace, notes
+        )
 
     def facts(self) -> Facts:
         return Facts(self.function, self.specialisation)
@@ -122,7 +127,7 @@ class _Scheduler:
             self._plan_stores(is_alone)
         place_releases(function.body)
         self.distribute()
-        self._pair_blocks()
+        self._group_neighbours()
         if is_alone:
             self._fill_own_rings()
             # Copies that pass through registers need as many again for addresses and conditions.
@@ -148,11 +153,13 @@ class _Scheduler:
                 self.notes,
             )
 
-    def _pair_blocks(self) -> None:
-        is_wanted = (self.demands.multicast or 1) > 1 and not self.in_clusters
-        if is_wanted and self.target.has(Feature.CLUSTERS):
-            axis = pair_blocks(self.function, self.facts(), self.distribution, self.notes)
-            self.distribution = replace(self.distribution, paired_axis=axis)
+    def _group_neighbours(self) -> None:
+        wanted, distribution = self.demands.multicast or 1, self.distribution
+        if wanted != 1 and not self.in_clusters and self.target.has(Feature.CLUSTERS):
+            extents = group_neighbours(
+                self.function, self.facts(), distribution, wanted, self.notes
+            )
+            self.distribution = replace(distribution, neighbours=extents)
 
     def _needs_no_producer(self) -> bool:
         """Where one would take registers from the consumers, if they can do without it."""
@@ -234,7 +241,7 @@ class _Scheduler:
             roles = move_registers(roles, registers)
         is_ordered = self.multiplies and bool(rings)  # for the cache's sake
         would_walk = (len(roles) > 1 or is_ordered or bool(self.bins)) and not self.in_clusters
-        is_persistent = would_walk or self.specialisation.large_grid
+        is_persistent = would_walk or self.is_streamed or self.specialisation.large_grid
         if is_persistent and self.in_clusters:
             self.distribution.take_one(roles)
         elif is_persistent:
@@ -255,7 +262,7 @@ class _Scheduler:
             blocks,
             demands,
             self.bins,
-            self.distribution.paired_axis,
+            self.distribution.neighbours,
         )
         check_demands(plan, target, registers)
         return plan

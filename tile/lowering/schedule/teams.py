@@ -31,6 +31,8 @@ def suits_teams(function: Function, target: Target, demands: Demands) -> bool:
     """Whether one warpgroup can hold the sums of a block that would otherwise get two."""
     if demands.warps or demands.blocks_per_sm or demands.blocks_in_cluster > 1:
         return False
+    if demands.workspace is not None:
+        return False
     mmas, dependences = products_of(function), Dependences(function)
     nests = {tuple(dependences.enclosing(op)) for op in mmas}
     if len(nests) != 1 or not all(suits_warpgroups(op, target) for op in mmas):

@@ -16,7 +16,7 @@ from tile.lowering.program import TENSOR_MAP_BYTES
 from tile.runtime.cuda.calls import OLDEST_VERSION, Calls, pointer
 from tile.runtime.cuda.events import Event, Events
 from tile.runtime.cuda.graphs import Lifetimes, capture_on
-from tile.runtime.cuda.launching import launch_once
+from tile.runtime.cuda.launching import configuration, launch_once
 from tile.runtime.cuda.memory import PlainMemory, PooledMemory
 from tile.runtime.cuda.transfers import PinnedBuffers
 from tile.runtime.driver import (
@@ -149,6 +149,10 @@ class CudaDriver(Driver):
     def occupancy(self, function: int, threads: int, shared_bytes: int) -> int:
         query = self.cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
         return int(self._call(query, function, threads, shared_bytes))
+
+    def resident_clusters(self, function: int, threads: int, shared_bytes: int, blocks: int) -> int:
+        config = configuration(self.cu, (blocks, 1, 1), threads, shared_bytes)
+        return int(self._call(self.cu.cuOccupancyMaxActiveClusters, function, config))
 
     def encode(self, tensor_map: TensorMap) -> bytes:
         def array(values: list[int], size: int) -> Any:

@@ -9,12 +9,18 @@ from tile.runtime.cuda.calls import Calls
 from tile.runtime.driver import Launch
 
 
+def configuration(cu: Any, grid: tuple[int, int, int], threads: int, shared_bytes: int) -> Any:
+    config = cu.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
+    config.sharedMemBytes = shared_bytes
+    return config
+
+
 def _arguments(cu: Any, launch: Launch) -> tuple[Any, Any]:
     """The configuration, and the table of pointers to the parameters."""
-    config = cu.CUlaunchConfig()
-    config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid
-    config.blockDimX, config.blockDimY, config.blockDimZ = launch.threads, 1, 1
-    config.sharedMemBytes, config.hStream = launch.shared_bytes, launch.stream
+    config = configuration(cu, launch.grid, launch.threads, launch.shared_bytes)
+    config.hStream = launch.stream
     if launch.starts_early:
         early = cu.CUlaunchAttribute()
         early.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION

@@ -110,6 +110,7 @@ def _variant_entry(variant: Variant, number: int, ptx: str) -> str:
         "arch": target.number,
         "is_for_one_arch": int(target.is_for_one_arch),
         "threads": program.threads,
+        "blocks_in_cluster": program.blocks_in_cluster,
         "shared_bytes": program.shared_bytes,
         "starts_early": int(program.starts_early),
         **{each: f"tile_{each}_{number}" for each in ("holds", "grid", "start")},

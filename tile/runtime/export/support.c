@@ -27,6 +27,7 @@ int cuLibraryGetKernel(void **, void *, const char *);
 int cuKernelGetFunction(void **, void *);
 int cuKernelSetAttribute(int, int, void *, int);
 int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *, void *, int, size_t);
+int cuOccupancyMaxActiveClusters(int *, void *, const tile_config *);
 int cuTensorMapEncodeTiled(void *, int, uint32_t, void *, const uint64_t *, const uint64_t *,
                            const uint32_t *, const uint32_t *, int, int, int, int);
 int cuLaunchKernelEx(const tile_config *, void *, void **, void **);
@@ -43,7 +44,7 @@ enum {
 /* The words of a launch are its grid, an unused one, and then its arguments. */
 typedef struct {
     const char *ptx, *entry;
-    int arch, is_for_one_arch, threads, shared_bytes, starts_early;
+    int arch, is_for_one_arch, threads, shared_bytes, starts_early, blocks_in_cluster;
     bool (*holds)(const int64_t *words);
     void (*grid)(const int64_t *words, int64_t resident, int64_t *launched);
     int (*start)(const int64_t *words, const tile_config *config, void *function);
@@ -85,7 +86,7 @@ static inline bool tile_array(int64_t *words, const void *address, const int64_t
 /* Threads that race here do the same work, and all but one throw their result away. */
 static int tile_set_up(tile_variant *variant, int device) {
     void *library, *kernel = variant->kernel, *function, *none = NULL;
-    int blocks, processors;
+    int count, each = variant->blocks_in_cluster;
     if (!kernel) {
         TILE_TRY(cuLibraryLoadData(&library, variant->ptx, NULL, NULL, 0, NULL, NULL, 0));
         int status = cuLibraryGetKernel(&kernel, library, variant->entry);
@@ -96,10 +97,18 @@ static int tile_set_up(tile_variant *variant, int device) {
     }
     TILE_TRY(cuKernelSetAttribute(TILE_DYNAMIC_SHARED, variant->shared_bytes, kernel, device));
     TILE_TRY(cuKernelGetFunction(&function, kernel));
-    TILE_TRY(cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, function, variant->threads,
-                                                         (size_t)variant->shared_bytes));
-    TILE_TRY(cuDeviceGetAttribute(&processors, TILE_PROCESSORS, device));
-    variant->resident[device] = (blocks ? blocks : 1) * processors;
+    if (each > 1) {
+        tile_config cluster = {
+            .grid = {(unsigned)each, 1, 1}, .block = {(unsigned)variant->threads, 1, 1},
+            .shared_bytes = (unsigned)variant->shared_bytes,
+        };
+        TILE_TRY(cuOccupancyMaxActiveClusters(&count, function, &cluster));
+    } else {
+        TILE_TRY(cuOccupancyMaxActiveBlocksPerMultiprocessor(&count, function, variant->threads,
+                                                             (size_t)variant->shared_bytes));
+        TILE_TRY(cuDeviceGetAttribute(&each, TILE_PROCESSORS, device));
+    }
+    variant->resident[device] = (count ? count : 1) * each;
     return 0;
 }
 

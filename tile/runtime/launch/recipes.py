@@ -79,10 +79,9 @@ def _array_conditions(facts: ArrayFacts, array: Strided) -> Iterator[Number]:
 def launched_grid(recipe: Recipe, grid: Sequence[Number], resident: Number) -> tuple[Number, ...]:
     """`resident` is how many blocks the card holds at once."""
     size = recipe.blocks_in_cluster
-    if recipe.paired_axis is not None:
-        extents = list(grid)
-        extents[recipe.paired_axis] = (grid[recipe.paired_axis] + size - 1) // size
-        return least(math.prod(extents), resident // size) * size, 1, 1
+    if recipe.neighbours:
+        boxes = ((extent + n - 1) // n for extent, n in zip(grid, recipe.neighbours, strict=True))
+        return least(math.prod(boxes), resident // size) * size, 1, 1
     if size > 1:  # the driver refuses too many, unless they wrap
         first, *rest = (math.prod(grid), 1, 1) if recipe.persistent else grid
         return least(first * size, 2**31), *rest
