@@ -83,6 +83,7 @@ from tile.library.assembly import inline_ptx
 from tile.library.checks import assert_, assume_divisible_by, ensure_elementwise
 from tile.library.constructors import arange, astile, full, ones, zeros
 from tile.library.conversion import astype, bitcast, pack_to_bytes, unpack_from_bytes
+from tile.library.derivatives import derivative
 from tile.library.elementwise import arithmetic as _arithmetic
 from tile.library.elementwise import bitwise as _bitwise
 from tile.library.elementwise import comparisons as _comparisons
@@ -174,7 +175,7 @@ __all__ = [  # noqa: RUF022
     "atomic_max", "atomic_min", "atomic_or", "atomic_xchg", "atomic_xor", "autotune", "benchmark",
     "bfloat16", "bid", "bitcast", "bool_", "broadcast_to", "cat", "checked", "compilation",
     "compiler_timeout", "cumprod", "cumsum", "current_device", "device",
-    "differentiable", "empty", "empty_like",
+    "derivative", "differentiable", "empty", "empty_like",
     "ensure_constant", "ensure_elementwise",
     "expand_dims", "extract", "find_dtype", "flip", "float16", "float32",
     "float4_e2m1fn", "float64", "float8_e4m3fn", "float8_e5m2", "float8_e5m3fnu", "float8_e8m0fnu",

@@ -39,7 +39,7 @@ SECTIONS = {
     "Shapes and indexing": "library.shapes library.indexing library.matrices library.scattering",
     "Conversions": "dtypes library.conversion",
     "Arithmetic": "library.elementwise.(arithmetic|powers|bitwise|comparisons)",
-    "Mathematical functions": "library.elementwise.(mathematics|special)",
+    "Mathematical functions": "library.elementwise.(mathematics|special) library.derivatives",
     "Complex numbers": "library.records.complex_numbers",
     "Matrix products": "library.matmul",
     "Reductions, scans and sorting": "library.folds library.sorting library.searching",

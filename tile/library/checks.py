@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from tile.dtypes import Kind, bool_
@@ -63,18 +63,22 @@ def ensure_elementwise(function: Callable[..., Any], x: Tile, /, *others: Any) -
     """
     ops = cursor().ops
     start, result = len(ops), call(function, x, *others)
-    for op in _leading_to(result, ops[start:]):
-        if _mixes(op, shape_of(x)):
+    refuse_mixing(leading_to(result, ops[start:]), shape_of(x))
+    return result
+
+
+def refuse_mixing(ops: Iterable[Op], shape: Shape) -> None:
+    for op in ops:
+        if _mixes(op, shape):
             raise TileTypeError(
                 "this function must be elementwise, but here it combines or moves the elements "
                 "of a tile, so its result would depend on how the array is cut into tiles",
                 op.loc,
                 hint="Do that in a kernel of its own.",
             )
-    return result
 
 
-def _leading_to(result: Any, ops: list[Op]) -> Iterator[Op]:
+def leading_to(result: Any, ops: list[Op]) -> Iterator[Op]:
     """Which leaves out what is only asserted or printed."""
     needed = {each.value for each in leaves(result) if isinstance(each, Tile)}
     for outer in reversed(ops):
