@@ -249,16 +249,16 @@ def test_only_what_the_backward_pass_needs_is_kept():
         results[0].sum().backward()
 
 
-def add(acc, other):
-    return acc + other
+def first(xs):
+    return xs[0].clone()
 
 
 @pytest.mark.parametrize(
     "function",
     [
         lambda x, y: kernels.paged_attention(y[None, None], y[None, None], v_cache=x[None, None]),
-        lambda x, y: kernels.matmul(x, y, epilogue=tile.exp),
-        lambda x, y: kernels.matmul(y, y, epilogue=add, epilogue_args=[x]),
+        lambda x, y: tile.differentiable(xs=lambda gradient: gradient)(first)([x]),
+        lambda x, y: tile.differentiable(xs=lambda shape: {})(lambda xs: first(xs[0]))([[x]]),
         lambda x, y: kernels.matmul(x, y, compute_dtype=tile.int8, out_dtype=tile.float32),
     ],
 )
@@ -304,6 +304,26 @@ def test_a_function_of_the_users():
     assert x.grad.tolist() == [8] * 4
     with pytest.raises(TypeError, match="no parameter 'y'"):
         tile.differentiable(x=lambda gradient, y: y)(doubled)
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_rules_for_calls_that_give_a_parameter(is_compiled):
+    @tile.differentiable(
+        x=lambda gradient: gradient, if_given={"y": {"x": lambda gradient, y: gradient * y}}
+    )
+    def times(x, y=None):
+        return x.clone() if y is None else x * y
+
+    def total(x):
+        return times(x) + times(x, x.detach())
+
+    x = torch.tensor(3.0, requires_grad=True)
+    (torch.compile(total, fullgraph=True, backend="aot_eager") if is_compiled else total)(
+        x
+    ).backward()
+    assert x.grad == 4
+    with pytest.raises(TypeError, match="no parameter 'z'"):
+        tile.differentiable(if_given={"z": {}})(times)
 
 
 @pytest.mark.parametrize("is_mixed", [False, True])

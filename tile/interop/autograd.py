@@ -17,6 +17,7 @@ from tile.library.aggregates import split
 
 F = TypeVar("F", bound=Callable[..., Any])
 Rule = Callable[..., Any]
+Place = str | tuple[str, int]  # a parameter, or an item of one
 
 _PLAIN = {int, float, bool, type(None)}
 _OF_THE_CALL = {"result", "gradient", "shape", "saved", "wanted"}  # what else a rule may take
@@ -25,7 +26,11 @@ _WITHOUT = "If no gradient is needed, detach the tensors or use torch.no_grad().
 
 
 def differentiable(
-    *, autocast: Sequence[str] = (), forward: Rule | None = None, **rules: Rule
+    *,
+    autocast: Sequence[str] = (),
+    forward: Rule | None = None,
+    if_given: Any = None,
+    **rules: Rule,
 ) -> Callable[[F], F]:
     """Let PyTorch's autograd through a host function that launches kernels.
 
@@ -33,7 +38,10 @@ def differentiable(
     any of the parameters by name, and `result`, the `gradient` of the result, and the `shape` of
     its own parameter. Only what it takes is saved. If the result is a tuple of arrays, so is
     `gradient`, with None for those that were not used. One function may serve several parameters
-    at once: it returns a dict, and may take the names that are `wanted`.
+    at once: it returns a dict, and may take the names that are `wanted`. So must the function for
+    a tuple or list of tensors, whose items have the names `(parameter, index)`.
+
+    `if_given` maps a parameter to other such functions, for the calls in which it is not None.
 
     `forward` runs in the function's place when gradients are needed. It returns the result and a
     tuple of other new arrays, which a gradient's function takes as `saved`. Under `torch.autocast`,
@@ -46,7 +54,7 @@ def differentiable(
     """
 
     def decorate(function: F) -> F:
-        operation = _Operation(function, rules, forward, tuple(autocast))
+        operation = _Operation(function, rules, forward, tuple(autocast), if_given or {})
         mark: Any = getattr(function, "_tile_opaque", (None, None))
         is_opaque, trace_whole = mark[0] is function, mark[1]  # a wrapper may have copied it
         bare = vars(function)["__wrapped__"] if is_opaque else function
@@ -72,7 +80,7 @@ def differentiable(
         # Dynamo may start here. It keeps a few graphs for each code object.
         own: Any = tracked
         own.__code__ = own.__code__.replace()
-        vars(tracked)["_tile_rules"] = rules, forward
+        vars(tracked)["_tile_rules"] = rules, forward, if_given
         operation.tracked = tracked
         return cast(F, tracked)
 
@@ -128,9 +136,13 @@ class _Operation:
         rules: Mapping[str, Rule],
         forward: Rule | None,
         autocast: tuple[str, ...],
+        if_given: Mapping[str, Mapping[str, Rule]],
     ) -> None:
         self.function, self.name, self.rules = function, function.__name__, rules
         self.forward, self.autocast = forward, autocast
+        self.variants = {
+            name: _Operation(function, own, forward, autocast, {}) for name, own in if_given.items()
+        }
         self.signature = inspect.signature(function)
         self.needs = {name: set(inspect.signature(rule).parameters) for name, rule in rules.items()}
         each = self.signature.parameters.values()
@@ -138,13 +150,22 @@ class _Operation:
         self.defaults = {x.name: x.default for x in each if x.default is not x.empty}
         self.is_variadic = any(x.kind in (x.VAR_POSITIONAL, x.VAR_KEYWORD) for x in each)
         taken = set().union(*self.needs.values()) - _OF_THE_CALL
-        for unknown in sorted({*rules, *autocast, *taken} - self.signature.parameters.keys()):
+        named = {*rules, *autocast, *if_given, *taken}
+        for unknown in sorted(named - self.signature.parameters.keys()):
             raise TypeError(
                 f"{self.name}() has no parameter {unknown!r}. Beside those, the function for a "
                 f"gradient may take {', '.join(sorted(_OF_THE_CALL))}"
             )
 
-    def gradients_by(self, name: str, taken: Mapping[str, Any]) -> dict[str, Any]:
+    @traceable
+    def variant(self, given: Mapping[str, Any]) -> _Operation:
+        """The operation that has the rules for these arguments."""
+        for name, other in self.variants.items():
+            if given.get(name) is not None:
+                return other
+        return self
+
+    def gradients_by(self, name: str, taken: Mapping[str, Any]) -> dict[Any, Any]:
         """What the rule for a parameter gives, by parameter."""
 
         def run(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -213,20 +234,47 @@ class _Operation:
                 )
             return self.function(*args, **kwargs)
         found = [
-            (name, x)
+            (place, x)
             for name, value in given.items()
             if type(value) not in _PLAIN
-            for x in _tensors(torch, [value])
+            for place, item in _items(name, value)
+            for x in _tensors(torch, [item])
         ]
-        call = _Call(self, given, (args, kwargs), [name for name, _ in found])
+        call = _Call(self.variant(given), given, (args, kwargs), [name for name, _ in found])
         node = _node(torch, self.name, torch._C._are_functorch_transforms_active())
         outputs = node.apply(call, *[tensor for _, tensor in found])
         note_writes(found[place][1] for place in call.written if place not in call.returned)
         return regrouped(call.kind, outputs[: call.count])
 
 
+def _items(name: str, value: Any) -> list[tuple[Place, Any]]:
+    if type(value) in (tuple, list):
+        return [((name, k), x) for k, x in enumerate(value)]
+    return [(name, value)]
+
+
+def _parameter(place: Place) -> str:
+    return place if isinstance(place, str) else place[0]
+
+
+def _at(arguments: Mapping[str, Any], place: Place) -> Any:
+    return arguments[place] if isinstance(place, str) else arguments[place[0]][place[1]]
+
+
+def _with(arguments: Mapping[str, Any], values: Iterable[tuple[Place, Any]]) -> dict[str, Any]:
+    """A copy of `arguments` with these values in their places."""
+    changed = dict(arguments)
+    for place, x in values:
+        if isinstance(place, str):
+            changed[place] = x
+        else:
+            items, k = changed[place[0]], place[1]
+            changed[place[0]] = type(items)([*items[:k], x, *items[k + 1 :]])
+    return changed
+
+
 class _Call:
-    """One call of an operation. `names` has the parameter of each of the tensors."""
+    """One call of an operation. `names` has the parameter or item that holds each tensor."""
 
     kind: type  # of its result
     count: int  # of the arrays in that
@@ -234,15 +282,15 @@ class _Call:
     returned: list[int]  # those of them that are results too
 
     def __init__(
-        self, operation: _Operation, given: dict[str, Any], spelling: Any, names: list[str]
+        self, operation: _Operation, given: dict[str, Any], spelling: Any, names: list[Place]
     ) -> None:
         self.operation, self.given, self.spelling, self.names = operation, given, spelling, names
-        self.places = {name for name in names if is_tensor(given[name])}  # not tuples of them
+        self.places = {name for name in names if is_tensor(_at(given, name))}  # none deeper
 
     def arguments(self, tensors: Iterable[Any]) -> dict[str, Any]:
         """`torch.func` hands over other objects than the caller's."""
         pairs = zip(self.names, tensors, strict=True)
-        return self.given | {name: tensor for name, tensor in pairs if name in self.places}
+        return _with(self.given, [pair for pair in pairs if pair[0] in self.places])
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
         """The arrays of the result, and then those that are only saved."""
@@ -277,9 +325,10 @@ class _Backward:
         self.places = call.places
         flags = zip(self.names, context.needs_input_grad[1:], strict=True)
         self.wanted = tuple(name for name, is_on in flags if is_on)
-        needs = set().union(*(self.operation.needs.get(name, ()) for name in self.wanted))
-        self.kept = sorted(needs & self.places)
-        self.others = {name: values[name] for name in needs & values.keys() - self.places}
+        needs = set().union(*(self.operation.needs.get(_parameter(x), ()) for x in self.wanted))
+        self.kept = [x for x in self.names if x in self.places and _parameter(x) in needs]
+        taken = {name: values[name] for name in needs & values.keys()}
+        self.others = _with(taken, [(place, None) for place in self.kept])
         results, saved = outputs[: call.count], outputs[call.count :]
         if call.written:
             self._mark_written(context, call, tensors)
@@ -287,7 +336,7 @@ class _Backward:
         context.mark_non_differentiable(*saved)
         context.save_for_backward(
             *(x if "result" in needs else None for x in results),
-            *(values[name] for name in self.kept),
+            *(_at(values, place) for place in self.kept),
             *(saved if "saved" in needs else ()),
         )
 
@@ -296,38 +345,40 @@ class _Backward:
         for place in call.written:
             name, tensor = call.names[place], tensors[place]
             if name in self.kept and tensor.requires_grad:
-                raise lost_value(self.operation.name, name)
+                raise lost_value(self.operation.name, _parameter(name))
             if place in call.returned and place and tensor._base is not None:
                 raise RuntimeError(  # PyTorch would give the view's gradient to the first tensor
-                    f"{self.operation.name}() changes the view `{name}` in place, so that must be "
-                    "the first tensor among its arguments"
+                    f"{self.operation.name}() changes the view `{_parameter(name)}` in place, so "
+                    "that must be the first tensor among its arguments"
                 )
         context.mark_dirty(*(tensors[place] for place in call.returned))
 
     def gradients(self, context: Any, pulls: Sequence[Any]) -> Iterator[Any]:
         operation, tensors = self.operation, iter(context.saved_tensors)
         values = {"result": regrouped(self.kind, [next(tensors) for _ in range(self.count)])}
-        values |= self.others | {name: next(tensors) for name in self.kept}
+        values |= _with(self.others, [(place, next(tensors)) for place in self.kept])
         # Autograd conjugates and negates lazily, which a kernel cannot see.
         plain = [x if x is None else x.resolve_conj().resolve_neg() for x in pulls[: self.count]]
         values["gradient"] = regrouped(self.kind, plain)
         values = {"saved": tuple(tensors), "wanted": self.wanted} | values
-        pull, found = next((x for x in pulls if x is not None), None), dict[str, Any]()
+        pull, found = next((x for x in pulls if x is not None), None), dict[Place, Any]()
         inputs = zip(self.names, self.inputs, context.needs_input_grad[1:], strict=True)
-        for name, (shape, device), is_wanted in inputs:
+        for place, (shape, device), is_wanted in inputs:
             if not is_wanted or pull is None:
                 yield None
                 continue
+            name = _parameter(place)
             try:
-                if name not in operation.rules or name not in self.places:
-                    raise NotImplementedError(operation.lacks(name))
-                if name not in found:
+                if place not in found and name in operation.rules and place in self.places:
                     known = {"shape": shape} | values
                     taken = {x: known[x] for x in operation.needs[name]}
                     found |= operation.gradients_by(name, taken)
+                if place not in found:
+                    raise NotImplementedError(operation.lacks(name))
+                gradient = found[place]
             except NotImplementedError as error:
-                found[name] = missing_gradient(error, pull, shape)
-            yield None if found[name] is None else found[name].to(device)
+                gradient = missing_gradient(error, pull, shape)
+            yield None if gradient is None else gradient.to(device)
 
 
 @cache

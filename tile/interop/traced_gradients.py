@@ -28,6 +28,7 @@ def trace_call(operation: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
     is_plain = len(names) == len(tracked) and len(args) <= len(operation.positional)
     if not is_plain or given.get("out") is not None:
         torch._dynamo.graph_break(f"{operation.name}() cannot give these tensors gradients")
+    operation = operation.variant(given)
     # Dynamo takes no tensor twice.
     tensors = [given[name].view_as(given[name]) for name in names]
     versions = [given[name]._version for name in names]
