@@ -98,6 +98,7 @@ def _again(*args: Any, **options: Any) -> Any:
     autocast=("a", "b"),
     a=partial(gradients.of_left_factor, _again),
     b=partial(gradients.of_right_factor, _again),
+    if_given={"epilogue": gradients.through_epilogue(_again)},
 )
 @tile.opaque(_result)
 def matmul(
