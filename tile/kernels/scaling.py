@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -16,11 +18,11 @@ from tile.kernels.arrays import (
     dtype_of,
     require_floats,
 )
+from tile.kernels.gradients import FLOAT8, as_tensor, without_autocast
 from tile.kernels.multiplying import matmul
 
 Layout = tile.ArrayLayout
 BLOCK = 128
-FLOAT8 = tile.float8_e4m3fn, tile.float8_e5m2
 
 
 def _block_scales(scales: Any, first: Any, k: Any, count: int, share: int, order: str) -> Any:
@@ -133,7 +135,61 @@ def _result(
     return _empty(a, layouts, out_dtype)
 
 
-@tile.differentiable()
+def _blocked_axes(scale: Any, x: Any) -> list[int]:
+    return [axis for axis in (0, 1) if scale.shape[axis] not in (1, x.shape[axis])]
+
+
+def _times_scale(x: Any, scale: Any) -> Any:
+    for axis in _blocked_axes(scale, x):
+        scale = scale.repeat_interleave(BLOCK, axis).narrow(axis, 0, x.shape[axis])
+    return x.float() * scale
+
+
+def _sum_by_scale(x: Any, scale: Any) -> Any:
+    """For each element of `scale`, the sum of the elements of `x` that it covers."""
+    for axis in _blocked_axes(scale, x):
+        missing = scale.shape[axis] * BLOCK - x.shape[axis]
+        x = sys.modules["torch"].nn.functional.pad(x, (0, missing) if axis else (0, 0, 0, missing))
+        x = x.unflatten(axis, (scale.shape[axis], BLOCK)).sum(axis + 1)
+    return x.sum_to_size(scale.shape)
+
+
+def _of_factors(
+    gradient: Any, a: Any, b: Any, scale_a: Any, scale_b: Any, wanted: Sequence[str]
+) -> dict[str, Any]:
+    """One product gives the gradient of a scaled operand, and so those of its two factors."""
+    torch, found = sys.modules["torch"], {}
+    b, scale_a, scale_b = (as_tensor(x, gradient) for x in (b, scale_a, scale_b))
+    left, right = (torch.atleast_2d(x).float() for x in (scale_a, scale_b))
+    # A scaled operand needs float32's range, so tfloat32 serves the results that have more digits.
+    is_coarse = gradient.itemsize == 1 or gradient.dtype == torch.bfloat16
+    dtype, compute_dtype = (torch.bfloat16, None) if is_coarse else (torch.float32, tile.tfloat32)
+    gradient = gradient.to(dtype)
+
+    def product(pull: Any, other: Any, scale: Any) -> Any:
+        other = _times_scale(other, scale).to(dtype)
+        with without_autocast(pull):
+            return matmul(pull, other, out_dtype=tile.float32, compute_dtype=compute_dtype)
+
+    for name, x, scale, shape in (("a", a, left, scale_a.shape), ("b", b, right, scale_b.shape)):
+        if name in wanted or f"scale_{name}" in wanted:
+            whole = (
+                product(gradient, b.T, right.T) if name == "a" else product(gradient.T, a, left).T
+            )
+            if name in wanted:
+                found[name] = _times_scale(whole, scale)
+            if f"scale_{name}" in wanted:
+                found[f"scale_{name}"] = _sum_by_scale(whole * x.float(), scale).reshape(shape)
+    return found
+
+
+def _of_bias(gradient: Any) -> Any:
+    return gradient.sum(0, dtype=None if gradient.itemsize == 8 else sys.modules["torch"].float32)
+
+
+@tile.differentiable(
+    a=_of_factors, b=_of_factors, scale_a=_of_factors, scale_b=_of_factors, bias=_of_bias
+)
 @tile.opaque(_result)
 def scaled_matmul(
     a: Any, b: Any, scale_a: Any, scale_b: Any, bias: Any = None, *, out_dtype: Any = None
