@@ -177,19 +177,20 @@ def int4(rows, n, k, groups, has_zeros=False, dtype="float16"):
     return Case(ours, exact, [(*rows, k)], dtype)
 
 
+def spread(scale, shape):
+    scale = scale.view((1, 1, *scale.shape)[-2:])
+    for axis, extent in enumerate(shape):
+        if scale.shape[axis] not in (1, extent):
+            scale = scale.repeat_interleave(128, axis).narrow(axis, 0, extent)
+    return scale
+
+
 def scaled(m, n, k, scale_a, scale_b, kinds=("float8_e4m3fn",) * 2):
     def operands(a, b):
         return (
             x.mul(4).round().clamp(-7, 7).to(getattr(torch, kind))
             for x, kind in zip((a, b.T), kinds, strict=True)
         )
-
-    def spread(scale, shape):
-        scale = scale.view((1, 1, *scale.shape)[-2:])
-        for axis, extent in enumerate(shape):
-            if scale.shape[axis] not in (1, extent):
-                scale = scale.repeat_interleave(128, axis).narrow(axis, 0, extent)
-        return scale
 
     def ours(a, b, left, right, bias):
         return kernels.scaled_matmul(*operands(a, b), left.float(), right.float(), bias)
