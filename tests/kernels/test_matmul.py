@@ -158,7 +158,7 @@ def test_plans_use_only_what_the_card_has():
     hopper, small = Card(True), Card(False, 84, 99 << 10)
     assert planned(8, 1024, 4096, hopper)[0].cluster > 1
     assert planned(8, 8192, 8192, hopper)[0].tiles.is_swapped
-    assert planned(4096, 4096, 4104, hopper, straddles=7 / 8)[0].multicasts
+    assert planned(4096, 4096, 4104, hopper, straddles=7 / 8)[0].neighbours != (1, 1)
     for shape in (8, 1024, 4096), (8, 8192, 8192), (4096, 4096, 4096):
         plan, _ = planned(*shape, small)
         assert plan == Plan(
@@ -178,8 +178,8 @@ def add_often(acc, rows, times):
 @pytest.mark.devices("sim", "cuda", arch="sm_90")
 @pytest.mark.parametrize(
     "options",
-    [{"tiles": (8, 64, 64, True), "cluster": 3}, {"tiles": (80, 64, 64, True), "multicasts": True}],
-    ids=["cluster", "pair"],
+    [{"tiles": (8, 64, 64, True), "cluster": 3}, {"tiles": (80, 64, 64, True), "neighbours": (2, 2)}],
+    ids=["cluster", "neighbours"],
 )
 def test_clusters_take_any_epilogue(device, plan, options):
     plan(**options)
@@ -209,7 +209,7 @@ def test_every_fine_tile(device, plan, rows, columns, depth_bytes):
         (rows, columns, depth_bytes // 2, rows % 64 > 0),
         (rows + columns) // 16 % 7 + 2,
     )
-    for options in {}, {"multicasts": True}, {"cluster": cluster if rows < 256 else 1}:
+    for options in {}, {"neighbours": (2, 2)}, {"cluster": cluster if rows < 256 else 1}:
         plan(tiles, **options)
         np.testing.assert_array_equal(matmul(a, b, out_dtype=np.float32), exact(a, b))
 

@@ -40,7 +40,9 @@ class Way(NamedTuple):
     is_swapped: Any
     cluster: Any
     parts: Any
-    multicasts: Any
+    neighbours_down: Any  # which share `b`
+    neighbours_across: Any
+    is_streamed: Any
     cycles: Any  # of the tensor cores, for one trip
     warpgroups: Any
     slots: Any  # of the ring
@@ -94,13 +96,12 @@ class Rates(NamedTuple):
 def microseconds(way: Way, x: Problem, processors: int, peak: float, rates: Rates) -> Any:
     """`peak` is the memory's, in bytes a microsecond."""
     down, across = np.ceil(x.m / way.rows), np.ceil(x.n / way.columns)
-    shares_b = way.multicasts * (way.columns >= way.rows)  # the compiler shares the larger tile
-    shares_a = way.multicasts - shares_b
-    split = way.cluster * way.parts
-    blocks = x.batch * split * (down + down % 2 * shares_b) * (across + across % 2 * shares_a)
+    share_b, share_a = way.neighbours_down, way.neighbours_across
+    split, together = way.cluster * way.parts, way.cluster * share_a * share_b
+    blocks = x.batch * split * (down + -down % share_b) * (across + -across % share_a)
     trips = np.ceil(x.k_bytes / (way.depth_bytes * split))
-    usable = np.maximum(_FILLED[way.cluster] * processors // way.cluster, 1) * way.cluster
-    waves = np.ceil(blocks / usable)
+    usable = np.maximum(_FILLED[together] * processors // together, 1) * together
+    waves = np.where(way.is_streamed, np.maximum(blocks / usable, 1), np.ceil(blocks / usable))
 
     a_port, a_cache = _loading(way, way.rows * x.itemsize, x.a_runs_along_k, x.a_straddles, rates)
     b_port, b_cache = _loading(
@@ -113,18 +114,29 @@ def microseconds(way: Way, x: Problem, processors: int, peak: float, rates: Rate
     between *= np.where(way.has_teams | (way.resident > 1), rates.hidden, 1)
     looping = waves * trips * np.maximum(trip, port) + (waves - 1) * between
 
-    lines = x.m / down * a_cache / (1 + shares_a) + x.n / across * b_cache / (1 + shares_b)
+    lines = x.m / down * a_cache / share_a + x.n / across * b_cache / share_b
     fetching = blocks * lines * x.k_bytes / (split * rates.cache * processors)
     fetching *= (waves * usable / blocks) ** (rates.last_wave * (waves > 1))
     moved = (x.m + x.n) * x.k_bytes + x.m * x.n * x.out_itemsize * rates.writing
     moving = x.batch * moved / (rates.memory * peak)
-    power = rates.power * rates.paired_power**way.multicasts
+    power = rates.power * rates.paired_power ** _multicasts(way)
     heating = power * blocks * trips * multiplying / processors
     total = _norm(rates.overlap, looping, heating, _norm(rates.memory_overlap, fetching, moving))
 
     each_part = rates.each_part + x.batch * x.m * x.n * 4 / rates.parts
     adding = (way.parts > 1) * (rates.adding + way.parts * each_part)
-    return rates.start + rates.pairing * way.multicasts + total + ending + adding
+    return (
+        rates.start
+        + rates.pairing * _multicasts(way)
+        + total
+        + ending
+        + adding
+        + 4 * way.is_streamed
+    )
+
+
+def _multicasts(way: Way) -> Any:
+    return 1 * (way.neighbours_down * way.neighbours_across > 1)
 
 
 def _norm(power: float, *bounds: Any) -> Any:
@@ -136,9 +148,9 @@ def _loading(way: Way, width: Any, runs_along_k: Any, straddles: Any, rates: Rat
     is_narrow = (1 - runs_along_k) * (width % LINE > 0)
     port = 1 + rates.straddled_port * straddles + rates.narrow_port * is_narrow
     broken = rates.straddled_cache * straddles + rates.narrow_cache * is_narrow
-    whole = np.where(way.cluster > 1, rates.clustered_cache, rates.paired_cache**way.multicasts)
+    whole = np.where(way.cluster > 1, rates.clustered_cache, rates.paired_cache ** _multicasts(way))
     return port, whole + broken * np.where(
-        way.cluster + way.multicasts > 1, rates.straddled_cache_in_clusters, 1
+        way.cluster + _multicasts(way) > 1, rates.straddled_cache_in_clusters, 1
     )
 
 

@@ -62,8 +62,11 @@ def multiply(
     epilogue: Epilogue = None,
     extras: Any = (),
     repeats: Repeats = (),
+    workspace: Any = None,
 ) -> None:
     """With SPLITS_K, the first axis of `out` takes the products of equal parts of K."""
+    if workspace is not None:
+        tile.stream_k(workspace)
     i, j, batch = tile.bid(0), tile.bid(1), unravel(tile.bid(2), out.shape[:-2])
     first, last = 0, tile.cdiv(a.shape[-1], tiles.depth)
     if SPLITS_K:

@@ -26,7 +26,8 @@ class Plan:
     tiles: Tiles
     cluster: int = 1  # blocks that share a tile's K
     parts: int = 1  # of K, which a second kernel adds
-    multicasts: bool = False
+    neighbours: tuple[int, int] = (1, 1)  # blocks, down and across, that share their loads
+    is_streamed: bool = False
 
 
 class Card(NamedTuple):
@@ -74,6 +75,7 @@ KINDS: dict[tile.DType, tuple[Table, int]] = {
 
 _LARGEST: dict[tile.DType, int] = {tile.int8: 128, tile.uint8: 255}
 _CLUSTERS, _PARTS = (2, 3, 4, 6, 8), (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)
+_NEIGHBOURS = (2, 1), (1, 2), (2, 2), (4, 1), (1, 4), (3, 1), (1, 3), (4, 2), (2, 4)
 _SECOND_LAUNCH = 1.5  # microseconds that parts must gain, since they cost the host far more
 _NARROWEST = 32  # elements across a tile, along the axis that runs in memory
 _ROOMY_ELEMENTS = 128 * 256  # of a tile that leaves registers for an epilogue
@@ -127,7 +129,12 @@ def estimates(
     is_crowded = has_epilogue & (ways.rows * ways.columns > _ROOMY_ELEMENTS)
     overflows_cache = has_parts & (ways.parts * (4.0 * x.batch * x.m * x.n) > card.cache_bytes)
     is_half_padding = ways.rows > max(2 * x.m - 1, ways.rows.min())
-    is_unfit = is_crowded | overflows_cache | is_half_padding
+    is_unfit = (
+        (ways.is_streamed & (x.batch * x.m * x.n < card.processors * ways.rows * ways.columns))
+        | is_crowded
+        | overflows_cache
+        | is_half_padding
+    )
     return plans, np.where(is_unfit, np.inf, times + _SECOND_LAUNCH * has_parts)
 
 
@@ -156,7 +163,11 @@ def _plans(dtype: tile.DType, is_fine: bool) -> Iterator[Plan]:
         if is_fine and rows * columns <= _ROOMY_ELEMENTS:
             yield from (Plan(tiles, cluster) for cluster in _CLUSTERS)
         if is_fine and min(rows, columns) >= GROUP_ROWS:
-            yield Plan(tiles, multicasts=True)
+            yield from (Plan(tiles, neighbours=each) for each in _NEIGHBOURS)
+        if is_fine and rows * columns >= _ROOMY_ELEMENTS and not is_swapped:
+            yield from (
+                Plan(tiles, neighbours=x, is_streamed=True) for x in ((1, 1), *_NEIGHBOURS[:2])
+            )
 
 
 def way_of(plan: Plan, dtype: tile.DType, card: Card, is_fine: bool) -> Way:
@@ -171,13 +182,26 @@ def way_of(plan: Plan, dtype: tile.DType, card: Card, is_fine: bool) -> Way:
     groups = (columns if plan.tiles.is_swapped else rows) // GROUP_ROWS
     groups = 2 if groups > 3 else max(groups, 1)
     has_teams = 64 * 128 < area <= 128 * 128 and plan.cluster == 1
-    reserved = card.is_hopper * (1024 + groups * _STAGING_BYTES * (plan.cluster == 1))
+    staging = card.is_hopper * groups * _STAGING_BYTES * (plan.cluster == 1)
 
     def slots(blocks: int) -> int:
-        room = card.shared_bytes // blocks - reserved
-        return min(room // ((rows + columns) * depth_bytes), _MOST_SLOTS)
+        room, each = (
+            card.shared_bytes // blocks - 1024 * card.is_hopper,
+            (rows + columns) * depth_bytes,
+        )
+        with_less_staging = min((room - staging // 2) // each, _ENOUGH_SLOTS)
+        return min(max((room - staging) // each, with_less_staging), _MOST_SLOTS)
 
     resident = 2 if groups == 1 and not has_teams and slots(2) >= _ENOUGH_SLOTS else 1
     given = rows, columns, depth_bytes, plan.tiles.is_swapped, plan.cluster, plan.parts
     cycles = area * depth_bytes / rate
-    return Way(*given, int(plan.multicasts), cycles, groups, slots(resident), resident, has_teams)
+    return Way(
+        *given,
+        *plan.neighbours,
+        plan.is_streamed,
+        cycles,
+        groups,
+        slots(resident),
+        resident,
+        has_teams,
+    )

@@ -51,6 +51,7 @@ class _Plan:
     copies_a: bool = False
     copies_b: bool = False
     b_transposed: bool = False  # in its copy
+    streamed_sums: int = 0  # that the workspace must hold
 
 
 class _Runs(NamedTuple):
@@ -148,15 +149,17 @@ def _multiply(
     kernel, tiles, grid, transposed = plan.kernel, plan.tiles, plan.grid, plan.b_transposed
     if kernel is multiply_vector:
         return kernel[grid](a, b, out, tiles, epilogue, extras, repeats)
-    if plan.parts == 1 and not plan.copies_a and not plan.copies_b:
+    if plan.parts == 1 and not (plan.copies_a or plan.copies_b or plan.streamed_sums):
         return kernel[grid](a, b, out, tiles, convert_to, False, False, epilogue, extras, repeats)
     with ExitStack() as stack:
         a = _aligned_copy(stack, a, left, transposed=False) if plan.copies_a else a
         b = _aligned_copy(stack, b, right, transposed) if plan.copies_b else b
         ending = epilogue, extras, repeats
-        if plan.parts == 1:
-            return kernel[grid](a, b, out, tiles, convert_to, transposed, False, *ending)
         dtype, (*_, m, n) = sum_dtype(convert_to or left.dtype), target.shape
+        if plan.parts == 1:
+            size = plan.streamed_sums
+            room = stack.enter_context(tile.scratch(out, size, dtype)) if size else None
+            return kernel[grid](a, b, out, tiles, convert_to, transposed, False, *ending, room)
         sums = stack.enter_context(tile.scratch(out, (plan.parts, *target.shape), dtype))
         kernel[grid[0], grid[1], plan.parts * grid[2]](
             a, b, sums, tiles, convert_to, transposed, True
@@ -167,11 +170,11 @@ def _multiply(
 
 
 @cache
-def _kernel(cluster: int, multicasts: bool) -> tile.kernel:
+def _kernel(cluster: int, neighbours: tuple[int, int]) -> tile.kernel:
     """A plan stays right for a target that has no clusters."""
     if cluster > 1:
         return multiply.replace_hints(cluster=tile.ByTarget(sm_90=cluster, default=1))
-    return multiply.replace_hints(multicast=2) if multicasts else multiply
+    return multiply if neighbours == (1, 1) else multiply.replace_hints(multicast=neighbours)
 
 
 @lru_cache(maxsize=PLANS)
@@ -222,10 +225,11 @@ def _plan(
         target.straddles,
     )
     plan = choose_plan(problem, dtype, card, is_direct and convert_to is None, has_epilogue)
-    tiles, kernel = plan.tiles, _kernel(plan.cluster, plan.multicasts)
+    tiles, kernel = plan.tiles, _kernel(plan.cluster, plan.neighbours)
     parts = max(plan.parts, least_parts(k, tiles.depth, dtype, convert_to or b.dtype))
     grid = -(-m // tiles.rows), -(-n // tiles.columns), batch
-    return _Plan(kernel, tiles, parts, grid, copies_a, copies_b, transposed)
+    sums = plan.is_streamed * card.processors * tiles.rows * tiles.columns
+    return _Plan(kernel, tiles, parts, grid, copies_a, copies_b, transposed, sums)
 
 
 @cache

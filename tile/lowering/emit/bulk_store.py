@@ -10,7 +10,7 @@ from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.words import Variable, Word
 from tile.lowering.layouts.digits import along, copies, without
 from tile.lowering.layouts.shared import SWIZZLE_PERIOD
-from tile.lowering.ops.memory import STAGING_BYTES, BulkStore
+from tile.lowering.ops.memory import BulkStore
 from tile.lowering.ops.rings import StoreBoxes
 from tile.ops.memory import Access
 
@@ -23,7 +23,7 @@ def _bulk_store(op: BulkStore, context: Context) -> None:
         "staging",
         lambda: (
             threads.memory.permanent(
-                context.role.teams * threads.warps * 2 * STAGING_BYTES, SWIZZLE_PERIOD
+                context.role.teams * threads.warps * 2 * op.buffer_bytes, SWIZZLE_PERIOD
             ),
             Variable(writer),
         ),
@@ -49,8 +49,8 @@ def _bulk_store(op: BulkStore, context: Context) -> None:
     for group in layout.groups(piece.register):
         values = [elements[register] for register in group]
         offset = turn.get()
-        turn.set(offset ^ STAGING_BYTES)
-        address = buffers.address.word + warp * (2 * STAGING_BYTES) + offset
+        turn.set(offset ^ op.buffer_bytes)
+        address = buffers.address.word + warp * (2 * op.buffer_bytes) + offset
         writer.ptx("cp.async.bulk.wait_group.read 1; bar.warp.sync -1;")
         shared.write(
             threads, shared.SharedTile(address, op.tile.dtype, op.staging), piece, values, "true"

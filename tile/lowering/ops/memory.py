@@ -12,8 +12,6 @@ from tile.lowering.layouts.shared import SharedLayout
 from tile.lowering.program import TensorMapSlot
 from tile.ops.memory import Atomic, AtomicKind, Load, Store
 
-STAGING_BYTES = 2048  # each warp has two such buffers for its bulk stores
-
 
 @op
 class Prefetch(Load):
@@ -30,12 +28,14 @@ class Prefetch(Load):
 class BulkStore(Store):
     """A store by TMA. Each warp stages its own boxes of the tile, which it holds in `layout`.
 
+    It has two buffers of `buffer_bytes`, which all its bulk stores share.
     With a `reduction`, each element is combined atomically with the one in memory. Stores
     that have the same `peers` need no order among themselves.
     """
 
     layout: Layout = field(kw_only=True)
     staging: SharedLayout = field(kw_only=True)
+    buffer_bytes: int = field(kw_only=True)
     tensor_map: TensorMapSlot = field(kw_only=True)
     reduction: AtomicKind | None = field(kw_only=True, default=None)
     peers: str | None = field(kw_only=True, default=None)

@@ -140,14 +140,15 @@ class _Scheduler:
         has_producer = not is_alone and any(ring.writer == PRODUCER for ring in rings)
         has_spare_warp = has_producer and self.pipelines.copying_warps(warps) == 1
         # A warp that fills one of only two slots must first wait for all the other warps.
-        third_slots = sum(ring.slot_bytes for ring in rings if ring.in_loop)
-        with budget.keeping_back(third_slots if is_alone and not budget.stages else 0):
+        trip_bytes = sum(ring.slot_bytes for ring in rings if ring.in_loop)
+        with budget.keeping_back(trip_bytes if is_alone and not budget.stages else 0):
             rings += plan_stores(
                 self.function,
                 self.specialisation,
                 warps,
                 self.teams,
                 has_spare_warp,
+                trip_bytes if has_producer else 0,
                 self.target,
                 budget,
                 self.notes,

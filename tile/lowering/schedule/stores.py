@@ -22,7 +22,7 @@ from tile.lowering.layouts.digits import Digits, leading, minor_first, span
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.layouts.shared import SharedLayout, panel_box, panel_swizzle
 from tile.lowering.notes import ALIGN_ROWS, SMALLER_TILES, Notes, Obstacle
-from tile.lowering.ops.memory import STAGING_BYTES, BulkStore
+from tile.lowering.ops.memory import BulkStore
 from tile.lowering.ops.rings import Ring
 from tile.lowering.passes.gathers import find_box
 from tile.lowering.program import Specialisation
@@ -35,6 +35,7 @@ from tile.ops.memory import Atomic, Store
 from tile.passes.dead_code import remove_dead_code
 from tile.passes.identities import uniform_literal
 
+_BUFFER_BYTES = 2048
 _INTEGERS = (int32, uint32)
 # The dtypes that TMA can combine, by the kind of atomic.
 _REDUCIBLE = {
@@ -53,11 +54,12 @@ def plan_stores(
     warps: int,
     teams: int,
     has_spare_warp: bool,
+    trip_bytes: int,
     target: Target,
     budget: Budget,
     notes: Notes,
 ) -> list[Ring]:
-    """Give the ring to the storer, if there is to be one."""
+    """Give the ring to the storer, if there is to be one. `trip_bytes` deepen the loops' rings."""
     stand_ins = _add_stand_ins(function, notes)
     facts = Facts(function, specialisation)
     layouts, dependences, has_room = Layouts(function, facts, warps), Dependences(function), None
@@ -68,6 +70,8 @@ def plan_stores(
     }
     storer = Storer(stores, dependences, facts, target)
     storer.choose(has_spare_warp, budget, notes)
+    buffers = 2 * warps * teams
+    buffer_bytes = _buffer_bytes(buffers, trip_bytes, budget, target)
 
     def plan(op: Op) -> Sequence[Value] | None:
         nonlocal has_room
@@ -80,13 +84,13 @@ def plan_stores(
             return op.operands[-1:] * results  # which nothing uses
         layout = layouts[store.tile]
         minor, itemsize = facts.array(store.array).contiguous_axis, store.tile.dtype.itemsize
-        if minor is None or not (staging := _staging(layout, minor, itemsize)):
+        if minor is None or not (staging := _staging(layout, minor, itemsize, buffer_bytes)):
             if tile_bytes(store.tile) > SMALL_BYTES:
                 notes.decline(op, f"{name} has no TMA", _why_no_box(store.array, store.tile, minor))
             return None
         obstacle = tensor_maps.obstacle(store, staging, facts, target)
         if not obstacle and has_room is None:
-            has_room = budget.offer(2 * STAGING_BYTES * warps * teams)
+            has_room = budget.offer(buffers * buffer_bytes)
         if not obstacle and not has_room:
             obstacle = Obstacle("shared memory has no room to stage it", SMALLER_TILES)
         if obstacle:
@@ -102,6 +106,7 @@ def plan_stores(
                 store.tile,
                 layout=layout,
                 staging=staging,
+                buffer_bytes=buffer_bytes,
                 tensor_map=tensor_map,
                 reduction=kind,
                 peers=kind or peers_of(op, dependences),
@@ -112,6 +117,17 @@ def plan_stores(
     rewrite(function.body, plan)
     remove_dead_code(function)
     return storer.rings
+
+
+def _buffer_bytes(buffers: int, trip_bytes: int, budget: Budget, target: Target) -> int:
+    """Half as many, if that gives shallow rings another slot."""
+    if budget.stages or not trip_bytes:
+        return _BUFFER_BYTES
+    whole, halved = (
+        budget.wanted_slots(True) + (budget.room - buffers * size) // trip_bytes
+        for size in (_BUFFER_BYTES, _BUFFER_BYTES // 2)
+    )
+    return _BUFFER_BYTES // 2 if whole < halved == target.costs.enough_slots else _BUFFER_BYTES
 
 
 def _why_no_box(array: Value, tile: Value, minor: int | None) -> Obstacle:
@@ -160,14 +176,14 @@ def _add_stand_ins(function: Function, notes: Notes) -> dict[Op, Store]:
     return stand_ins
 
 
-def _staging(layout: Layout, minor: int, itemsize: int) -> SharedLayout | None:
+def _staging(layout: Layout, minor: int, itemsize: int, size: int) -> SharedLayout | None:
     """A box that lies in one warp, uses all its lanes and fills whole sectors."""
     held, rank = layout.register + layout.lane, len(layout.shape)
     across = layout.run(minor, held)[: len(panel_box(layout.shape, itemsize, minor)[0])]
     rows: Digits = ()
     for axis in minor_first(rank, minor)[1:]:
         rows += tuple(digit for digit in layout.run(axis, held) if digit.radix == 2)
-    rows = leading(rows, STAGING_BYTES // (span(across) * itemsize))
+    rows = leading(rows, size // (span(across) * itemsize))
     if not set(layout.lane) <= {*across, *rows} or span(across) * itemsize < SECTOR_BYTES:
         return None
     shape = tensor_maps.box_shape(across + rows, rank)
