@@ -116,7 +116,9 @@ def _multiply(
         writer.require_ptx(_FLOAT8_PTX_VERSION)
     if op.sums_outside:
         part = _mma(writer, f"m16n8k{depth}", types, a, b, [Typed("float", "0.0")] * len(acc))
-        return [writer.pure(f"fadd {old}, {new}") for old, new in zip(acc, part, strict=True)]
+        # LLVM would sink its own additions below the next branch, and all the parts would spill.
+        pairs = zip(acc, (Typed("float", name) for name in part), strict=True)
+        return [writer.ptx("add.rn.f32 $0, $1, $2;", *x, outputs=["float"])[0] for x in pairs]
     if half is None:
         return _mma(writer, f"m16n8k{depth}", types, a, b, acc)
     a, b = a[2 * half : 2 * half + 2], [b[half]]
