@@ -66,7 +66,8 @@ def exact_attention(
     is_empty = hidden.all(-1, keepdim=True)
     scores = scores.masked_fill(hidden, -math.inf).masked_fill(is_empty, 0)
     out = scores.softmax(-1) @ v * ~is_empty
-    lse = scores.logsumexp(-1).masked_fill(is_empty[..., 0], -math.inf)
+    top = scores.detach().amax(-1, keepdim=True) if len(columns) else 0  # or its gradient rounds
+    lse = (top + (scores - top).logsumexp(-1, True)).masked_fill(is_empty, -math.inf)[..., 0]
     return (out, lse) if return_lse else out
 
 

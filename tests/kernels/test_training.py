@@ -1,5 +1,6 @@
 """The ready kernels of a transformer beside float64, and under PyTorch's transforms."""
 
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -10,7 +11,7 @@ from tile import kernels
 torch = pytest.importorskip("torch")
 
 from examples import transformer  # noqa: E402
-from tests.kernels.cases import CASES  # noqa: E402
+from tests.kernels.cases import CASES, exact_attention  # noqa: E402
 
 # One for each function that has a backward pass of its own.
 TRAINED = ["attention interleaved", "attention bias vector", "varlen float64", "grouped few"]
@@ -167,3 +168,66 @@ def test_gradients_that_must_repeat(device, name):
             CASES[name].check(inputs)
     finally:
         torch.use_deterministic_algorithms(False)
+
+
+def padded(dtype, bias_dtype, where="cpu"):
+    """Inputs whose bias has rows of each fill: whole, in part, and beside a lesser one."""
+    q, k, v, bias = (torch.randn(1, 1, n, m) for n, m in ((12, 16), (70, 16), (70, 16), (12, 70)))
+    bias, least = bias.to(bias_dtype), torch.finfo(bias_dtype).min
+    for row, fill in enumerate((least, max(least, -1e9), -least, -torch.inf)):
+        bias[..., row, :] = bias[..., row + 4, :40] = fill
+    bias[..., 8, :], bias[..., 8, 1::2] = least, least / 2
+    return [x.to(where).requires_grad_() for x in (q.to(dtype), k.to(dtype), v.to(dtype), bias)]
+
+
+def check_padded(inputs, ours=kernels.attention, **options):
+    """Beside plain attention in the dtype of the sums, since a huge fill rounds the scores away."""
+    wide = torch.promote_types(inputs[0].dtype, torch.float32)
+    *plain, bias = exact = [x.detach().cpu().double().requires_grad_() for x in inputs]
+    limited = bias.detach().clamp(torch.finfo(wide).min, torch.finfo(wide).max)
+    limited = torch.where(bias.isinf(), bias, limited + (bias - bias.detach()))
+    expected = exact_attention(*(x.to(wide) for x in (*plain, limited)), return_lse=True, **options)
+    found = ours(*inputs[:3], bias=inputs[3], return_lse=True, **options)
+    torch.testing.assert_close(found[1].cpu(), expected[1])
+    pulls = [torch.randn_like(x) for x in found]
+    found = found[0], *torch.autograd.grad(found, inputs, pulls)
+    expected = expected[0], *torch.autograd.grad(expected, exact, [x.cpu().to(wide) for x in pulls])
+    for x, y in zip(found, expected, strict=True):
+        eps = max(torch.finfo(x.dtype).eps, torch.finfo(inputs[0].dtype).eps)
+        assert (x.cpu() - y).norm() <= eps * (2 if eps > 1e-4 else 16) * y.norm()
+
+
+@pytest.mark.devices("interpreter", "cuda", arch="sm_90")
+@pytest.mark.parametrize(
+    ("dtype", "bias_dtype", "options"),
+    [
+        (torch.float32, torch.float32, {}),
+        (torch.float32, torch.float64, {"softcap": 3.0}),
+        (torch.float16, torch.bfloat16, {"window": (2, 50)}),
+        (torch.float64, torch.float64, {"causal": True}),
+        (torch.float64, torch.float16, {}),
+    ],
+)
+def test_a_finite_bias_may_fill_a_row(device, dtype, bias_dtype, options):
+    check_padded(padded(dtype, bias_dtype, place(device)), **options)
+
+
+@pytest.mark.devices("sim", "cuda", arch="sm_90")
+def test_filled_rows_in_compiled_code(device):
+    torch.use_deterministic_algorithms(True)
+    try:
+        check_padded(padded(torch.bfloat16, torch.bfloat16, place(device)))
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.devices("interpreter")
+def test_filled_rows_under_transforms(device):
+    def total(q, k, v, bias, function=kernels.attention):
+        return function(q, k, v, bias=bias).square().sum()
+
+    torch.compiler.reset()
+    inputs = padded(torch.float32, torch.float32)
+    check_padded(inputs, torch.compile(kernels.attention, fullgraph=True, backend="aot_eager"))
+    totals = total, partial(total, function=exact_attention)
+    torch.testing.assert_close(*(torch.func.grad(x, (0, 1, 2, 3))(*inputs) for x in totals))

@@ -24,7 +24,15 @@ from tile.kernels.arrays import (
 from tile.kernels.attention_backward import attention_backward
 from tile.kernels.attention_forward import Form, attend, grid_of
 from tile.kernels.copying import copy
-from tile.kernels.scoring import Mask, check_operands, factors, hashable, mask_of, padded_head
+from tile.kernels.scoring import (
+    Mask,
+    check_operands,
+    factors,
+    hashable,
+    is_natural,
+    mask_of,
+    padded_head,
+)
 from tile.kernels.segments import check_ends, check_rising
 
 Layout = tile.ArrayLayout
@@ -72,19 +80,20 @@ def _choose_form(q: Layout, v: Layout, bias: Layout | None, mask: Mask, length: 
 _order = lru_cache(maxsize=PLANS)(order_like)
 
 
-def _keeping_lse(function: Any, args: Any, options: Any) -> Any:
-    out, lse = function(*args, **options | {"return_lse": True})
-    return ((out, lse), ()) if options.get("return_lse") else (out, (lse,))
+def _kept(return_lse: bool, out: Any, lse: Any, *residuals: Any) -> Any:
+    """The result, and what else the backward pass needs."""
+    return ((out, lse), residuals) if return_lse else (out, (lse, *residuals))
 
 
 def _pulled_back(
     operands: Any, wanted: Any, result: Any, saved: Any, gradient: Any, *rest: Any
 ) -> Any:
-    (out, lse), (d_out, d_lse) = (
-        ((result, *saved), (gradient, None)) if saved else (result, gradient)
+    results, (d_out, d_lse) = (
+        (result, gradient) if isinstance(result, tuple) else ((result,), (gradient, None))
     )
+    out, lse, residuals = (*results, *saved, None)[:3]
     d_out = out.new_zeros(out.shape) if d_out is None else d_out
-    arguments: Any = (*operands, "bias" in wanted, lse, d_lse, out, d_out, *rest)
+    arguments: Any = (*operands, "bias" in wanted, lse, residuals, d_lse, out, d_out, *rest)
     found = attention_backward(*arguments)
     return dict(zip(("q", "k", "v", "bias"), found, strict=True))
 
@@ -128,8 +137,36 @@ def _plan(
     return shape, grid_of(shape, None, form.queries), form
 
 
-def _train_batches(*args: Any, **options: Any) -> Any:
-    return _keeping_lse(attention, args, options)
+def _biased_result(q: Any, k: Any, v: Any, out: None = None, *, bias: Any, **_: Any) -> Any:
+    result, lse = _result(q, k, v, bias=bias, return_lse=True)
+    return result, lse, tile.empty_like(lse)
+
+
+@tile.opaque(_biased_result)
+def biased_attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    out: None = None,
+    *,
+    bias: Any,
+    causal: bool | str = False,
+    scale: float | None = None,
+    window: Window = None,
+    softcap: float | None = None,
+) -> Any:
+    """Also gives what rounding drops from the log-sum-exp, which a large bias makes matter."""
+    layouts = describe(q, "q"), describe(k, "k"), describe(v, "v"), describe(bias, "bias")
+    _, grid, form = _plan(*layouts, mask_of(causal, hashable(window), False))
+    results = _biased_result(q, k, v, bias=bias)
+    attend[grid](q, k, v, bias, None, None, *results, *factors(scale, softcap, q.shape[3]), form)
+    return results
+
+
+def _train_batches(*args: Any, return_lse: bool = False, **options: Any) -> Any:
+    if is_natural(describe_if_given(options.get("bias"), "bias")):
+        return _kept(return_lse, *biased_attention(*args, **options))
+    return _kept(return_lse, *attention(*args, return_lse=True, **options))
 
 
 def _of_batches(
@@ -205,7 +242,8 @@ def attention(
 
 def _launch(grid: Shape, form: Any, q: Any, k: Any, v: Any, bias: Any, *rest: Any) -> None:
     if type(form) is Form:
-        attend[grid](q, k, v, bias, None, None, *rest, form)
+        out, lse, scale, cap = rest
+        attend[grid](q, k, v, bias, None, None, out, lse, None, scale, cap, form)
     else:
         decoding.launch(grid, form, q, k, v, None, None, *rest)
 
@@ -254,8 +292,8 @@ def _packed_plan(
     return shape, order_like(q), grid_of(shape, ends.shape[0], form.queries), form
 
 
-def _train_packed(*args: Any, **options: Any) -> Any:
-    return _keeping_lse(varlen_attention, args, options)
+def _train_packed(*args: Any, return_lse: bool = False, **options: Any) -> Any:
+    return _kept(return_lse, *varlen_attention(*args, return_lse=True, **options))
 
 
 def _of_packed(
@@ -312,5 +350,5 @@ def varlen_attention(
         check_rising(cu_seqlens_k, keys.shape[0], "cu_seqlens_k")
     out = tile.empty_like(q, shape, None, order)
     lse = tile.empty_like(q, shape[1::-1], wide_float(queries.dtype)) if return_lse else None
-    attend[grid](q, k, v, None, cu_seqlens_q, cu_seqlens_k, out, lse, scale, cap, form)
+    attend[grid](q, k, v, None, cu_seqlens_q, cu_seqlens_k, out, lse, None, scale, cap, form)
     return (out, lse) if return_lse else out

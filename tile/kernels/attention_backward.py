@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import sys
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import tile
@@ -28,6 +28,7 @@ from tile.kernels.scoring import (
     Mask,
     factors,
     hashable,
+    is_natural,
     mask_of,
     padded_head,
     positions,
@@ -62,13 +63,17 @@ def prepare(
     out: Any,
     d_out: Any,
     lse: Any,
+    residuals: Any,
     d_lse: Any,
     ends: Any,
     statistics: Any,
     sums: Any,
     form: tile.Constant[Form],
 ) -> None:
-    """Clears `sums`. A row's statistics are what its scores, and their gradients, are less."""
+    """Clears `sums`. A row's statistics are what its scores, and their gradients, are less.
+
+    Natural scores have `residuals` too, which become a third, negated and in powers of two.
+    """
     tile.grid_dependency_control_launch_dependents()
     TM, head = form.queries, tile.bid(1)
     rows, i = block_rows(out, ends, TM)
@@ -83,11 +88,22 @@ def prepare(
         deltas -= of_rows(d_lse)
     log_sums = of_rows(lse)
     has_keys = (log_sums != -math.inf) & (positions(i, TM) < rows.length)
-    log_sums, at = tile.where(has_keys, log_sums * LOG2_E, math.inf), rows.first_tile(TM) + i
+    log_sums = log_sums * LOG2_E if residuals is None else log_sums
+    log_sums, at = tile.where(has_keys, log_sums, math.inf), rows.first_tile(TM) + i
     tile.store(statistics, (head, 0, at), log_sums[None, None])
     tile.store(statistics, (head, 1, at), deltas[None, None])
+    if residuals is not None:
+        rest = tile.where(has_keys, of_rows(residuals) * -LOG2_E, 0)
+        tile.store(statistics, (head, 2, at), rest[None, None])
     if sums is not None:
         tile.store(sums, (head, at, 0), tile.zeros((1, TM, form.size), sums.dtype))
+
+
+def _weights(scores: Any, bias: Any, log_sums: Any, rest: Any) -> Any:
+    if is_natural(bias):
+        power = tile.fma(scores - log_sums, LOG2_E, rest)
+        return tile.exp2(power, flush_to_zero=power.dtype is tile.float32)
+    return tile.exp2(scores - log_sums)
 
 
 @tile.kernel
@@ -130,10 +146,10 @@ def differentiate(
         i, head = trip // GROUP, group * GROUP + trip % GROUP
         queries = rows.load(q, head, i, (TM, form.size))
         pull = rows.load(d_out, head, i, (TM, form.value_size))
-        scores, slope = scores_of(keys, queries, scale, cap)
-        if bias is not None:
-            scores += bias_tile(bias, form, (rows.number, head, i, j), scores.dtype).T
-        weights = tile.exp2(scores - tile.load(statistics, (head, 0, base + i), (1, 1, TM))[0])
+        load_bias = partial(bias_tile, bias, form, (rows.number, head, i, j), transposed=True)
+        scores, slope = scores_of(keys, queries, scale, cap, load_bias)
+        log_sums, rest = (tile.load(statistics, (head, n, base + i), (1, 1, TM))[0] for n in (0, 2))
+        weights = _weights(scores, bias, log_sums, rest)
         places, own_keys = shift + positions(i, TM)[None, :], positions(j, TN)[:, None]
         weights = tile.where(form.mask.visible(places, own_keys, columns.length), weights, 0)
         d_values = tile.mma(weights.astype(q.dtype), pull, d_values)
@@ -192,19 +208,18 @@ def differentiate_queries(
         i * TM + form.mask.shift(rows.length, columns.length),
         rows.first_tile(PREPARED) * PREPARED + i * TM,
     )
-    log_sums, deltas = (
+    log_sums, deltas, rest = (
         tile.load(statistics, offset=(head, n, start), shape=(1, 1, TM)).reshape((TM, 1))
-        for n in (0, 1)
+        for n in (0, 1, 2)
     )
     acc = tile.zeros(queries.shape, statistics.dtype)
     for j in range(*form.mask.tiles(place, TM, columns.length, TN)):
         keys = columns.load(k, kv_head, j, (TN, form.size))
-        scores, slope = scores_of(queries, keys, scale, cap)
-        if bias is not None:
-            scores += bias_tile(bias, form, (rows.number, head, i, j), scores.dtype)
+        load_bias = partial(bias_tile, bias, form, (rows.number, head, i, j))
+        scores, slope = scores_of(queries, keys, scale, cap, load_bias)
         places, own_keys = place + positions(0, TM)[:, None], positions(j, TN)[None, :]
         visible = form.mask.visible(places, own_keys, columns.length)
-        weights = tile.where(visible, tile.exp2(scores - log_sums), 0)
+        weights = tile.where(visible, _weights(scores, bias, log_sums, rest), 0)
         sloped = weights if cap is None else weights * slope
         d_weights = product(pull, columns.load(v, kv_head, j, (TN, form.value_size)).T) - deltas
         acc = tile.mma((sloped * d_weights).astype(q.dtype), keys, acc)
@@ -227,6 +242,7 @@ def attention_backward(
     bias: Any,
     wants_bias: bool,
     lse: Any,
+    residuals: Any,
     d_lse: Any,
     result: Any,
     d_out: Any,
@@ -252,9 +268,9 @@ def attention_backward(
         q_grid[0] * q_grid[2] * form.queries,
         wide_float(layouts[0].dtype),
     )
-    statistics = tile.empty_like(q, (heads, 2, rows), wide)
+    statistics = tile.empty_like(q, (heads, 2 if residuals is None else 3, rows), wide)
     sums = None if second_pass else tile.empty_like(q, (heads, rows, form.size), wide)
-    prepare[q_grid](result, d_out, lse, d_lse, q_ends, statistics, sums, form)
+    prepare[q_grid](result, d_out, lse, residuals, d_lse, q_ends, statistics, sums, form)
     parts = k_grid[1] // max(k.shape[1], 1)
     d_keys, d_values = (
         x if parts == 1 else tile.empty_like(x, (x.shape[0], k_grid[1], *x.shape[2:]), wide)

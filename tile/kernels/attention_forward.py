@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import tile
 from tile.kernels.arrays import Shape
-from tile.kernels.scoring import LOG2_E, Mask, online_softmax, positions, scores_of
+from tile.kernels.scoring import Mask, is_natural, online_softmax, positions, scores_of
 from tile.kernels.segments import find_segment, first_number, span, tile_numbers
 
 
@@ -97,13 +98,13 @@ def bias_place(repeats: tuple[bool, ...], index: Any, shape: Shape) -> tuple[Any
     )
 
 
-def bias_tile(bias: Any, form: Form, index: Any, dtype: tile.DType) -> Any:
-    """In powers of two, with a row for each query, or one for all."""
+def bias_tile(bias: Any, form: Form, index: Any, transposed: bool = False) -> Any:
+    """With a row for each query, or one for all. If `transposed`, those are columns."""
+    if bias is None:
+        return None
     own = tile.load(bias, *bias_place(form.bias_repeats, index, (form.queries, form.keys)))
     own = own.reshape((1, 1, *own.shape)[-2:])
-    if bias.dtype is tile.bool_:
-        return tile.where(own, 0.0, -math.inf).astype(dtype)
-    return own.astype(dtype) * LOG2_E
+    return own.T if transposed else own
 
 
 @tile.kernel
@@ -116,6 +117,7 @@ def attend(
     k_ends: Any,
     out: Any,
     lse: Any,
+    residuals: Any,
     scale: float,
     cap: Any,
     form: tile.Constant[Form],
@@ -132,18 +134,19 @@ def attend(
     places = place + positions(0, TM)[:, None]
 
     def scores(j: Any) -> Any:
-        found, _ = scores_of(queries, columns.load(k, kv_head, j, (TN, form.size)), scale, cap)
-        if bias is not None:
-            found += bias_tile(bias, form, (rows.number, head, i, j), found.dtype)
+        keys = columns.load(k, kv_head, j, (TN, form.size))
+        load_bias = partial(bias_tile, bias, form, (rows.number, head, i, j))
+        found, _ = scores_of(queries, keys, scale, cap, load_bias)
         visible = form.mask.visible(places, positions(j, TN)[None, :], columns.length)
         return tile.where(visible, found, -math.inf)
 
     def values(j: Any) -> Any:
         return columns.load(v, kv_head, j, (TN, form.value_size))
 
-    tiles = form.mask.tiles(place, TM, columns.length, TN)
-    result, log_sums = online_softmax(tiles, scores, values, (TM, form.value_size), v.dtype)
+    tiles, shape = form.mask.tiles(place, TM, columns.length, TN), (TM, form.value_size)
+    result, *statistics = online_softmax(tiles, scores, values, shape, v.dtype, is_natural(bias))
     rows.store(out, head, i, result)
-    if lse is not None:
-        own, at = rows.statistics(lse, head)
-        tile.store(own, (*at, i), log_sums.reshape((1,) * len(at) + (TM,)))
+    for array, column in zip((lse, residuals), statistics, strict=True):
+        if array is not None:
+            own, at = rows.statistics(array, head)
+            tile.store(own, (*at, i), column.reshape((1,) * len(at) + (TM,)))

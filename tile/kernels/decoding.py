@@ -129,7 +129,7 @@ def decode(
     share = tile.cdiv(max(last - first, 0), tile.num_blocks(1))
     first += tile.bid(1) * share
     tiles, shape = (first, min(first + share, last)), (TQ * TH, form.value_size)
-    result, log_sums = online_softmax(tiles, scores, values, shape, v.dtype)
+    result, log_sums, _ = online_softmax(tiles, scores, values, shape, v.dtype)
 
     item, is_own = batch * tile.num_blocks(1) + tile.bid(1), (positions(h, TH) < group)[:, None]
     result = result.astype(out.dtype).reshape((1, TQ, TH, -1))

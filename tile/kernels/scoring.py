@@ -123,29 +123,62 @@ def product(a: Any, b: Any) -> Any:
     )
 
 
-def scores_of(a: Any, b: Any, scale: Any, cap: Any) -> tuple[Any, Any]:
-    """The scores of the rows of `a` with those of `b`, in powers of two, and the cap's slope."""
-    products = product(a, b.T)
-    if cap is None:
-        return products * (scale * LOG2_E), None
-    mode = tile.RoundingMode.APPROX if a.dtype.itemsize == 2 else None
-    share = tile.tanh(products * (scale / cap), rounding_mode=mode)
-    return share * (cap * LOG2_E), 1 - share * share
+def is_natural(bias: Any) -> Any:
+    """Whether scores are in natural units, and not in powers of two.
+
+    Floats may hide keys by any finite fill, which would overflow or round if it were scaled.
+    """
+    return bias is not None and bias.dtype is not tile.bool_
+
+
+def scores_of(a: Any, b: Any, scale: Any, cap: Any, load_bias: Any = None) -> tuple[Any, Any]:
+    """The scores of the rows of `a` with those of `b`, and the cap's slope."""
+    x, factor = product(a, b.T), scale
+    if cap is not None:
+        mode = tile.RoundingMode.APPROX if a.dtype.itemsize == 2 else None
+        x, factor = tile.tanh(x * (scale / cap), rounding_mode=mode), cap
+    bias = load_bias and load_bias()  # any sooner, it would take registers from the cap
+    if is_natural(bias):  # both passes must round alike, as one step may be huge
+        scores = tile.fma(x, factor, _saturated(bias, x.dtype))
+    else:
+        scores = x * (factor * LOG2_E)
+        if bias is not None:
+            scores += tile.where(bias, 0.0, -math.inf).astype(x.dtype)
+    return scores, None if cap is None else 1 - x * x
+
+
+def _saturated(x: Any, dtype: tile.DType) -> Any:
+    """`x` as `dtype`, where what is finite stays so."""
+    if x.dtype.itemsize > dtype.itemsize:
+        least = tile.static_eval(lowest(dtype))
+        x = tile.where(tile.isfinite(x), tile.clip(x, least, -least), x)
+    return x.astype(dtype)
 
 
 def online_softmax(
-    tiles: tuple[Any, Any], scores: Any, values: Any, shape: Shape, dtype: tile.DType
-) -> tuple[Any, Any]:
-    """`softmax(scores) @ values`, from a range of their tiles, and each row's log-sum-exp."""
-    wide = tile.static_eval(wide_float(dtype))
+    tiles: tuple[Any, Any],
+    scores: Any,
+    values: Any,
+    shape: Shape,
+    dtype: tile.DType,
+    natural: bool = False,
+) -> tuple[Any, Any, Any]:
+    """`softmax(scores) @ values`, from a range of their tiles, and each row's log-sum-exp.
+
+    Last comes its residual, if scores are `natural`: what rounding dropped from it.
+    """
+    wide, exp = tile.static_eval(wide_float(dtype)), tile.exp if natural else tile.exp2
     top = tile.full((shape[0], 1), tile.static_eval(lowest(wide)), wide)  # of each row's scores
     total = tile.zeros((shape[0], 1), wide)  # of its weights, which are relative to `top`
     acc = tile.zeros(shape, wide)
     for j in range(*tiles):
         new = scores(j)
         new_top = tile.maximum(top, tile.max(new, axis=1, keepdims=True))
-        weights, shrink = tile.exp2(new - new_top), tile.exp2(top - new_top)
+        weights, shrink = exp(new - new_top), exp(top - new_top)
         top, total = new_top, total * shrink + tile.sum(weights, axis=1, keepdims=True)
         acc = tile.mma(weights.astype(dtype), values(j), acc * shrink)
     result = acc * tile.where(total == 0, 0, 1 / total)  # with no keys, the result is zero
-    return result, (top + tile.log2(total)) * math.log(2)
+    if not natural:
+        return result, (top + tile.log2(total)) * math.log(2), None
+    log_sums = top + tile.log(total)
+    return result, log_sums, (top - log_sums) + tile.log(total)

@@ -62,7 +62,7 @@ def cheapen_exponentials(function: Function) -> None:
             return None
         x, base = op.operands[0], _base(op)
         terms = x.op.operands if x.op and is_call(x, "sub", "add") else []
-        may_flush = bool(terms) and not any(map(_is_uniform, terms))
+        may_flush = _flushes(op) or (bool(terms) and not any(map(_is_uniform, terms)))
         base = base if may_flush else base / 2
         if terms and terms[0] in parted:
             offset = terms[1] if is_call(x, "sub") else apply("negative", terms[1])
@@ -102,6 +102,10 @@ def _is_short_float(dtype: DType) -> bool:
 
 def _base(exponential: Op) -> float:
     return _LOG2_E if is_call(exponential.result, "exp") else 1.0
+
+
+def _flushes(exponential: Op) -> bool:
+    return isinstance(exponential, Elementwise) and exponential.flush_to_zero
 
 
 def _is_uniform(tile: Value) -> bool:
