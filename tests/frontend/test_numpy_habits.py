@@ -98,4 +98,4 @@ def test_a_time_that_no_longer_advances(device):
         tile.store(out, 0, t)
 
     with pytest.raises(tile.TileDeadlockError, match="A float32 stops changing"):
-        march[1](np.zeros(1, np.float32), 1.0, 2e-8)
+        march[1](np.zeros(1, np.float32), np.float32(1), 2e-8)

@@ -156,10 +156,39 @@ def test_one_value_serves_float32_and_float64(device):
     assert doubles[0] == stepped(0.1, 1000)
 
 
+def steps_until_break(dx, n):
+    t = 0.0
+    for i in range(n):
+        if t >= 1.0:
+            return i
+        t += dx
+    return n
+
+
+def outputs_on_the_way(dx, n):
+    t, count = 0.0, 0
+    for _ in range(n):
+        t += dx
+        count += int(t)
+    return count
+
+
+@pytest.mark.parametrize("body", [stepped_to_one, steps_until_break, outputs_on_the_way])
+def test_a_time_loop_takes_pythons_steps(device, body):
+    np.testing.assert_allclose(launch(body, np.float32, 0.1, 1000), body(0.1, 1000), rtol=1e-7)
+
+
+def doubled_tile(dx):
+    x = tile.arange(8) * dx
+    while x.max() < 100:
+        x *= 2
+    return x
+
+
 def test_a_kernel_with_no_float64_computes_none():
     @tile.kernel
     def single(out, dx):
-        tile.store(out, 0, nested(dx, 3) + stepped_to_one(dx, 3))
+        tile.store(out, 0, nested(dx, 3) + stepped(dx, 3) + doubled_tile(dx))
 
     ir = single.compile(np.zeros(8, np.float32), 0.1).ir
     assert ir.count("float64") == 1  # the parameter
