@@ -54,6 +54,20 @@ def test_negative_powers_of_a_python_integer(device):
     assert ops_of(ir_of("for k in range(4):\n    tile.store(ints, k, 2 ** (k + 1))"), For)
 
 
+def test_a_power_of_integers_has_its_value_beside_floats(device):
+    def powers(x, n):
+        for level in range(-2, n):
+            x[0] += 3 * 2**level
+        x[1], x[2], x[3] = n**-2, 1 / 10 ** (3 * n), (-1) ** (n - 5001) * (-2) ** (1 - n)
+        x[4:6] = np.arange(2) * 2 ** (n - 6) + int(2 ** (n - 5))
+        x[6] = 2 ** (n - 3000)
+        x[7] = 3**n % 7
+        return x
+
+    assert_as_python(powers, np.zeros(8), 4)
+    assert "float64" not in str(ir_of("tile.store(ints, 0, 2 ** n + 1)"))
+
+
 @pytest.mark.parametrize(
     "body",
     [

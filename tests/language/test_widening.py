@@ -320,6 +320,16 @@ def test_only_a_sum_meets_a_number_beyond_its_dtype():
         launch(lambda x: whole(x).max() > 500, np.bool_, np.zeros(64, np.uint8))
 
 
+@pytest.mark.parametrize("x", [np.uint8([255, 200]), np.int32([2**31 - 1, 9])], ids=["u8", "i32"])
+def test_int_does_not_wrap_on_its_way_to_a_wider_dtype(device, x):
+    def joined(x):
+        a, b = int(tile.load(x, 0, ())), int(tile.load(x, 1, ()))
+        return (a << 24 | b) + a * b
+
+    a, b = x.tolist()
+    assert launch(joined, np.int64, x)[0] == (a << 24 | b) + a * b
+
+
 def test_an_average_of_bytes_stays_in_32_bits():
     @tile.kernel
     def pooled(x, out):

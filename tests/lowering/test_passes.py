@@ -190,6 +190,16 @@ def test_the_scale_of_scores_joins_the_exponential():
     assert "function=exp2, rounding=None, flush_to_zero=True" in text
 
 
+def test_an_exponential_that_may_flush_is_not_squared():
+    def kernel(a, out):
+        x = tile.load(a, (0, 0), (16, 16))
+        weights = tile.exp2(x, flush_to_zero=True).astype(tile.float16)
+        tile.store(out, (0, 0), tile.mma(weights, weights, tile.zeros((16, 16), tile.float32)))
+
+    text = after(plain(cheapen_exponentials), kernel, zeros(16, 16), zeros(16, 16))
+    assert text.count("function=mul") <= 1  # by 1, which is dropped later
+
+
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 def test_exponentials_are_shortened_only_for_narrow_results(dtype):
     def kernel(x, out):

@@ -131,7 +131,7 @@ def binary(op: Operator, left: Any, right: Any) -> Any:
         unrolling.get().constant_if_negative(right)
         left = float(left) if _is_negated(right.value) else left
     if isinstance(left, Operand) and isinstance(right, Operand):
-        return op.on_numbers(left, right)
+        return (powers.python_power if op.name == "pow" else op.on_numbers)(left, right)
     if all(isinstance(side, Operand) or is_complex(side) for side in (left, right)):
         if op.on_numbers not in COMPLEX_FORMS:
             raise TileTypeError(

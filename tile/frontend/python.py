@@ -26,6 +26,7 @@ from tile.frontend.numpy_meanings import MEANINGS
 from tile.frontend.objects import target_of
 from tile.frontend.places import Place, nowhere
 from tile.frontend.ranges import Range, make_range
+from tile.ir.builder import emit
 from tile.library.builtin import call, is_builtin
 from tile.library.constants import describe, known
 from tile.library.conversion import astype
@@ -36,7 +37,7 @@ from tile.library.records import operations as record_operations
 from tile.library.records.complex_numbers import COMPLEX_FORMS, angle, as_complex
 from tile.library.records.tiles import RecordTile, is_complex, make_complex
 from tile.library.values import Tile
-from tile.ops.provisional import ProvisionalCast, emit_provisional
+from tile.ops.provisional import ProvisionalCast, PythonInt, emit_provisional
 
 
 def meaning_of(function: Callable[..., Any]) -> Meaning | None:
@@ -63,7 +64,9 @@ def _scalar(x: object) -> Tile:
 def _int(x: object) -> Tile:
     x = _scalar(x)
     if x.dtype.kind in Kind.INTEGER:
-        return as_int(x)
+        x = as_int(x)
+        is_open = x.dtype is int32 and known(x) is x
+        return Tile(emit(PythonInt(x.value, int32))) if is_open else x
     if x.dtype is float64:
         return astype(x, int64)
     return Tile(emit_provisional(ProvisionalCast(x.value, int32)))

@@ -6,6 +6,7 @@ Only the front end emits them, and `passes/widening/` turns them into ordinary o
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import field
 
 from tile.dtypes import DType, Kind, float32, float64
 from tile.enums import RoundingMode
@@ -44,7 +45,14 @@ class Promotion(Cast):
 
 @op
 class PythonInt(Cast):
-    """An integer of 8 or 16 bits that keeps its dtype, but computes as Python's `int` does."""
+    """An integer that keeps its dtype, but has Python's value wherever a sum has its true one."""
+
+
+@op
+class PythonPower(Cast):
+    """A power of integers, which has wrapped or lost its fraction. The float64 `exact` has not."""
+
+    exact: Value = field(kw_only=True)
 
 
 @op
@@ -101,7 +109,7 @@ def _ancestors(value: Value) -> Iterator[tuple[Value, bool]]:
                 pending += inputs
             case Fold(tiles=tiles):
                 pending += tiles
-            case View(x=source) | Take(x=source):
+            case View(x=source) | Take(x=source) | PythonInt(x=source) | PythonPower(x=source):
                 pending.append(source)
             case Elementwise(inputs=inputs):
                 pending += inputs

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tile.dtypes import DType, Kind, float32
+from tile.dtypes import DType, Kind, float32, float64, int32, int64
+from tile.ir.builder import emit
 from tile.library.elementwise.arithmetic import abs, wrapping_mul
 from tile.library.elementwise.comparisons import where
 from tile.library.elementwise.defining import (
@@ -29,6 +30,7 @@ from tile.library.promotion import (
 )
 from tile.library.values import Tile
 from tile.ops.pointwise import FUNCTIONS, libdevice
+from tile.ops.provisional import PythonPower
 from tile.ops.rounding import is_narrow
 from tile.ops.views import broadcast
 
@@ -38,6 +40,7 @@ __all__ = [
 
 # Up to here, multiplying floats out is as accurate as the library's `pow`.
 _MOST_FLOAT_FACTORS = 4
+_EXPONENT_BITS = 11  # with more, a power of any integer but 0, 1 and -1 is beyond float64
 
 
 def _python_power(x: Number, y: Number) -> Any:
@@ -81,6 +84,22 @@ def pow(x: Operand, y: Operand, /) -> Tile:
     else:
         result = compute("pow", x, y)
     return result.astype(dtype) if is_narrow(dtype) else result
+
+
+def python_power(x: Operand, y: Operand, /) -> Tile:
+    """The operator. A power of integer scalars keeps its exact value too, for floats to take."""
+    result = pow(x, y)
+    if not isinstance(result, Tile) or result.shape or result.dtype not in (int32, int64):
+        return result
+    if constant_of(result) is not None or ((count := constant_of(y)) is not None and count >= 0):
+        return result
+    base, y, most = Tile(convert(x, float64)), _as_dtype(y, result.dtype), 2**_EXPONENT_BITS - 2
+    size = abs(where(y > most, most, where(y < -most, most, y))) | (y & 1)
+    exact = Tile(convert(1, float64))
+    for bit in reversed(range(_EXPONENT_BITS)):
+        exact = exact * exact * where((size >> bit) & 1, base, 1)
+    exact = where(y < 0, 1 / exact, exact)
+    return Tile(emit(PythonPower(result.value, result.dtype, exact=exact.value)))
 
 
 def _as_dtype(x: Operand, dtype: DType) -> Tile:

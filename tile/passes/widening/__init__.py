@@ -27,11 +27,13 @@ from tile.ops.provisional import (
 from tile.passes.dead_code import remove_dead_code
 from tile.passes.widening.floats import widen_floats
 from tile.passes.widening.integers import widen_integers
+from tile.passes.widening.powers import widen_powers
 
 
 def widen(function: Function, *, has_large_arrays: bool) -> None:
     """Widen what needs it, and leave none of the ops in `ops/provisional.py`."""
-    changed = widen_floats(function)  # first, as it converts integers to float64
+    widen_powers(function)
+    changed = widen_floats(function)  # before the next, as it converts integers to float64
     changed |= widen_integers(function, has_large_arrays)
     rewrite(function.body, _ordinary)
     if changed:

@@ -1,6 +1,6 @@
 """What is made of Python floats and integers alone is computed in float64 where it meets one.
 
-So is a scalar of that kind that a loop advances and tests, or the loop's trips would not be Python's.
+So is a scalar of that kind that a loop advances and tests, so that its trips are Python's.
 """
 
 from __future__ import annotations

@@ -156,7 +156,7 @@ def _fitting(ops: list[Op]) -> set[Value]:
             note(op.result, 1)
         elif isinstance(op, Cast) and is_short(op.x.dtype) and not is_short(op.dtype):
             note(op.result, 1 << op.x.dtype.bitwidth)  # the first step has served any short sum
-        elif isinstance(op, View | Take):
+        elif isinstance(op, View | Take | PythonInt):
             note(op.result, bound(op.x))
         elif name == "where":
             note(op.result, max(map(bound, op.operands[1:])))

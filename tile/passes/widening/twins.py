@@ -13,7 +13,14 @@ from tile.ir.types import TileType
 from tile.ops.control import Control, For, Loop
 from tile.ops.creation import literal
 from tile.ops.pointwise import Cast, cast
-from tile.ops.provisional import ProvisionalCast, ProvisionalLiteral, PythonInt, in_dtype
+from tile.ops.provisional import (
+    Promotion,
+    ProvisionalCast,
+    ProvisionalLiteral,
+    PythonInt,
+    PythonPower,
+    in_dtype,
+)
 from tile.ops.reductions import Fold
 from tile.ops.views import Take
 
@@ -127,7 +134,9 @@ class Twins:
     def _widened(self, op: Op) -> Value:
         if isinstance(op, ProvisionalLiteral):
             return literal(op.exact, self.dtype)
-        if isinstance(op, PythonInt):
+        if isinstance(op, PythonPower):
+            return op.exact
+        if isinstance(op, PythonInt | Promotion):
             return self._twin(op.x)
         if isinstance(op, Take):
             return emit(replace(op, x=self._twin(op.x)))
