@@ -79,6 +79,22 @@ class TileTypeError(TileError, cutile_name="TypeCheckingError"):
     """A value has the wrong dtype, shape or kind."""
 
 
+class KindOfTypeError(TileTypeError):
+    """One that the front end tells apart. It leaves there as a plain `TileTypeError`."""
+
+
+class EmptySliceError(KindOfTypeError):
+    """A slice of a tile selects nothing."""
+
+
+class TooManyArgumentsError(KindOfTypeError):
+    """A call has more positional arguments than the function takes."""
+
+
+class MissingAttributeError(KindOfTypeError):
+    """A value has no attribute of the name."""
+
+
 class TileValueError(TileError, cutile_name="InvalidValueError"):
     """A constant is outside what its use allows."""
 

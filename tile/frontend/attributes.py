@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tile.dtypes import DType
-from tile.errors import StaticException, TileError, TileTypeError
+from tile.errors import MissingAttributeError, StaticException, TileError, TileTypeError
 from tile.frontend.classes import struct_with
 from tile.frontend.containers import List
 from tile.frontend.folding import folding
@@ -161,13 +161,13 @@ def _missing(owner: object, name: str, names: list[str]) -> TileTypeError:
     is_ours = isinstance(owner, Native | DType) or getattr(owner, "__name__", "") == "tile"
     close = get_close_matches(name, names, n=1, cutoff=0.7)
     hint = (instead_of(name) if is_ours else "") or (f"Did you mean `{close[0]}`?" if close else "")
-    return TileTypeError(f"{describe(owner)} has no attribute `{name}`", hint=hint)
+    return MissingAttributeError(f"{describe(owner)} has no attribute `{name}`", hint=hint)
 
 
 def find_attribute(owner: Any, name: str, default: Any) -> Any:
     try:
         return get_attribute(owner, name)
-    except TileTypeError as error:
-        if error.loc or not error.message.endswith(f"has no attribute `{name}`"):
+    except MissingAttributeError as error:
+        if error.loc:  # it comes from the code of a property
             raise
         return default

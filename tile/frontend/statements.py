@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from tile.dtypes import Kind
-from tile.errors import TileSyntaxError, TileTypeError
+from tile.errors import EmptySliceError, TileSyntaxError, TileTypeError
 from tile.frontend import operators, static
 from tile.frontend.expressions import At, assign, condition, evaluate, make_closure, place_of
 from tile.frontend.iteration import walk_of
@@ -30,7 +30,7 @@ from tile.library.builtin import Inlinable
 from tile.library.checks import all_true, assert_
 from tile.library.constants import describe
 from tile.library.records.tiles import RecordTile, is_complex
-from tile.library.subscripts import EMPTY_SLICE, selects_nothing
+from tile.library.subscripts import selects_nothing
 from tile.library.values import Tile
 
 OnYield = Callable[[Any], None]
@@ -132,8 +132,8 @@ class Statements:
 
         try:
             yield
-        except TileTypeError as error:
-            if not (error.message.startswith(EMPTY_SLICE) and all(map(is_empty, targets))):
+        except EmptySliceError:
+            if not all(map(is_empty, targets)):
                 raise
 
     def _update(self, node: ast.AugAssign) -> None:

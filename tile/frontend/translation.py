@@ -6,10 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from inspect import Parameter
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
 from tile.dtypes import float32
-from tile.errors import TileError, TileInternalError, TileSyntaxError
+from tile.errors import (
+    KindOfTypeError,
+    TileError,
+    TileInternalError,
+    TileSyntaxError,
+    TileTypeError,
+)
 from tile.frontend.calls import Inliner
 from tile.frontend.expressions import At
 from tile.frontend.host import admit
@@ -66,6 +72,8 @@ def translate(kernel: FunctionType, arguments: Sequence[Any]) -> Function:
         except TileInternalError:
             raise
         except TileError as error:
+            if isinstance(error, KindOfTypeError):  # users get only the public classes
+                error.__class__ = cast(Any, TileTypeError)
             unknowns, error.unknowns, error.clashing = error.unknowns, (), ()
             if not loops.choose_for(unknowns):
                 # Where unrolling has not helped, say what was wrong without it.

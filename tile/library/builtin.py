@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
-from tile.errors import StaticException, TileTypeError
+from tile.errors import StaticException, TileTypeError, TooManyArgumentsError
 from tile.ir.builder import is_building
 from tile.ir.core import Op, Value
 from tile.library.hints import for_call, on_the_host
@@ -132,4 +132,7 @@ def bind_arguments(
         ]
         hint = for_call(name, len(args), kwargs.keys() - signature.parameters.keys())
         hint = hint or f"Its parameters are {inspect.Signature(shown)}."
-        raise TileTypeError(f"{name}(): {error}", hint=hint) from None
+        kinds = [each.kind for each in shown if each.kind <= each.VAR_POSITIONAL]
+        is_excess = len(args) > len(kinds) and inspect.Parameter.VAR_POSITIONAL not in kinds
+        refusal = TooManyArgumentsError if is_excess else TileTypeError
+        raise refusal(f"{name}(): {error}", hint=hint) from None

@@ -8,7 +8,7 @@ from typing import Any
 
 from tile.dtypes import DType, Kind, bool_, float32, int32
 from tile.enums import RoundingMode
-from tile.errors import TileSyntaxError, TileTypeError
+from tile.errors import TileSyntaxError, TileTypeError, TooManyArgumentsError
 from tile.ir.builder import append, emit, new_region
 from tile.ir.core import Op, Region, Value, Values
 from tile.ir.rewrite import clone_region, rewrite
@@ -263,8 +263,8 @@ def _custom_parts(x: Any, func: Callable[..., Any], identity: Any) -> tuple[Valu
     with new_region(*(TileType(tile.dtype) for tile in tiles * 2)) as combine:
         try:
             results = call(func, *map(Tile, combine.arguments))
-        except TileTypeError as error:
-            if len(tiles) > 1 and error.message.endswith("too many positional arguments"):
+        except TooManyArgumentsError as error:
+            if len(tiles) > 1:
                 error.hint = f"`func` takes {len(tiles)} earlier scalars, then as many later ones."
             raise
         what = "the result of func"

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tile.dtypes import Kind, bool_, int32
-from tile.errors import TileTypeError
+from tile.errors import EmptySliceError, TileTypeError
 from tile.ir.builder import emit
 from tile.ir.types import Shape
 from tile.library import folds
@@ -28,7 +28,6 @@ from tile.library.values import Tile
 from tile.ops.scattering import ScatterInto
 from tile.ops.views import broadcast_shapes, stretches
 
-EMPTY_SLICE = "the slice selects nothing"
 _MOST_COMPARED = 16  # positions of an assignment, with each element. More are scattered
 
 
@@ -240,7 +239,9 @@ def _require_constant_shape(x: Tile, selection: _Selection) -> None:
                 run.stop,
             )
         if not run.length:
-            raise TileTypeError(f"{EMPTY_SLICE} from an axis of extent {x.shape[axis]}")
+            raise EmptySliceError(
+                f"the slice selects nothing from an axis of extent {x.shape[axis]}"
+            )
 
 
 def selects_nothing(shape: Shape, key: Any) -> bool:
