@@ -231,3 +231,16 @@ def test_filled_rows_under_transforms(device):
     check_padded(inputs, torch.compile(kernels.attention, fullgraph=True, backend="aot_eager"))
     totals = total, partial(total, function=exact_attention)
     torch.testing.assert_close(*(torch.func.grad(x, (0, 1, 2, 3))(*inputs) for x in totals))
+
+
+@pytest.mark.devices("interpreter", "cuda", arch="sm_90")
+@pytest.mark.parametrize(("classes", "smoothing"), [(10, 0.0), (17001, 0.1)])
+def test_cross_entropy_of_huge_logits(device, classes, smoothing):
+    fills = torch.tensor([0, -1e4, -1e9, torch.finfo().min, 3e38])[:, None]
+    x = (torch.randn(5, classes).sort().values + fills).to(place(device)).requires_grad_()
+    target, options = torch.arange(5).to(x.device), {"label_smoothing": smoothing}
+    found = kernels.cross_entropy(x, target, **options)
+    expected = torch.nn.functional.cross_entropy(x.double(), target, **options).float()
+    torch.testing.assert_close(found, expected)
+    gradients = (torch.autograd.grad(each, x)[0] for each in (found, expected))
+    torch.testing.assert_close(*gradients, rtol=1e-5, atol=1e-10)

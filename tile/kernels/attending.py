@@ -91,7 +91,8 @@ def _pulled_back(
     results, (d_out, d_lse) = (
         (result, gradient) if isinstance(result, tuple) else ((result,), (gradient, None))
     )
-    out, lse, residuals = (*results, *saved, None)[:3]
+    kept: Any = (*results, *saved, None)
+    out, lse, residuals = kept[:3]
     d_out = out.new_zeros(out.shape) if d_out is None else d_out
     arguments: Any = (*operands, "bias" in wanted, lse, residuals, d_lse, out, d_out, *rest)
     found = attention_backward(*arguments)

@@ -75,7 +75,8 @@ def row_losses(
     target: Any,
     weight: Any,
     out: Any,
-    log_sums: Any,
+    tops: Any,
+    totals: Any,
     ignored: int,
     smoothing: Any,
     rows: tile.Constant[Classes],
@@ -93,22 +94,24 @@ def row_losses(
         piece = piece.astype(rows.dtype)
         new_top = tile.maximum(top, tile.max(piece, axis, keepdims=True))
         added = tile.sum(_exp(piece - new_top), axis, keepdims=True)
-        top, total = new_top, total * _exp(top - new_top) + added
-        if smoothing is not None:
+        if smoothing is not None:  # `spread` is the weighted sum of the distances below the top
             classes = along(rows.index(x, step), rows.shape, axis)
             shares = rows.weights(weight, x, classes)
-            weighted = tile.where(classes < count, piece * shares, 0)
+            weighted = tile.where(classes < count, (new_top - piece) * shares, 0)
+            spread += tile.where(mass == 0, 0, (new_top - top) * mass)
             spread, mass = spread + tile.sum(weighted, axis, keepdims=True), mass + tile.sum(shares)
+        top, total = new_top, total * _exp(top - new_top) + added
 
     at = coordinates(rows.index(x, 0), rows.shape, axis, labels)
     chosen = tile.gather(x, at, padding_value=math.nan).astype(rows.dtype)  # NaN if it is no class
-    weights, log_sum = rows.weights(weight, x, labels), top + tile.log(total)
-    losses = (top - chosen + tile.log(total)) * weights
+    weights, log_total = rows.weights(weight, x, labels), tile.log(total)
+    losses = (top - chosen + log_total) * weights
     if smoothing is not None:
-        losses = losses * (1 - smoothing) + (log_sum * mass - spread) * (smoothing / count)
+        losses = losses * (1 - smoothing) + (log_total * mass + spread) * (smoothing / count)
     losses = tile.where(counts, losses, 0)
-    if log_sums is not None:
-        rows.store_per_row(log_sums, x, log_sum)
+    if tops is not None:  # in one log-sum-exp, a huge top would round the total away
+        rows.store_per_row(tops, x, top)
+        rows.store_per_row(totals, x, total)
     if REDUCES:
         tile.store(out, (0, tile.bid(0)), tile.sum(losses))
         tile.store(out, (1, tile.bid(0)), tile.sum(tile.where(counts, weights, 0)))
@@ -133,7 +136,8 @@ def logit_gradients(
     target: Any,
     weight: Any,
     mass: Any,
-    log_sums: Any,
+    tops: Any,
+    totals: Any,
     pull: Any,
     divisor: Any,
     d_x: Any,
@@ -150,7 +154,7 @@ def logit_gradients(
         factor /= tile.load(divisor, (), ())
     factor = tile.where((labels >= 0) & (labels < count), factor, math.nan)
     logits = tile.load(x, index, rows.shape).astype(rows.dtype)
-    chances = _exp(logits - rows.load_per_row(log_sums, x))
+    chances = _exp(logits - rows.load_per_row(tops, x)) * (1 / rows.load_per_row(totals, x))
     own = rows.weights(weight, x, labels) * factor
     found = (chances - (classes == labels.astype(tile.int32))) * own
     if smoothing is not None:
@@ -197,11 +201,11 @@ def _plan(x: Layout, *rest: Any) -> tuple[int, int, Classes]:
 def _results(
     input: Any, target: Any, weight: Any, reduction: str, saves: bool, *options: Any
 ) -> Any:
-    """The loss, and for its gradient each row's log-sum-exp and what a mean was divided by."""
+    """The loss, and for its gradient each row's top and total, and what a mean was divided by."""
     x, rows, weights = _described(input, target, weight)
     _checked(x, rows, weights, reduction)
-    shapes = rows.shape if reduction == "none" else (), rows.shape, ()
-    needs = True, saves, saves and reduction == "mean"
+    shapes = rows.shape if reduction == "none" else (), rows.shape, rows.shape, ()
+    needs = True, saves, saves, saves and reduction == "mean"
     return tuple(
         tile.empty_like(input, shape, wide_float(x.dtype)) if is_needed else None
         for shape, is_needed in zip(shapes, needs, strict=True)
@@ -226,13 +230,13 @@ def _losses(
         values, count = host_values(target), x.shape[rows.axis]
         for bad in values[(values != ignored) & ((values < 0) | (values >= count))][:1]:
             raise IndexError(f"target has the class {bad}, but there are {count} classes")
-    out, log_sums, divisor = results = _results(input, target, weight, reduction, saves)
+    out, *per_row, divisor = results = _results(input, target, weight, reduction, saves)
     options = ignored, float(smoothing) or None, rows
     if reduction == "none":
-        row_losses[blocks](input, target, weight, out, log_sums, *options, False)
+        row_losses[blocks](input, target, weight, out, *per_row, *options, False)
     else:
         with tile.scratch(input, (2, blocks), rows.dtype) as sums:
-            row_losses[blocks](input, target, weight, sums, log_sums, *options, True)
+            row_losses[blocks](input, target, weight, sums, *per_row, *options, True)
             reduce_losses[1](sums, out, divisor, reduction == "mean")
     return results
 
@@ -253,13 +257,14 @@ def cross_entropy_backward(
     gradient: Any,
     ignored: int,
     smoothing: float,
-    log_sums: Any,
+    tops: Any,
+    totals: Any,
     divisor: Any = None,
 ) -> Any:
     blocks, pieces, rows = _plan(*_described(input, target, weight), "none")
     mass = sum(weight, dtype=rows.dtype) if smoothing and weight is not None else None
     d_input, options = _empty_gradient(input), (ignored, float(smoothing) or None, rows)
-    arrays = input, target, weight, mass, log_sums, gradient, divisor, d_input
+    arrays = input, target, weight, mass, tops, totals, gradient, divisor, d_input
     logit_gradients[blocks, pieces](*arrays, *options)
     return d_input
 
