@@ -43,6 +43,7 @@ from tile.ops import rounding
 from tile.ops.creation import Literal, literal
 from tile.ops.pointwise import Cast, cast, emit_folded
 from tile.ops.provisional import (
+    IntegerPromotion,
     Promotion,
     ProvisionalCast,
     ProvisionalLiteral,
@@ -269,6 +270,8 @@ def _by_default(x: Operand, dtype: DType) -> Value:
         return emit_provisional(ProvisionalCast(x.value, dtype))
     if dtype is float32 and isinstance(x, Tile) and x.dtype is not dtype:
         return emit_folded(Promotion(x.value, dtype))
+    if dtype is int64 and isinstance(x, Tile) and x.dtype is int32:
+        return emit_folded(IntegerPromotion(x.value, dtype))
     if dtype is float8_e5m2 and isinstance(x, float) and math.isinf(x):
         return literal(x, dtype)  # a conversion saturates, but the dtype does hold it
     return convert(x, dtype)

@@ -44,6 +44,11 @@ class Promotion(Cast):
 
 
 @op
+class IntegerPromotion(Cast):
+    """An int32 beside an int64. Unlike `astype`, it does not ask for a whole number."""
+
+
+@op
 class PythonInt(Cast):
     """An integer that keeps its dtype, but has Python's value wherever a sum has its true one."""
 

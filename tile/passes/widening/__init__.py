@@ -16,6 +16,7 @@ from tile.ir.rewrite import rewrite
 from tile.ops.creation import Literal
 from tile.ops.pointwise import Cast, Elementwise, cast, may_skip_rounding
 from tile.ops.provisional import (
+    IntegerPromotion,
     Position,
     Promotion,
     ProvisionalCast,
@@ -43,7 +44,7 @@ def widen(function: Function, *, has_large_arrays: bool) -> None:
 def _ordinary(op: Op) -> Sequence[Value] | None:
     if isinstance(op, ProvisionalLiteral | TableItem):
         value = emit(Literal(op.bits, op.dtype))
-    elif isinstance(op, ProvisionalCast | Position | Promotion | PythonInt) or (
+    elif isinstance(op, ProvisionalCast | Position | Promotion | IntegerPromotion | PythonInt) or (
         isinstance(op, Cast) and is_settling(op) and not may_skip_rounding(op.x)
     ):
         value = cast(op.x, op.dtype)

@@ -8,7 +8,7 @@ from tile.dtypes import Kind, float64, int32, int64
 from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import rewrite
 from tile.ops.pointwise import Cast, Elementwise
-from tile.ops.provisional import Promotion, PythonPower
+from tile.ops.provisional import IntegerPromotion, PythonPower
 from tile.ops.views import Take, View
 from tile.passes.dead_code import remove_dead_code
 from tile.passes.widening.twins import Twins, reached, reversed_edges, sources_of
@@ -37,7 +37,7 @@ def widen_powers(function: Function) -> None:
 
 def _has_twin(op: Op) -> bool:
     is_arithmetic = isinstance(op, Elementwise) and op.function.name in _ARITHMETIC
-    return is_arithmetic or isinstance(op, View | Take | Promotion)
+    return is_arithmetic or isinstance(op, View | Take | IntegerPromotion)
 
 
 def _as_integer(op: Op) -> Sequence[Value] | None:

@@ -14,7 +14,7 @@ from tile.ops.control import Control, For, Loop
 from tile.ops.creation import literal
 from tile.ops.pointwise import Cast, cast
 from tile.ops.provisional import (
-    Promotion,
+    IntegerPromotion,
     ProvisionalCast,
     ProvisionalLiteral,
     PythonInt,
@@ -136,7 +136,7 @@ class Twins:
             return literal(op.exact, self.dtype)
         if isinstance(op, PythonPower):
             return op.exact
-        if isinstance(op, PythonInt | Promotion):
+        if isinstance(op, PythonInt | IntegerPromotion):
             return self._twin(op.x)
         if isinstance(op, Take):
             return emit(replace(op, x=self._twin(op.x)))
