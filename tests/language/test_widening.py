@@ -156,10 +156,39 @@ def test_one_value_serves_float32_and_float64(device):
     assert doubles[0] == stepped(0.1, 1000)
 
 
+def steps_until_break(dx, n):
+    t = 0.0
+    for i in range(n):
+        if t >= 1.0:
+            return i
+        t += dx
+    return n
+
+
+def outputs_on_the_way(dx, n):
+    t, count = 0.0, 0
+    for _ in range(n):
+        t += dx
+        count += int(t)
+    return count
+
+
+@pytest.mark.parametrize("body", [stepped_to_one, steps_until_break, outputs_on_the_way])
+def test_a_time_loop_takes_pythons_steps(device, body):
+    np.testing.assert_allclose(launch(body, np.float32, 0.1, 1000), body(0.1, 1000), rtol=1e-7)
+
+
+def doubled_tile(dx):
+    x = tile.arange(8) * dx
+    while x.max() < 100:
+        x *= 2
+    return x
+
+
 def test_a_kernel_with_no_float64_computes_none():
     @tile.kernel
     def single(out, dx):
-        tile.store(out, 0, nested(dx, 3) + stepped_to_one(dx, 3))
+        tile.store(out, 0, nested(dx, 3) + stepped(dx, 3) + doubled_tile(dx))
 
     ir = single.compile(np.zeros(8, np.float32), 0.1).ir
     assert ir.count("float64") == 1  # the parameter
@@ -289,6 +318,16 @@ def test_many_short_sums_in_order():
 def test_only_a_sum_meets_a_number_beyond_its_dtype():
     with pytest.raises(tile.TileValueError, match="500 is out of range for uint8"):
         launch(lambda x: whole(x).max() > 500, np.bool_, np.zeros(64, np.uint8))
+
+
+@pytest.mark.parametrize("x", [np.uint8([255, 200]), np.int32([2**31 - 1, 9])], ids=["u8", "i32"])
+def test_int_does_not_wrap_on_its_way_to_a_wider_dtype(device, x):
+    def joined(x):
+        a, b = int(tile.load(x, 0, ())), int(tile.load(x, 1, ()))
+        return (a << 24 | b) + a * b
+
+    a, b = x.tolist()
+    assert launch(joined, np.int64, x)[0] == (a << 24 | b) + a * b
 
 
 def test_an_average_of_bytes_stays_in_32_bits():

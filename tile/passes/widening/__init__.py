@@ -16,6 +16,7 @@ from tile.ir.rewrite import rewrite
 from tile.ops.creation import Literal
 from tile.ops.pointwise import Cast, Elementwise, cast, may_skip_rounding
 from tile.ops.provisional import (
+    IntegerPromotion,
     Position,
     Promotion,
     ProvisionalCast,
@@ -27,11 +28,13 @@ from tile.ops.provisional import (
 from tile.passes.dead_code import remove_dead_code
 from tile.passes.widening.floats import widen_floats
 from tile.passes.widening.integers import widen_integers
+from tile.passes.widening.powers import widen_powers
 
 
 def widen(function: Function, *, has_large_arrays: bool) -> None:
     """Widen what needs it, and leave none of the ops in `ops/provisional.py`."""
-    changed = widen_floats(function)  # first, as it converts integers to float64
+    widen_powers(function)
+    changed = widen_floats(function)  # before the next, as it converts integers to float64
     changed |= widen_integers(function, has_large_arrays)
     rewrite(function.body, _ordinary)
     if changed:
@@ -41,7 +44,7 @@ def widen(function: Function, *, has_large_arrays: bool) -> None:
 def _ordinary(op: Op) -> Sequence[Value] | None:
     if isinstance(op, ProvisionalLiteral | TableItem):
         value = emit(Literal(op.bits, op.dtype))
-    elif isinstance(op, ProvisionalCast | Position | Promotion | PythonInt) or (
+    elif isinstance(op, ProvisionalCast | Position | Promotion | IntegerPromotion | PythonInt) or (
         isinstance(op, Cast) and is_settling(op) and not may_skip_rounding(op.x)
     ):
         value = cast(op.x, op.dtype)
