@@ -178,7 +178,10 @@ def add_often(acc, rows, times):
 @pytest.mark.devices("sim", "cuda", arch="sm_90")
 @pytest.mark.parametrize(
     "options",
-    [{"tiles": (8, 64, 64, True), "cluster": 3}, {"tiles": (80, 64, 64, True), "neighbours": (2, 2)}],
+    [
+        {"tiles": (8, 64, 64, True), "cluster": 3},
+        {"tiles": (80, 64, 64, True), "neighbours": (2, 2)},
+    ],
     ids=["cluster", "neighbours"],
 )
 def test_clusters_take_any_epilogue(device, plan, options):

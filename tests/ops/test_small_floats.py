@@ -147,6 +147,23 @@ def test_scaled_products_are_exact(device, left, right, scale, run, shape):
     assert_same(evaluate(tile.mma_scaled, x, x_scale, y, y_scale, acc), expected.astype("f4"))
 
 
+@pytest.mark.parametrize("exponents", [(0, 128), (100, 256)], ids=["small", "some-large"])
+def test_packed_pairs_times_any_scale(device, exponents):
+    def widen(pairs, scales):
+        values = tile.unpack_from_bytes(pairs.reshape(-1), E2M1).reshape((64, 1, 64))
+        return values.astype(tile.bfloat16) * scales.astype(tile.bfloat16)[:, :, None]
+
+    random = np.random.default_rng(0)
+    pairs = random.integers(256, size=(64, 32)).astype(np.uint8)
+    scales = np.linspace(*exponents, 64, endpoint=False).astype(np.uint8)[:, None].view(E8M0.numpy)
+    values = np.stack([pairs & 15, pairs >> 4], -1).reshape(64, 1, 64).view(E2M1.numpy)
+    with np.errstate(over="ignore"):
+        expected = (values.astype("f8") * scales.astype("f8")[:, :, None]).astype(
+            tile.bfloat16.numpy
+        )
+    assert_same(evaluate(widen, pairs, scales), expected)
+
+
 def test_extreme_scales_cancel_and_a_nan_spoils_only_its_row(device):
     x, y = random_bits(E2M1, (4, 32)), random_bits(E2M1, (32, 8), 1)
     x_scale = np.array([[0], [1], [30], [255]], np.uint8).view(E8M0.numpy)

@@ -33,7 +33,7 @@ from tile.kernels.scoring import (
     mask_of,
     padded_head,
 )
-from tile.kernels.segments import check_ends, check_rising
+from tile.kernels.segments import check_ends, check_rising, spoil_unless_rising
 
 Layout = tile.ArrayLayout
 Window = int | tuple[int | None, int | None] | None
@@ -44,18 +44,26 @@ TILES = {
     4: {64: (64, 64), 128: (64, 32), 256: (32, 32), 512: (16, 16)},
     8: {64: (32, 32), 128: (32, 32), 256: (16, 16), 512: (8, 8)},
 }
+# Without Hopper's `wgmma`, two blocks of four warps are quicker than one large one.
+OTHER_CARDS = TILES | {2: TILES[2] | {64: (128, 128), 128: (128, 64)}}
 SHORT_SEQUENCE = 256  # up to which large tiles of packed sequences are mostly padding
 FEW_QUERIES = 16  # which the decoding kernel takes
 
 
 @lru_cache(maxsize=PLANS)
 def _forms(
-    itemsize: int, size: int, value_size: int, repeats: tuple[bool, ...], mask: Mask
+    itemsize: int,
+    size: int,
+    value_size: int,
+    repeats: tuple[bool, ...],
+    mask: Mask,
+    is_hopper: bool,
 ) -> tuple[Form, Form, Form, Form]:
     """The largest; those of at most 128 and 64 queries; and that of at most 64 keys too."""
     size, value_size = padded_head(size), padded_head(value_size)
     largest = value_size if value_size == 128 and size <= 192 else max(size, value_size)
-    queries, keys = next(x for most, x in TILES[itemsize].items() if most >= largest)
+    tiles = (TILES if is_hopper else OTHER_CARDS)[itemsize]
+    queries, keys = next(x for most, x in tiles.items() if most >= largest)
     if repeats[-2:] == (False, False):  # the tiles of the bias need room too
         queries, keys = min(queries, 128), min(keys, 64)
 
@@ -68,7 +76,9 @@ def _forms(
 def _choose_form(q: Layout, v: Layout, bias: Layout | None, mask: Mask, length: int) -> Form:
     """`length` is that of the queries, or their mean if they are packed."""
     shape, repeats = q.shape, tuple(extent == 1 for extent in bias.shape) if bias else ()
-    large, medium, short, small = _forms(q.dtype.itemsize, shape[-1], v.shape[-1], repeats, mask)
+    sizes, card = (q.dtype.itemsize, shape[-1], v.shape[-1]), q.card
+    is_hopper = card is not None and card.arch == "sm_90"
+    large, medium, short, small = _forms(*sizes, repeats, mask, is_hopper)
     if (is_packed := len(shape) == 3) and length <= SHORT_SEQUENCE:
         return small
     if length <= 64 or math.prod(shape[:-1]) <= 64 * PROCESSORS:
@@ -352,4 +362,6 @@ def varlen_attention(
     out = tile.empty_like(q, shape, None, order)
     lse = tile.empty_like(q, shape[1::-1], wide_float(queries.dtype)) if return_lse else None
     attend[grid](q, k, v, None, cu_seqlens_q, cu_seqlens_k, out, lse, None, scale, cap, form)
+    if not (q_ends.on_host and k_ends.on_host):
+        spoil_unless_rising[1](out, ((cu_seqlens_q, shape[0]), (cu_seqlens_k, keys.shape[0])))
     return (out, lse) if return_lse else out

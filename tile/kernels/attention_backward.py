@@ -142,7 +142,10 @@ def differentiate(
         tile.zeros(values.shape, statistics.dtype),
     )
     first, last = form.mask.mirrored().tiles(j * TN - shift, TN, rows.length, TM)
-    for trip in range(first * GROUP, last * GROUP):
+    # Going up, blocks with several heads would reach a tile too far apart to find it in the cache.
+    for trip in range(
+        *((first, last) if GROUP == 1 else (last * GROUP - 1, first * GROUP - 1, -1))
+    ):
         i, head = trip // GROUP, group * GROUP + trip % GROUP
         queries = rows.load(q, head, i, (TM, form.size))
         pull = rows.load(d_out, head, i, (TM, form.value_size))

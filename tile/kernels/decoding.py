@@ -44,6 +44,7 @@ Layout = tile.ArrayLayout
 TOKENS_FIRST, HEADS_FIRST = (0, 1, 2, 3), (0, 2, 1, 3)
 TILE_BYTES = 16384  # of keys
 SHORTEST_RUN = 8  # of rows from one page that are loaded whole. Shorter ones are gathered
+PAGES_AT_ONCE = 256
 SETUP_TRIPS, MOST_PARTS = 4, 64  # starting and ending a block costs about so many trips
 
 
@@ -84,6 +85,15 @@ def cached_rows(cache: Any, table: Any, form: Form, head: Any, j: Any, size: int
     return tile.cat(runs, axis=0) if len(runs) > 1 else runs[0]
 
 
+def _lacks_pages(table: Any, pages: Any, start: Any, stop: Any, form: Form) -> Any:
+    """Whether the cache has no page for some of these tokens of this block's sequence."""
+    lacks, last = tile.zeros(PAGES_AT_ONCE, tile.bool_), tile.cdiv(stop, form.page) * (start < stop)
+    for first in range(start // form.page, last, PAGES_AT_ONCE):
+        numbers = tile.load(table, offset=(tile.bid(2), first), shape=(1, PAGES_AT_ONCE))[0]
+        lacks |= (first + positions(0, PAGES_AT_ONCE) < last) & ((numbers < 0) | (numbers >= pages))
+    return tile.any(lacks)
+
+
 @tile.kernel
 def decode(
     q: Any,
@@ -102,9 +112,10 @@ def decode(
     tokens, kv_heads = q.shape[form.order[1]], k.shape[form.order[2]]
     group = q.shape[form.order[2]] // kv_heads
     kv_head, h, i = unravel(tile.bid(0), (kv_heads, tile.cdiv(group, TH), tile.cdiv(tokens, TQ)))
-    length = k.shape[form.order[1]] * (1 if table is None else table.shape[1])
+    length, is_bad = k.shape[form.order[1]] * (1 if table is None else table.shape[1]), False
     if isinstance(lengths, tile.Array):
-        length = min(tile.load(lengths, batch, ()).astype(tile.int32), length)
+        given = tile.load(lengths, batch, ())
+        is_bad, length = not 0 <= given <= length, min(given.astype(tile.int32), length)
     elif lengths is not None:
         length = lengths
 
@@ -129,7 +140,13 @@ def decode(
     share = tile.cdiv(max(last - first, 0), tile.num_blocks(1))
     first += tile.bid(1) * share
     tiles, shape = (first, min(first + share, last)), (TQ * TH, form.value_size)
+    if table is not None:
+        start, stop = form.mask.tiles(place, TQ, length, 1)  # pages behind a window may be gone
+        is_bad |= _lacks_pages(
+            table, k.shape[0], max(first * TN, start), min(tiles[1] * TN, stop), form
+        )
     result, log_sums, _ = online_softmax(tiles, scores, values, shape, v.dtype)
+    result = tile.where(is_bad, math.nan, result)
 
     item, is_own = batch * tile.num_blocks(1) + tile.bid(1), (positions(h, TH) < group)[:, None]
     result = result.astype(out.dtype).reshape((1, TQ, TH, -1))

@@ -22,6 +22,7 @@ from tile.kernels.segments import (
     find_segment,
     first_number,
     span,
+    spoil_unless_rising,
     tile_numbers,
 )
 
@@ -146,4 +147,6 @@ def grouped_matmul(mat_a: Any, mat_b: Any, offs: Any, *, out_dtype: Any = None) 
         check_rising(offs, grouped, "offs")
     out = _empty(mat_a, shape, out_dtype)
     kernel[grid](mat_a, mat_b, offs, out, *constants)
+    if not layouts[2].on_host:
+        spoil_unless_rising[1](out, ((offs, grouped),))
     return out

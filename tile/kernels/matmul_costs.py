@@ -12,6 +12,7 @@ import numpy as np
 
 LINE = 128  # bytes of a cache line
 GROUP_ROWS = 64  # that a warpgroup multiplies at a time
+_BAND = 16  # blocks along an axis that run together
 # By their size, the share of the multiprocessors that clusters can fill.
 _FILLED = np.array([1, 1, 1, 0.89, 0.91, 0.84, 0.78, 0.8, 0.91])
 
@@ -44,129 +45,148 @@ class Way(NamedTuple):
     neighbours_across: Any
     is_streamed: Any
     cycles: Any  # of the tensor cores, for one trip
-    warpgroups: Any
     slots: Any  # of the ring
     resident: Any  # blocks on a multiprocessor
     has_teams: Any
+
+    @property
+    def neighbours(self) -> Any:
+        return self.neighbours_down * self.neighbours_across
 
 
 class Rates(NamedTuple):
     """Microseconds, bytes a microsecond, and factors. `benchmarks/plans.py` fits them."""
 
     # One trip.
-    cycle: float = 0.000574
-    lone_warpgroup: float = 0.128  # the slowdown with no other to fill its gaps
-    shallow_ring: float = 0.0398
-    shared_memory: float = 0.818
-    port: float = 166e3
-    straddled_port: float = 0.996
-    narrow_port: float = 0.436  # for rows of a tile that are no whole lines
-    latency: float = 0.792
+    cycle: float = 0.000671
+    teams: float = 1  # the factor, where two teams take turns
+    shared_memory: float = 0.518
+    port: float = 126e3
+    straddled_port: float = 0.682
+    narrow_port: float = 0.226  # for rows of a tile that are no whole lines
+    shared_port: float = 1.15  # the power of the sharers by which those two shrink
+    latency: float = 1.1
+    trip_overlap: float = 15  # the norm that joins bounds; infinite if nothing ever waited
     # One block's ending.
-    block: float = 0.144
-    storing: float = 46e3
-    short_storing: float = 0.18
-    straddled_storing: float = 0.447
-    hidden: float = 0.843  # what is left of it where other work overlaps it
-    meeting: float = 0.259
-    exchange: float = 17.1e3  # between the blocks of a cluster
-    relaunch: float = 1.54  # of a cluster, which does one tile
+    block: float = 0.141
+    storing: float = 48.2e3
+    short_storing: float = 0.191
+    straddled_storing: float = 0.385
+    hidden: float = 0.845  # what is left of it where other work overlaps it
+    meeting: float = 0.45
+    exchange: float = 15.3e3  # between the blocks of a cluster
+    relaunch: float = 2.47  # of a cluster, which does one tile
     # The whole card. The cache merges some requests for whole lines, but few from clusters.
-    cache: float = 121e3  # for each multiprocessor
-    paired_cache: float = 1.45
-    clustered_cache: float = 2
-    straddled_cache: float = 1.32
-    straddled_cache_in_clusters: float = 0.459
-    narrow_cache: float = 1.06
-    last_wave: float = 0.257  # how far its idle multiprocessors waste their share of the cache
-    memory: float = 0.921  # of its peak
-    writing: float = 0.898
-    power: float = 0.694
-    paired_power: float = 0.959
-    overlap: float = 2.9  # the norm that joins these bounds; infinite if nothing ever waited
-    memory_overlap: float = 5.73  # the same, for the cache and memory
+    cache: float = 289e3  # for each multiprocessor
+    unmerged_cache: float = 1.1  # for a tile that only one block loads
+    merging: float = 0.32  # the power of those blocks by which that shrinks
+    multicast_cache: float = 4.09
+    cache_beside_multicast: float = 2.45
+    clustered_cache: float = 4.36
+    straddled_cache: float = 4.89
+    narrow_cache: float = 4.38
+    broken_lines_in_clusters: float = 0.44
+    streamed_cache: float = 1.2
+    last_wave: float = 0.635  # how far its idle multiprocessors waste their share of the cache
+    memory: float = 0.948  # of its peak
+    writing: float = 1.1
+    power: float = 0.0776
+    shared_memory_power: float = 1.38
+    cache_power: float = 0.0151
+    multicast_power: float = 0.849
+    overlap: float = 4.83
+    memory_overlap: float = 3.51
     # One launch.
-    start: float = 1.87
-    pairing: float = 0.305
-    adding: float = 1.04  # the second kernel, for parts
-    each_part: float = 0.0702
-    parts: float = 2.55e6
+    start: float = 1.61
+    filling: float = 0.275  # the share of its time that the first lap of the ring adds
+    grouping: float = 0.306
+    suspending: float = 24.2e3
+    adding: float = 2.8  # the second kernel, for parts
+    each_part: float = 0.049
+    parts: float = 5.21e6
 
 
 def microseconds(way: Way, x: Problem, processors: int, peak: float, rates: Rates) -> Any:
     """`peak` is the memory's, in bytes a microsecond."""
     down, across = np.ceil(x.m / way.rows), np.ceil(x.n / way.columns)
-    share_b, share_a = way.neighbours_down, way.neighbours_across
-    split, together = way.cluster * way.parts, way.cluster * share_a * share_b
-    blocks = x.batch * split * (down + -down % share_b) * (across + -across % share_a)
+    split, together = way.cluster * way.parts, way.cluster * way.neighbours
+    repeated = -down % way.neighbours_down, -across % way.neighbours_across
+    blocks = x.batch * split * (down + repeated[0]) * (across + repeated[1])
     trips = np.ceil(x.k_bytes / (way.depth_bytes * split))
     usable = np.maximum(_FILLED[together] * processors // together, 1) * together
     waves = np.where(way.is_streamed, np.maximum(blocks / usable, 1), np.ceil(blocks / usable))
 
-    a_port, a_cache = _loading(way, way.rows * x.itemsize, x.a_runs_along_k, x.a_straddles, rates)
-    b_port, b_cache = _loading(
-        way, way.columns * x.itemsize, x.b_runs_along_k, x.b_straddles, rates
+    a = _Operand(way.rows * x.itemsize, x.a_runs_along_k, x.a_straddles, way.neighbours_across)
+    b = _Operand(way.columns * x.itemsize, x.b_runs_along_k, x.b_straddles, way.neighbours_down)
+    port = (way.rows * a.port(rates) + way.columns * b.port(rates)) * way.depth_bytes / rates.port
+    multiplying, sharing, waiting = _trip(way, waves, rates)
+    trip, ending = (
+        _norm(rates.trip_overlap, multiplying, sharing, waiting, port),
+        _ending(way, x, rates),
     )
-    port = (way.rows * a_port + way.columns * b_port) * way.depth_bytes / rates.port
-    multiplying, trip = _trip(way, np.minimum(waves, way.resident), rates)
-    ending = _ending(way, x, rates)
     between = ending + rates.relaunch * (way.cluster > 1)
     between *= np.where(way.has_teams | (way.resident > 1), rates.hidden, 1)
-    looping = waves * trips * np.maximum(trip, port) + (waves - 1) * between
+    looping = waves * trips * trip + (waves - 1) * between
 
-    lines = x.m / down * a_cache / share_a + x.n / across * b_cache / share_b
+    lines = x.m / down * a.cache(way, across, rates) + x.n / across * b.cache(way, down, rates)
     fetching = blocks * lines * x.k_bytes / (split * rates.cache * processors)
     fetching *= (waves * usable / blocks) ** (rates.last_wave * (waves > 1))
+    fetching *= rates.streamed_cache**way.is_streamed
     moved = (x.m + x.n) * x.k_bytes + x.m * x.n * x.out_itemsize * rates.writing
     moving = x.batch * moved / (rates.memory * peak)
-    power = rates.power * rates.paired_power ** _multicasts(way)
-    heating = power * blocks * trips * multiplying / processors
+    energy = rates.power * multiplying + rates.shared_memory_power * sharing
+    energy *= rates.multicast_power ** (way.neighbours > 1)
+    heating = blocks * trips * energy / processors + rates.cache_power * fetching
     total = _norm(rates.overlap, looping, heating, _norm(rates.memory_overlap, fetching, moving))
 
+    lap = np.minimum(trips, way.slots) * (way.rows + way.columns) * way.depth_bytes / rates.port
+    starting = rates.start + rates.filling * lap + rates.grouping * (way.neighbours > 1)
+    suspending = way.is_streamed * 4 * way.rows * way.columns / rates.suspending
     each_part = rates.each_part + x.batch * x.m * x.n * 4 / rates.parts
     adding = (way.parts > 1) * (rates.adding + way.parts * each_part)
-    return (
-        rates.start
-        + rates.pairing * _multicasts(way)
-        + total
-        + ending
-        + adding
-        + 4 * way.is_streamed
-    )
-
-
-def _multicasts(way: Way) -> Any:
-    return 1 * (way.neighbours_down * way.neighbours_across > 1)
+    return starting + total + suspending + ending + adding
 
 
 def _norm(power: float, *bounds: Any) -> Any:
     return sum(bound**power for bound in bounds) ** (1 / power)
 
 
-def _loading(way: Way, width: Any, runs_along_k: Any, straddles: Any, rates: Rates) -> Any:
-    """What each byte of an operand costs the port, and the cache."""
-    is_narrow = (1 - runs_along_k) * (width % LINE > 0)
-    port = 1 + rates.straddled_port * straddles + rates.narrow_port * is_narrow
-    broken = rates.straddled_cache * straddles + rates.narrow_cache * is_narrow
-    whole = np.where(way.cluster > 1, rates.clustered_cache, rates.paired_cache ** _multicasts(way))
-    return port, whole + broken * np.where(
-        way.cluster + _multicasts(way) > 1, rates.straddled_cache_in_clusters, 1
-    )
+class _Operand(NamedTuple):
+    """What each of its bytes costs."""
+
+    width: Any  # of a tile, in bytes
+    runs_along_k: Any
+    straddles: Any
+    sharers: Any
+
+    @property
+    def is_narrow(self) -> Any:
+        return (1 - self.runs_along_k) * (self.width % LINE > 0)
+
+    def port(self, rates: Rates) -> Any:
+        broken = rates.straddled_port * self.straddles + rates.narrow_port * self.is_narrow
+        return 1 + broken / self.sharers**rates.shared_port
+
+    def cache(self, way: Way, users: Any, rates: Rates) -> Any:
+        """`users` are the blocks that load each of its tiles."""
+        alone = 1 + rates.unmerged_cache / np.minimum(users, _BAND) ** rates.merging
+        alone = alone * rates.cache_beside_multicast ** (way.neighbours > 1)
+        whole = np.where(self.sharers > 1, rates.multicast_cache, alone)
+        whole = np.where(way.cluster > 1, rates.clustered_cache, whole)
+        broken = rates.straddled_cache * self.straddles + rates.narrow_cache * self.is_narrow
+        broken = broken * rates.broken_lines_in_clusters ** (way.cluster * way.neighbours > 1)
+        return (whole + broken) / self.sharers
 
 
-def _trip(way: Way, together: Any, rates: Rates) -> tuple[Any, Any]:
-    """The tensor cores' time, and the trip's, with so many blocks on a multiprocessor."""
-    slots = (way.slots - 0.5) * together
-    gaps = rates.lone_warpgroup * (way.warpgroups * together == 1) + rates.shallow_ring * (
-        slots < 3
-    )
-    multiplying = way.cycles * rates.cycle * (1 + gaps)
+def _trip(way: Way, waves: Any, rates: Rates) -> tuple[Any, Any, Any]:
+    """The time of the tensor cores, of shared memory, and of a slot's way round the ring."""
+    multiplying = way.cycles * rates.cycle * rates.teams ** (way.has_teams & (waves > 1))
     # Each group of rows reads all of the other operand, and TMA writes both.
     tall = np.where(way.is_swapped, way.columns, way.rows)
     rows = way.rows * way.columns / GROUP_ROWS + tall + way.rows + way.columns
     sharing = rows * way.depth_bytes / LINE * rates.cycle * rates.shared_memory
-    waiting = (rates.latency + multiplying) / slots
-    return multiplying, np.maximum(np.maximum(multiplying, sharing), waiting)
+    slots = (way.slots - 0.5) * np.minimum(waves, way.resident)
+    return multiplying, sharing, (rates.latency + multiplying) / slots
 
 
 def _ending(way: Way, x: Problem, rates: Rates) -> Any:

@@ -52,15 +52,16 @@ _FLOAT32_TILES: Table = {(128, 128, 64): 1, (64, 64, 64): 0.6, (16, 64, 256): 0.
 _FLOAT64_TILES: Table = {(128, 128, 128): 1, (64, 64, 128): 0.7, (16, 64, 256): 0.3}
 # For 16-bit floats that TMA moves, on Hopper. With so many, some tile fills the last wave.
 FINE_TILES: Table = {
-    **{(128, columns, 128): 1 for columns in (256, 224, 192, 160, 128, 96, 64)},
-    **{(256, columns, 128): 1 for columns in (160, 128)},
+    **{(128, columns, 128): 1 for columns in (256, 224, 192, 160, 128, 96)},
+    **{(256, columns, 128): 1 for columns in (160, 144, 128)},
     **{(192, columns, 128): 1 for columns in (192, 160, 128, 96)},
-    **{(64, columns, 128): 1 for columns in (192, 128)},
+    **{(64, columns, 128): 1 for columns in (192, 160, 128)},
     **{(64, columns, 256): 1 for columns in (128, 96, 64, 32)},
-    **{(rows, 256, 128): 1 for rows in (160, 112)},
-    **{(rows, 128, 128): 1 for rows in (208, 176, 160, 144, 112, 96, 80)},
+    **{(rows, 256, 128): 1 for rows in (160, 144, 112)},
+    **{(rows, 192, 128): 1 for rows in (176, 112)},
+    **{(rows, 128, 128): 1 for rows in (240, 208, 176, 160, 144, 112, 96, 80)},
     **{(rows, 128, 256): 1 for rows in (32, 8)},
-    **{(rows, 64, 256): 1 for rows in (80, 16)},
+    **{(rows, 64, 256): 1 for rows in (128, 112, 96, 80, 48, 16)},
     **{(rows, 64, 512): 1 for rows in (32, 16, 8)},
 }
 
@@ -75,8 +76,8 @@ KINDS: dict[tile.DType, tuple[Table, int]] = {
 
 _LARGEST: dict[tile.DType, int] = {tile.int8: 128, tile.uint8: 255}
 _CLUSTERS, _PARTS = (2, 3, 4, 6, 8), (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)
-_NEIGHBOURS = (2, 1), (1, 2), (2, 2), (4, 1), (1, 4), (3, 1), (1, 3), (4, 2), (2, 4)
-_SECOND_LAUNCH = 1.5  # microseconds that parts must gain, since they cost the host far more
+_NEIGHBOURS = (2, 1), (1, 2), (2, 2), (4, 1), (1, 4), (4, 2), (2, 4)
+_SCRATCH = 1.5  # microseconds that a plan with such memory must gain, as it costs the host more
 _NARROWEST = 32  # elements across a tile, along the axis that runs in memory
 _ROOMY_ELEMENTS = 128 * 256  # of a tile that leaves registers for an epilogue
 _STAGING_BYTES = 16 * 1024  # for the stores of each warpgroup
@@ -129,13 +130,9 @@ def estimates(
     is_crowded = has_epilogue & (ways.rows * ways.columns > _ROOMY_ELEMENTS)
     overflows_cache = has_parts & (ways.parts * (4.0 * x.batch * x.m * x.n) > card.cache_bytes)
     is_half_padding = ways.rows > max(2 * x.m - 1, ways.rows.min())
-    is_unfit = (
-        (ways.is_streamed & (x.batch * x.m * x.n < card.processors * ways.rows * ways.columns))
-        | is_crowded
-        | overflows_cache
-        | is_half_padding
-    )
-    return plans, np.where(is_unfit, np.inf, times + _SECOND_LAUNCH * has_parts)
+    has_one_wave = x.batch * x.m * x.n < card.processors * ways.rows * ways.columns
+    is_unfit = is_crowded | overflows_cache | is_half_padding | (ways.is_streamed & has_one_wave)
+    return plans, np.where(is_unfit, np.inf, times + _SCRATCH * (has_parts | ways.is_streamed))
 
 
 @cache
@@ -155,7 +152,7 @@ def _candidates(
 
 def _plans(dtype: tile.DType, is_fine: bool) -> Iterator[Plan]:
     for rows, columns, depth_bytes in FINE_TILES if is_fine else KINDS[dtype][0]:
-        is_swapped = is_fine and rows % GROUP_ROWS > 0
+        is_swapped = is_fine and (rows % GROUP_ROWS > 0 or rows > columns == GROUP_ROWS)
         tiles = Tiles(rows, columns, depth_bytes // dtype.itemsize, is_swapped)
         yield Plan(tiles)
         if (rows * columns).bit_count() == 1:
@@ -165,9 +162,7 @@ def _plans(dtype: tile.DType, is_fine: bool) -> Iterator[Plan]:
         if is_fine and min(rows, columns) >= GROUP_ROWS:
             yield from (Plan(tiles, neighbours=each) for each in _NEIGHBOURS)
         if is_fine and rows * columns >= _ROOMY_ELEMENTS and not is_swapped:
-            yield from (
-                Plan(tiles, neighbours=x, is_streamed=True) for x in ((1, 1), *_NEIGHBOURS[:2])
-            )
+            yield from (Plan(tiles, neighbours=x, is_streamed=True) for x in _NEIGHBOURS[:2])
 
 
 def way_of(plan: Plan, dtype: tile.DType, card: Card, is_fine: bool) -> Way:
@@ -194,14 +189,5 @@ def way_of(plan: Plan, dtype: tile.DType, card: Card, is_fine: bool) -> Way:
 
     resident = 2 if groups == 1 and not has_teams and slots(2) >= _ENOUGH_SLOTS else 1
     given = rows, columns, depth_bytes, plan.tiles.is_swapped, plan.cluster, plan.parts
-    cycles = area * depth_bytes / rate
-    return Way(
-        *given,
-        *plan.neighbours,
-        plan.is_streamed,
-        cycles,
-        groups,
-        slots(resident),
-        resident,
-        has_teams,
-    )
+    sharing, cycles = (*plan.neighbours, plan.is_streamed), area * depth_bytes / rate
+    return Way(*given, *sharing, cycles, slots(resident), resident, has_teams)

@@ -212,7 +212,7 @@ def _plan(
             right = _Runs(along_rows=not transposed)
     is_direct = left.has_tma and right.has_tma and target.has_tma and target.along_rows
     problem = Problem(
-        rounded(batch) or 1,
+        batch or 1,
         rounded(m) or 1,
         rounded(n) or 1,
         (rounded(k) or 1) * dtype.itemsize,

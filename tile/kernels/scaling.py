@@ -105,13 +105,11 @@ def _plan(a: Layout, b: Layout, scale_a: Layout, scale_b: Layout, bias: Layout |
     steps = {*scale_a.shape[1:], *scale_b.shape[:-1]} - {1}
     if not steps and BLOCK not in shares and a.dtype is b.dtype:
         return None
-    for rows, columns in ((128, 256), (128, 128), (64, 128), (64, 64)):
+    # The largest tiles leave no registers for a scale in each column.
+    large = [] if shares[1] == 1 else [(256, 128), (128, 256)] if shares[0] == 1 else [(128, 256)]
+    for rows, columns in (*large, (128, 128), (64, 128), (64, 64)):
         grid = tile.cdiv(m, rows), tile.cdiv(n, columns)
-        if (
-            rows < 2 * m
-            and grid[0] * grid[1] >= 0.7 * PROCESSORS
-            and (columns < 256 or shares[1] != 1)
-        ):
+        if rows < 2 * m and grid[0] * grid[1] >= 0.7 * PROCESSORS:
             break
     return grid, (rows, columns), shares
 

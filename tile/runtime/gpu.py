@@ -14,7 +14,7 @@ from tile.interop.streams import DEFAULT
 from tile.interop.tracing import untraced
 from tile.lowering.program import Program
 from tile.lowering.target import Target, closest_target, find_target
-from tile.runtime.driver import Driver, DriverError
+from tile.runtime.driver import Card, Driver, DriverError
 from tile.runtime.drivers import current_driver
 from tile.runtime.holding import Holding
 from tile.runtime.modules import Loaded, Modules
@@ -46,6 +46,13 @@ class Gpu:
                 f"TILE_ARCH is {asked}, which the {self.card.name} ({self.card.arch}) cannot run"
             )
         return closest_target(target, own)
+
+    def card_compiled_for(self) -> Card:
+        """The card, with the architecture and the shared memory that `TILE_ARCH` asks for."""
+        if not os.environ.get("TILE_ARCH"):
+            return self.card
+        target = self.target()
+        return self.card._replace(arch=target.name, shared_bytes=target.shared_bytes)
 
     def load(self, program: Program) -> Loaded:
         return self.modules.load(program)

@@ -68,7 +68,7 @@ def _store_boxes(op: StoreBoxes, context: Context) -> None:
     tile, groups = context.shared[op.source], context.facts.groups(op.array)
     context.threads.touch(groups, writes=True, is_bulk=True, commutes_as=op.peers)
     context.writer.ptx("fence.proxy.async.shared::cta;")
-    for address, corner in tma.boxes(tile, tma.tile_origin(context, op)):
+    for address, corner in tma.boxes(tile, op.tensor_map, tma.tile_origin(context, op)):
         _store_box(context, op, address, corner, "true")
     context.writer.ptx("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;")
 

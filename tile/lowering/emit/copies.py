@@ -65,11 +65,11 @@ def _boxes(op: CopyBoxes, context: Context) -> Iterator[tuple[Word, list[Word], 
     threads = context.threads
     # A reader that started all the copies would keep the other readers waiting.
     all_wait = op.ring.writer in op.ring.readers and not context.multiplies
-    if all_wait and span(tma.between_boxes(tile)) > 1:
-        for address, corner, exists in tma.boxes_of_warp(tile, origin, threads):
+    if all_wait and span(tma.between_boxes(tile, op.tensor_map)) > 1:
+        for address, corner, exists in tma.boxes_of_warp(tile, op.tensor_map, origin, threads):
             yield address, corner, context.writer.all_of(threads.is_elected, exists)
         return
-    boxes = list(tma.boxes(tile, origin))
+    boxes = list(tma.boxes(tile, op.tensor_map, origin))
     turn, count = _take_turn(context, op) if op.common_axes else (None, 1)
     is_filling = is_filler(context, op.ring, context.word(op.slot))
     for box, (address, corner) in enumerate(boxes):

@@ -36,6 +36,8 @@ from tile.ops.rounding import FORMATS, LEAST_SCALE
 _HALVES = float16, bfloat16
 _INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "negative": "fneg"}
 _AND_XOR = 0x6A  # the table of `lop3` for (a & b) ^ c
+_CHOOSE = 0xE4  # and that for a where c is set, else b
+_FLOAT4_SIZES = 0x01DC01DC  # where the exponents and fractions of a byte's two floats go
 
 
 def works_in_pairs(op: Pointwise, target: Target) -> bool:
@@ -81,31 +83,39 @@ class Packer:
             word = self._narrowed(dtype, sides[0][0], sides[1][0])
         elif word is None:
             words = [self._operand(dtype, *each) for each in zip(*sides, strict=True)]
-            word = self._apply(function_name(op), dtype, *filter(None, words))
+            word = self.apply(function_name(op), dtype, *filter(None, words))
         return packing.unpack(self._writer, dtype, [word], 2) if word else None
 
     def _small_floats(self, dtype: DType, low: Element, high: Element) -> str | None:
         """Two 4-bit floats or two powers of two, as a word of `dtype`."""
         if low.tile.dtype is float4_e2m1fn:
-            return self._float4(dtype, self._origins.pattern(low), self._origins.pattern(high))
+            return self.float4(dtype, self._origins.pattern(low), self._origins.pattern(high))
         if low.tile.dtype is float8_e8m0fnu and dtype is bfloat16:
             return self._powers_of_two(self._origins.pattern(low), self._origins.pattern(high))
         return None
 
-    def _float4(self, dtype: DType, low: BitField, high: BitField) -> str:
-        """Moved to the lowest exponents of `dtype`, each is too small by a power of two."""
+    def float4(self, dtype: DType, low: BitField, high: BitField) -> str:
+        return self.apply("mul", dtype, self.tiny_float4(dtype, low, high), float4_factor(dtype))
+
+    def tiny_float4(self, dtype: DType, low: BitField, high: BitField) -> str:
+        """Moved to the lowest exponents of `dtype`, each is too small by `float4_factor`."""
         is_level = low.word == high.word and high.shift - low.shift == 16
+        size, sign = 1 << (dtype.fraction_bits - 1), 1 << 12
+        kept = _joined([7 * size + 8 * sign] * 2)
+        if dtype is bfloat16 and is_level and not (low.shift % 4 or low.varying or high.varying):
+            # Both floats of a byte get their signs apart at once, the first 4 bits too low.
+            word, text = self._word(low), f"lop3.b32 $0, $1, $2, {_FLOAT4_SIZES}, {_CHOOSE};"
+            copies = (word << 2, word << 8) if low.shift < 8 else (word >> 6, word)
+            both = word.like(self._writer.pure_ptx(text, "i32", *(x.typed for x in copies)))
+            return ((both << 4 - low.shift % 8) & kept).name
         word, (place, _) = self._side_by_side(low, high, 8 if is_level else 4)
         # Hidden from LLVM, which would make two shifts of the multiplication that copies them.
         bits = word.like(self._lay(word, _joined([15 << place] * 2), 0))
-        size, sign = 1 << (dtype.fraction_bits - 1), 1 << 12
         if dtype is bfloat16:
             spread = bits * ((size + sign) >> place)
         else:  # the two copies overlap, so a sum would carry
             spread = (bits * (size >> place)) | (bits * (sign >> place))
-        small = spread & _joined([7 * size + 8 * sign] * 2)
-        factor = _bits(2 ** (FORMATS[dtype].bias - FORMATS[float4_e2m1fn].bias), dtype)
-        return self._apply("mul", dtype, small.name, str(_joined([factor] * 2)))
+        return (spread & kept).name
 
     def _powers_of_two(self, low: BitField, high: BitField) -> str:
         """As exponents, only the two ends are wrong: a zero, and an infinity that must be NaN."""
@@ -113,7 +123,7 @@ class Packer:
         moved = (word & 0x00FF00FF) * (1 << bfloat16.fraction_bits)
         least = word.like(_joined([_bits(LEAST_SCALE, bfloat16)] * 2))
         raised = self._writer.pure_ptx("max.bf16x2 $0, $1, $2;", "i32", moved.typed, least.typed)
-        return self._apply("fma", bfloat16, moved.name, "0", raised)
+        return self.apply("fma", bfloat16, moved.name, "0", raised)
 
     def _operand(self, dtype: DType, low: Element, high: Element) -> str | None:
         """Two elements as a word of `dtype`, if that surely holds them."""
@@ -140,9 +150,9 @@ class Packer:
         if name not in ("add", "sub", "mul") or function_name(second[0]) != name:
             return None
         a, b = (self._operand(dtype, *each) for each in zip(first[1], second[1], strict=True))
-        return a and b and self._apply(name, dtype, a, b)
+        return a and b and self.apply(name, dtype, a, b)
 
-    def _apply(self, name: str, dtype: DType, *words: str) -> str:
+    def apply(self, name: str, dtype: DType, *words: str) -> str:
         writer, type = self._writer, f"<2 x {llvm_type(dtype)}>"
         vectors = [writer.pure(f"bitcast i32 {word} to {type}") for word in words]
         if name == "fma":
@@ -171,11 +181,11 @@ class Packer:
                 masks = [((1 << f.bits) - 1) << at for f, at in zip(fields, places, strict=True)]
                 flips = [f.flip << at for f, at in zip(fields, places, strict=True)]
                 laid = _joined([_bits(base, dtype) for base in bases]) | _joined(flips)
-                return self._apply("sub", dtype, self._lay(word, _joined(masks), laid), taken)
+                return self.apply("sub", dtype, self._lay(word, _joined(masks), laid), taken)
         if low.minus:
             whole = self._halves(dtype, *(replace(field, minus=None) for field in fields))
             taken = self._halves(dtype, low.minus, high.minus)
-            return whole and taken and self._apply("sub", dtype, whole, taken)
+            return whole and taken and self.apply("sub", dtype, whole, taken)
         is_byte = dtype is bfloat16 and low.bits == high.bits == 8
         return self._bytes_as_bfloat16(low, high) if is_byte else None
 
@@ -185,9 +195,9 @@ class Packer:
         base, flips = _joined([_bits(128, bfloat16)] * 2), _joined([low.flip, high.flip])
         rest = self._lay(word, 0x007F007F, base | (flips & 0x007F007F))
         top = self._lay(word, 0x00800080, base | (~flips & 0x00800080))
-        signed, biases = self._apply("sub", bfloat16, rest, top), [low.bias + 128, high.bias + 128]
+        signed, biases = self.apply("sub", bfloat16, rest, top), [low.bias + 128, high.bias + 128]
         added = _constants(bfloat16, biases)
-        return added and self._apply("add", bfloat16, signed, added) if any(biases) else signed
+        return added and self.apply("add", bfloat16, signed, added) if any(biases) else signed
 
     def _side_by_side(self, low: BitField, high: BitField, room: int) -> tuple[Word, list[int]]:
         """A word with a field in the lowest `room` bits of each half, and where each starts."""
@@ -278,11 +288,16 @@ class Packer:
         is_nan = (size + _joined([0x0100] * 2)) & signs  # which fills the exponent, once shifted
         small = ((size | is_nan) >> 1) | (word & signs)
         factor = _bits(2 ** (FORMATS[float16].bias - FORMATS[source].bias), float16)
-        return self._apply("mul", float16, small.name, str(_joined([factor] * 2)))
+        return self.apply("mul", float16, small.name, str(_joined([factor] * 2)))
 
     def _cast(self, name: str, source: DType, dtype: DType) -> str:
         op = Cast(Value(TileType(source)), dtype)
         return emit_pointwise(self._writer, self._target, op, [name])
+
+
+def float4_factor(dtype: DType) -> str:
+    factor = _bits(2 ** (FORMATS[dtype].bias - FORMATS[float4_e2m1fn].bias), dtype)
+    return str(_joined([factor] * 2))
 
 
 def _subtrahend(field: BitField, base: int) -> BitField:

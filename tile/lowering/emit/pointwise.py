@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from tile.dtypes import bool_, int32
+from tile.dtypes import bfloat16, bool_, int32
 from tile.ir.core import Value
 from tile.lowering.analysis.sharing import representatives
 from tile.lowering.emit.context import Context, emit_op
-from tile.lowering.emit.fields import Origins
+from tile.lowering.emit.fields import Element, Origins
 from tile.lowering.emit.packed import Packer, works_in_pairs
+from tile.lowering.emit.scaled_float4 import float4_fields, scale_float4
 from tile.lowering.emit.writer import Writer
-from tile.lowering.passes.building import is_call
+from tile.lowering.passes.building import is_call, is_plain_call
 from tile.ops.pointwise import Cast, Pointwise
 
 
@@ -39,6 +40,12 @@ def _pointwise(op: Pointwise, context: Context) -> None:
     origins = context.state(Origins, lambda: Origins(writer, context.layouts, context.facts))
     packer = Packer(writer, context.target, origins)
     has_pairs = layout.registers % 2 == 0 and works_in_pairs(op, context.target)
+
+    if has_pairs and op.result.dtype is bfloat16 and is_plain_call(op.result, "mul"):
+        values = [Element(x, op.operands[0], op, i) for i, x in enumerate(operands[0])]
+        if fields := float4_fields(origins, values, operands[1]):
+            context.define(op.result, scale_float4(writer, packer, fields, operands[1]))
+            return
 
     def inputs(register: int) -> tuple[str, ...]:
         return tuple(operand[register] for operand in operands)

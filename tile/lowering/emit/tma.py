@@ -11,11 +11,10 @@ from tile.lowering.emit.shared import SharedTile
 from tile.lowering.emit.threads import Threads
 from tile.lowering.emit.words import Word
 from tile.lowering.emit.writer import Typed, operand_list
-from tile.lowering.layouts.digits import Digits, all_digits, span, without
+from tile.lowering.layouts.digits import Digits, all_digits, span
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.ops.rings import AcquireMap, StoreBoxes
 from tile.lowering.program import SLIDE_STRIDES, TENSOR_MAP_BYTES, TensorMapSlot
-from tile.lowering.schedule.tensor_maps import box_digits
 from tile.ops.arrays import ListItem
 from tile.ops.memory import Load, Store
 
@@ -24,23 +23,26 @@ def tile_origin(context: Context, op: Load | Store | StoreBoxes) -> list[Word]:
     return [narrow_offset(context.word(offset)) for offset in op.offsets]
 
 
-def between_boxes(tile: SharedTile) -> Digits:
+def between_boxes(tile: SharedTile, slot: TensorMapSlot) -> Digits:
     """The digits that tell one box of a tile from another."""
-    return without(all_digits(tile.layout.shape), box_digits(tile.layout))
+    box = dict(zip(slot.axes, slot.box, strict=True))
+    return tuple(x for x in all_digits(tile.layout.shape) if x.step >= box.get(x.axis, 1))
 
 
-def boxes(tile: SharedTile, origin: Sequence[Word]) -> Iterator[tuple[Word, list[Word]]]:
+def boxes(
+    tile: SharedTile, slot: TensorMapSlot, origin: Sequence[Word]
+) -> Iterator[tuple[Word, list[Word]]]:
     """Where each box of a tile lies: its address in shared memory, and its corner in the array."""
-    for steps in Layout(tile.layout.shape, between_boxes(tile), (), ()).coordinates:
+    for steps in Layout(tile.layout.shape, between_boxes(tile, slot), (), ()).coordinates:
         corner = [at + step for at, step in zip(origin, steps, strict=True)]
         yield tile.address + tile.layout.offset(steps), corner
 
 
 def boxes_of_warp(
-    tile: SharedTile, origin: Sequence[Word], threads: Threads
+    tile: SharedTile, slot: TensorMapSlot, origin: Sequence[Word], threads: Threads
 ) -> Iterator[tuple[Word, list[Word], str]]:
     """The same, dealt out among the warps, and whether this warp has such a box."""
-    digits = between_boxes(tile)
+    digits = between_boxes(tile, slot)
     for first in range(0, count := span(digits), threads.warps):
         address, corner, number = tile.address, list(origin), threads.warp + first
         exists = number < count if first + threads.warps > count else "true"

@@ -82,9 +82,9 @@ def _wide_maker(op: Mma) -> Pointwise | None:
 
 def share_depth(
     function: Function, specialisation: Specialisation, warps: int, target: Target, notes: Notes
-) -> None:
+) -> bool:
     if (loop := thin_sum(function, target, warps)) is None:
-        return
+        return False
     mmas, facts = products_of(function), Facts(function, specialisation)
     place, is_turned = loop.carried.index(mmas[0].acc), _is_wide_on_the_right(mmas[0])
     axes = (1, 0) if is_turned else (0, 1)
@@ -108,6 +108,7 @@ def share_depth(
 
     loop.carried[place].type = TileType(float32, shape)
     rewrite(function.body, share)
+    return True
 
 
 def _order(wide: Value, k_axis: int, facts: Facts, parts: int) -> list[int]:

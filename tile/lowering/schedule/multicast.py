@@ -1,26 +1,31 @@
 """Groups neighbouring blocks, so that a tile which several load leaves the L2 cache only once.
 
-They are a cluster, and go round a ring in step. Those that share a tile take turns to have TMA
-write its boxes to them all. A slot is empty only once the consumers of the whole cluster have
+They are a cluster, and go round a ring in step. Those that share a tile each have TMA write some
+of its boxes to them all. A slot is empty only once the consumers of the whole cluster have
 released it, or some could get a lap ahead of others. Blocks past the grid's edge repeat the last.
 """
 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from tile.enums import MemoryOrder
 from tile.ir.core import Function, Op
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.facts import Facts
+from tile.lowering.layouts.digits import span
 from tile.lowering.notes import Notes, Obstacle
 from tile.lowering.ops.grid import Resume, Suspend
 from tile.lowering.ops.memory import BulkStore
 from tile.lowering.ops.rings import PRODUCER, Copier, CopyBoxes, Receive, Ring, RingOp, StoreBoxes
+from tile.lowering.ops.shared import shared_layout
 from tile.lowering.schedule.distribution import GRID_AXES, Distribution, copied_bytes
+from tile.lowering.schedule.tensor_maps import box_digits, box_shape
 from tile.ops.control import BlockId, LaunchDependents
 from tile.ops.memory import Access, Store
 
+_LEAST_BOX_BYTES = 2048  # and a multiple of the swizzle's period
 _NOTHING_IN_COMMON = Obstacle(
     "neighbouring blocks load no tile in common that comes by TMA and goes straight to `wgmma`"
 )
@@ -54,7 +59,24 @@ def group_neighbours(
         for op in common[axis]:
             op.common_axes, op.ring.blocks = (*op.common_axes, axis), blocks
             notes.add(op, f"load is multicast to {extents[axis]} blocks along grid axis {axis}")
+    for op in (op for op in copies if op.common_axes and op.tensor_map.clipped_axis is None):
+        _cut_boxes(op, math.prod(extents[axis] for axis in op.common_axes))
     return extents
+
+
+def _cut_boxes(copy: CopyBoxes, sharers: int) -> None:
+    """A tile comes sooner if each of the blocks that share it fetches a part."""
+    layout = shared_layout(copy.destination)
+    digits = box_digits(layout)
+    while span(digits) * sharers > math.prod(layout.shape):
+        if (
+            digits[-1].axis == layout.minor_axis
+            or span(digits[:-1]) * layout.itemsize % _LEAST_BOX_BYTES
+        ):
+            break
+        digits = digits[:-1]
+    box = box_shape(digits, len(layout.shape))
+    copy.tensor_map = replace(copy.tensor_map, box=tuple(box[x] for x in copy.tensor_map.axes))
 
 
 def _suits(ring: Ring) -> bool:

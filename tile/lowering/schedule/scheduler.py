@@ -107,7 +107,7 @@ class _Scheduler:
             self.notes,
         )
         legalise_products(function, target, warps)  # again, now that sizes and warps are final
-        share_depth(function, self.specialisation, warps, target, notes)
+        is_thin = share_depth(function, self.specialisation, warps, target, notes)
         in_tiles = peak_words(function) / (warps * WARP)
         each = thread_registers(warps, self.demands.blocks_per_sm or 1)
         choose_engines(function, warps, target, notes)
@@ -119,6 +119,9 @@ class _Scheduler:
         takes_epilogues = self.teams == 1 and target.has(Feature.MOVABLE_REGISTERS)
         self.pipelines = form_rings(function, self.facts(), target, budget, notes, takes_epilogues)
         rings = self.pipelines.rings
+        for ring in rings if is_thin else ():
+            # Unpacking is the limit, and would start late behind all the requests of a deep ring.
+            ring.most_slots = target.costs.enough_slots
         rings += place_operands(function, self.facts(), warps, budget, notes)
         remove_dead_code(function)  # so that a slot is not held for a read that nothing uses
         read_after_loops(function)

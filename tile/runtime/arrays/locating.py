@@ -48,7 +48,7 @@ class ArrayLayout:
     def card(self) -> Card | None:
         """The GPU that holds it, with `name`, `arch`, `processors`, `shared_bytes`, `cache_bytes`
         and `bytes_per_second`. None for a host array."""
-        return None if self.on_host else find_gpu(self._ordinal).card
+        return None if self.on_host else find_gpu(self._ordinal).card_compiled_for()
 
     @property
     def strides(self) -> tuple[int, ...]:
