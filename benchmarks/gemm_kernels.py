@@ -23,6 +23,13 @@ def product(a, b, i, j, TM, TN, TK):
 
 
 @tile.kernel
+def streamed_matmul(a, b, c, workspace, TM: Int = 128, TN: Int = 256, TK: Int = 64):
+    tile.stream_k(workspace)
+    at = tile.bid(0), tile.bid(1)
+    tile.store(c, at, product(a, b, *at, TM, TN, TK).astype(c.dtype))
+
+
+@tile.kernel
 def matmul_by_order(a, b, c, A_T: Bool, B_T: Bool, TM: Int = 128, TN: Int = 256, TK: Int = 64):
     """With A_T, `a` is (K, M); with B_T, `b` is (N, K)."""
     i, j = tile.bid(0), tile.bid(1)

@@ -30,6 +30,7 @@ CASES = {
     r"transposed\[array-(.+)]": r"\1 transposed by the array's strides",
     r"transposed\[transpose-(.+)]": r"\1 transposed by `.transpose()`",
     r"spelling_(.+)": r"\1",
+    r"stream_k\[(\d.+)]": r"With `tile.stream_k`, \1",
     r"ampere\[(.+)]": r"sm_80[\1]",
     r"turing": "GEMM, sm_75",
     r"other_card\[(.+)]": r"\1",

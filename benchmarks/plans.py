@@ -19,10 +19,12 @@ from tile.kernels import multiplying
 from tile.kernels.matmul_costs import Problem, Rates, Way, microseconds
 from tile.kernels.matmul_plans import choose_plan, estimates, way_of
 
-SEEDS = 0, 100, 101, 102, 103
+SEEDS = 0, *range(100, 111)
 PLANS_FOR_EACH = 20
 SHARED_ERROR = 0.7  # is forgiven: an error that all plans of a shape share changes no choice
-PULL = 0.03  # towards today's rates
+PULL = 0.08  # towards today's rates
+# The second fit makes the choices good. Plans this close in the model count as chosen alike.
+NEAR, WEIGHT_OF_ERRORS, WEIGHT_OF_LARGE_LOSSES = 0.015, 0.1, 8
 
 
 def _multiply_by(plan, sets):
@@ -60,7 +62,7 @@ def measure(path):
 
 
 def fit(path):
-    from scipy.optimize import least_squares
+    from scipy.optimize import least_squares, minimize
 
     with open(path) as file:
         problems, ways, *columns = zip(*map(json.loads, file), strict=True)
@@ -82,7 +84,16 @@ def fit(path):
         shared = np.bincount(shape, errors * weights) / np.bincount(shape, weights)
         return np.concatenate([(errors - SHARED_ERROR * shared[shape]) * weights, PULL * changes])
 
+    def regret(changes):
+        times, lost = np.log(predicted(changes)), np.log(seconds / best[shape])
+        least = np.array([times[each].min() for each in members])
+        chances = np.exp((least[shape] - times) / NEAR)
+        chances /= np.bincount(shape, chances)[shape]
+        errors = np.hypot(residuals(changes), 0.03).sum()
+        return chances @ (lost + WEIGHT_OF_LARGE_LOSSES * lost**2) + WEIGHT_OF_ERRORS * errors
+
     changes = least_squares(residuals, np.zeros(len(Rates())), loss="soft_l1", f_scale=0.03).x
+    changes = minimize(regret, changes, method="L-BFGS-B", options={"maxiter": 40}).x
     print(*(f"{name} = {x:.3g}" for name, x in rates(changes)._asdict().items()), sep="\n")
     times = predicted(changes)
     chosen = np.array([seconds[each[times[each].argmin()]] for each in members])

@@ -138,3 +138,15 @@ def test_spelling_alpha_beta(race, alpha=0.02, beta=0.5):
 @pytest.mark.parametrize("size", [(128, 128), (256, 128), (128, 192)], ids=dimensions)
 def test_tile_size(beside_cublas, size):
     beside_cublas(gemm(), lambda a, b, c: kernels.matmul[grid(c, *size)](a, b, c, *size), 0.80)
+
+
+@pytest.mark.parametrize("shape", [(2304, 2304, 8192), (3072, 3072, 4096)], ids=dimensions)
+def test_stream_k(race, shape):
+    problem, processors = gemm(*shape), torch.cuda.get_device_properties().multi_processor_count
+    workspace = torch.empty(processors * 128 * 256, device="cuda")
+    race(
+        problem.contender("tile", lambda *x: kernels.streamed_matmul[grid(x[2])](*x, workspace)),
+        problem.contender("cuBLAS", cublas),
+        problem.contender("plain", plain),
+        unit="TFLOP/s",
+    )

@@ -26,7 +26,7 @@ WORK = {
     "attention-d64": (64, False),
     "attention-d64-causal": (64, True),
 }
-ATTENTION_TILES = table("TM TN warps", (128, 64, 4), (128, 32, 4), (128, 128, 8))
+ATTENTION_TILES = table("TM TN", (128, 64), (128, 32), (128, 128))
 
 
 def problem_of(work):
@@ -43,8 +43,8 @@ def quickest(problem, name, runs, goal=None):
 def launchers(work, arch):
     """Each has a kernel of its own, which has no launches for another architecture to repeat."""
 
-    def launcher(shared, grid, warps=None, **constants):
-        kernel = shared.replace_hints(warps=warps)
+    def launcher(shared, grid, **constants):
+        kernel = shared.replace_hints()
 
         def launch(*arrays):
             with mock.patch.dict(os.environ, TILE_ARCH=arch):

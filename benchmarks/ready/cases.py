@@ -19,6 +19,7 @@ class Case:
     contenders: dict  # by name, ours first. The second's results are taken for right
     trains: bool = True
     goal: float = 1.0
+    patience: int = 1  # a long call needs so many times the seconds, or a sample is one replay
 
 
 def normal(*shape, dtype=torch.bfloat16):
@@ -232,7 +233,9 @@ def training_step(sizes=transformer.LARGE):
             model, dict(zip(weights, x, strict=True)), batch
         )
 
-    return beside_both(lambda: list(weights.values()), loss_of(ours), loss_of(plain), goal=1.05)
+    return beside_both(
+        lambda: list(weights.values()), loss_of(ours), loss_of(plain), goal=1.05, patience=40
+    )
 
 
 # Those that take longest to compile come first.

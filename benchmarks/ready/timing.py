@@ -79,7 +79,7 @@ class Captured:
     def samples(self, seconds, rounds):
         """The seconds of a call, by phase and contender. `backward` is `both` less `forward`."""
         keys, found = list(self.graphs), {"forward": {}, "both": {}}
-        share = seconds / rounds / 1.5
+        share = self.case.patience * seconds / rounds / 1.5
         replays = {key: math.ceil(share / self.seconds(self.graphs[key], 1)) for key in keys}
         for name, phase in keys:
             found[phase][name] = []

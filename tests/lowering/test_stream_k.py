@@ -5,7 +5,7 @@ import pytest
 
 import tile
 from benchmarks import attention_kernels
-from benchmarks.gemm_kernels import product
+from benchmarks.gemm_kernels import product, streamed_matmul
 from tests.devices import assemble
 from tests.lowering.support import Int, whole, zeros
 from tests.sim.driver import SimulatedDriver
@@ -18,13 +18,6 @@ def accumulate(a, b, c, workspace, TM: Int, TN: Int, TK: Int):
     tile.stream_k(workspace)
     at = tile.bid(0), tile.bid(1)
     tile.store(c, at, product(a, b, *at, TM, TN, TK) + tile.load(c, at, (TM, TN)))
-
-
-@tile.kernel
-def multiply(a, b, c, workspace, TM: Int, TN: Int, TK: Int):
-    tile.stream_k(workspace)
-    at = tile.bid(0), tile.bid(1)
-    tile.store(c, at, product(a, b, *at, TM, TN, TK).astype(c.dtype))
 
 
 def launch(kernel, grid, tiles, k, slots):
@@ -57,7 +50,7 @@ def test_each_trip_is_done_once(monkeypatch, arch, seed, grid, k, slots, used):
 
 def test_neighbours_are_streamed_together():
     with use_driver(SimulatedDriver(seed=1)), tile.device("cuda"):
-        assert launch(multiply.replace_hints(multicast=2), (5, 1), (64, 64, 32), 64, 4) == 2
+        assert launch(streamed_matmul.replace_hints(multicast=2), (5, 1), (64, 64, 32), 64, 4) == 2
 
 
 def test_it_is_only_advice(device):
@@ -72,7 +65,7 @@ def test_a_card_gives_the_same_bits(device, options, grid, k):
     a, b = (rng.normal(size=shape).astype(np.float16) for shape in ((m, k), (k, n)))
     results, workspace = np.zeros((2, m, n), np.float32), np.zeros(512 << 15, np.float32)
     for c, room in zip(results, (workspace, workspace[:16]), strict=True):
-        multiply.replace_hints(**options)[grid](a, b, c, room, 128, 256, 64)
+        streamed_matmul.replace_hints(**options)[grid](a, b, c, room, 128, 256, 64)
     assert workspace.any()
     np.testing.assert_array_equal(*results)
     np.testing.assert_allclose(results[0], a.astype(np.float32) @ b.astype(np.float32), atol=1e-2)
@@ -98,14 +91,16 @@ def test_a_decline_gives_its_reason():
     q, a = whole(1, 1, 64, 16), whole(64, 64)
     assert "as far in every block" in attention.compile(q, q, q, q + 1, zeros(64), True).explain()
     c = zeros(64, 64)
-    assert "otherwise unused" in multiply.compile(a, a, c, c.reshape(-1), 64, 64, 64).explain()
+    assert (
+        "otherwise unused" in streamed_matmul.compile(a, a, c, c.reshape(-1), 64, 64, 64).explain()
+    )
     with pytest.raises(tile.TileTypeError, match="an array with one axis"):
-        multiply.compile(a, a, c, zeros(4, 4), 64, 64, 64)
+        streamed_matmul.compile(a, a, c, zeros(4, 4), 64, 64, 64)
 
 
 def test_the_products_stay_in_flight():
     a, b, c = np.zeros((3, 512, 512), np.float16)
-    compiled = multiply.replace_hints(multicast=2).compile(a, b, c, zeros(64), 128, 256, 64)
+    compiled = streamed_matmul.replace_hints(multicast=2).compile(a, b, c, zeros(64), 128, 256, 64)
     assembly = assemble(compiled.ptx, "sm_90")
     assert (assembly.spill_bytes, assembly.warnings) == (0, ())
     assert "suspend(" in compiled.schedule and "bulk_store(" in compiled.schedule

@@ -58,52 +58,54 @@ class Rates(NamedTuple):
     """Microseconds, bytes a microsecond, and factors. `benchmarks/plans.py` fits them."""
 
     # One trip.
-    cycle: float = 0.000671
-    teams: float = 1  # the factor, where two teams take turns
-    shared_memory: float = 0.518
+    cycle: float = 0.000677
+    teams: float = 1.05  # the factor, where two teams take turns
+    shared_memory: float = 0.468
     port: float = 126e3
-    straddled_port: float = 0.682
-    narrow_port: float = 0.226  # for rows of a tile that are no whole lines
-    shared_port: float = 1.15  # the power of the sharers by which those two shrink
-    latency: float = 1.1
-    trip_overlap: float = 15  # the norm that joins bounds; infinite if nothing ever waited
+    straddled_port: float = 0.916
+    narrow_port: float = 0.341  # for rows of a tile that are no whole lines
+    shared_port: float = 1.02  # the power of the sharers by which those two shrink
+    outside_trip: float = 0.887  # what TMA takes to fill a last trip's part past K with zeros
+    latency: float = 1.18
+    trip_overlap: float = 14.4  # the norm that joins bounds; infinite if nothing ever waited
     # One block's ending.
-    block: float = 0.141
-    storing: float = 48.2e3
+    block: float = 0.0738
+    storing: float = 45.2e3
     short_storing: float = 0.191
-    straddled_storing: float = 0.385
-    hidden: float = 0.845  # what is left of it where other work overlaps it
-    meeting: float = 0.45
-    exchange: float = 15.3e3  # between the blocks of a cluster
-    relaunch: float = 2.47  # of a cluster, which does one tile
+    straddled_storing: float = 0.369
+    hidden: float = 0.798  # what is left of it where other work overlaps it
+    meeting: float = 0.545
+    exchange: float = 12.6e3  # between the blocks of a cluster
+    relaunch: float = 2.52  # of a cluster, which does one tile
     # The whole card. The cache merges some requests for whole lines, but few from clusters.
-    cache: float = 289e3  # for each multiprocessor
-    unmerged_cache: float = 1.1  # for a tile that only one block loads
-    merging: float = 0.32  # the power of those blocks by which that shrinks
-    multicast_cache: float = 4.09
-    cache_beside_multicast: float = 2.45
-    clustered_cache: float = 4.36
-    straddled_cache: float = 4.89
-    narrow_cache: float = 4.38
-    broken_lines_in_clusters: float = 0.44
-    streamed_cache: float = 1.2
-    last_wave: float = 0.635  # how far its idle multiprocessors waste their share of the cache
-    memory: float = 0.948  # of its peak
-    writing: float = 1.1
-    power: float = 0.0776
-    shared_memory_power: float = 1.38
-    cache_power: float = 0.0151
-    multicast_power: float = 0.849
-    overlap: float = 4.83
-    memory_overlap: float = 3.51
+    cache: float = 380e3  # for each multiprocessor
+    unmerged_cache: float = 2.07  # for a tile that only one block loads
+    merging: float = 0.187  # the power of those blocks by which that shrinks
+    multicast_cache: float = 5.27
+    cache_beside_multicast: float = 2.33
+    clustered_cache: float = 5.96
+    straddled_cache: float = 6.16
+    narrow_cache: float = 6.16
+    broken_lines_in_clusters: float = 0.394
+    written_cache: float = 1.86
+    streamed_cache: float = 1.25
+    last_wave: float = 0.619  # how far its idle multiprocessors waste their share of the cache
+    memory: float = 0.986  # of its peak
+    writing: float = 1.17
+    power: float = 0.0406
+    shared_memory_power: float = 1.53
+    cache_power: float = 0.0111
+    multicast_power: float = 0.814
+    overlap: float = 5.1
+    memory_overlap: float = 4.68
     # One launch.
-    start: float = 1.61
-    filling: float = 0.275  # the share of its time that the first lap of the ring adds
-    grouping: float = 0.306
-    suspending: float = 24.2e3
-    adding: float = 2.8  # the second kernel, for parts
-    each_part: float = 0.049
-    parts: float = 5.21e6
+    start: float = 1.45
+    filling: float = 0.27  # the share of its time that the first lap of the ring adds
+    grouping: float = 0.388
+    suspending: float = 24.1e3
+    adding: float = 3.34  # the second kernel, for parts
+    each_part: float = 0.035
+    parts: float = 4.1e6
 
 
 def microseconds(way: Way, x: Problem, processors: int, peak: float, rates: Rates) -> Any:
@@ -120,19 +122,20 @@ def microseconds(way: Way, x: Problem, processors: int, peak: float, rates: Rate
     b = _Operand(way.columns * x.itemsize, x.b_runs_along_k, x.b_straddles, way.neighbours_down)
     port = (way.rows * a.port(rates) + way.columns * b.port(rates)) * way.depth_bytes / rates.port
     multiplying, sharing, waiting = _trip(way, waves, rates)
-    trip, ending = (
-        _norm(rates.trip_overlap, multiplying, sharing, waiting, port),
-        _ending(way, x, rates),
-    )
+    trip = _norm(rates.trip_overlap, multiplying, sharing, waiting, port)
+    ending = _ending(way, x, rates)
     between = ending + rates.relaunch * (way.cluster > 1)
     between *= np.where(way.has_teams | (way.resident > 1), rates.hidden, 1)
-    looping = waves * trips * trip + (waves - 1) * between
+    last_trip = rates.outside_trip * port * (-x.k_bytes % way.depth_bytes) / way.depth_bytes
+    looping = waves * (trips * trip + last_trip) + (waves - 1) * between
 
     lines = x.m / down * a.cache(way, across, rates) + x.n / across * b.cache(way, down, rates)
     fetching = blocks * lines * x.k_bytes / (split * rates.cache * processors)
     fetching *= (waves * usable / blocks) ** (rates.last_wave * (waves > 1))
     fetching *= rates.streamed_cache**way.is_streamed
-    moved = (x.m + x.n) * x.k_bytes + x.m * x.n * x.out_itemsize * rates.writing
+    written = x.m * x.n * x.out_itemsize
+    fetching += x.batch * written * rates.written_cache / (rates.cache * processors)
+    moved = (x.m + x.n) * x.k_bytes + written * rates.writing
     moving = x.batch * moved / (rates.memory * peak)
     energy = rates.power * multiplying + rates.shared_memory_power * sharing
     energy *= rates.multicast_power ** (way.neighbours > 1)

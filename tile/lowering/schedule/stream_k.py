@@ -59,12 +59,12 @@ def slot_offsets(tiles: Sequence[Value]) -> list[int]:
 def let_loop_be_cut(function: Function, facts: Facts, position: int, notes: Notes) -> bool:
     """Have the last loop of products run only the trips that the walk gives it, if it can."""
     ops, workspace = function.body.ops, function.parameters[position]
-    loops = [op for op in ops if any(isinstance(x, Mma) for x in op.walk()) and op.regions]
-    if not loops or not isinstance(loop := loops[-1], For):
+    loops = [op for op in ops if isinstance(op, For) and any(isinstance(x, Mma) for x in op.walk())]
+    if not loops:
         reason = "the products are not in a `for` loop that lies in no other loop or branch"
         notes.decline(None, _DECLINED, Obstacle(reason))
         return False
-    if obstacle := _obstacle(function, loop, workspace, facts):
+    if obstacle := _obstacle(function, loop := loops[-1], workspace, facts):
         notes.decline(loop, _DECLINED, obstacle)
         return False
     place, size = ops.index(loop), slot_offsets(loop.results)[-1]
