@@ -48,6 +48,23 @@ def test_each_trip_is_done_once(monkeypatch, arch, seed, grid, k, slots, used):
         assert launch(accumulate, grid, (64, 16, 16), k, slots) == used
 
 
+def test_blocks_that_differ_after_the_loop_are_not_drawn_from_a_counter():
+    @tile.kernel
+    def twice(a, b, c, workspace):
+        tile.stream_k(workspace)
+        acc = product(a, b, tile.bid(0), 0, 64, 16, 16)
+        if tile.bid(0) != 1:
+            tile.store(c, (tile.bid(0), 0), acc.astype(a.dtype) @ tile.load(b, (0, 0), (16, 16)))
+
+    arguments, workspace = (whole(320, 80), whole(80, 16), whole(320, 16)), zeros(1 << 12)
+    expected = (arguments[0] @ arguments[1]) @ arguments[1][:16]
+    expected[64:128] = arguments[2][64:128]
+    with use_driver(SimulatedDriver()), tile.device("cuda"):
+        twice[5](*arguments, workspace)
+    np.testing.assert_array_equal(arguments[2], expected)
+    assert workspace.any()
+
+
 def test_neighbours_are_streamed_together():
     with use_driver(SimulatedDriver(seed=1)), tile.device("cuda"):
         assert launch(streamed_matmul.replace_hints(multicast=2), (5, 1), (64, 64, 32), 64, 4) == 2

@@ -87,7 +87,7 @@ def multiply(
     finish(acc.T if tiles.is_swapped else acc, out, batch, epilogue, extras, repeats)
 
 
-@tile.kernel(warps=2)  # so that a card holds all the blocks of a large matrix at once
+@tile.kernel
 def multiply_vector(
     a: Any,
     b: Any,

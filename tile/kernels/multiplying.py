@@ -40,6 +40,7 @@ from tile.kernels.tiling import power_of_two
 # elements takes part in this many products, and the tiles come to this many in all.
 COPY_REUSE, COPY_PRODUCTS = 256, 2**27
 MOST_PARTS_AT_ONCE, PARTS_WIDTH = 16, 64
+_BY_VECTOR = multiply_vector.replace_hints(warps=2)  # so that a card holds more blocks at once
 
 
 @dataclass(slots=True)
@@ -147,7 +148,7 @@ def _multiply(
             return copy(fresh, out)
 
     kernel, tiles, grid, transposed = plan.kernel, plan.tiles, plan.grid, plan.b_transposed
-    if kernel is multiply_vector:
+    if kernel is _BY_VECTOR:
         return kernel[grid](a, b, out, tiles, epilogue, extras, repeats)
     if plan.parts == 1 and not (plan.copies_a or plan.copies_b or plan.streamed_sums):
         return kernel[grid](a, b, out, tiles, convert_to, False, False, epilogue, extras, repeats)
@@ -197,7 +198,7 @@ def _plan(
     left, right, target = map(_runs, (a, b, out), starts_aligned)
     is_vector = n == 1 and left.along_rows and convert_to is None
     if is_vector and (tiles := vector_tiles(batch * m, k, dtype, card)):
-        return _Plan(multiply_vector, tiles, 1, (-(-m // tiles.rows), 1, batch))
+        return _Plan(_BY_VECTOR, tiles, 1, (-(-m // tiles.rows), 1, batch))
 
     # Tensor cores can transpose only 16-bit elements.
     needs_k_inner = dtype.itemsize == 1 or dtype is tile.tfloat32

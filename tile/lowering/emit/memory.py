@@ -31,7 +31,8 @@ _MANY_VECTORS = 16
 def _widening(context: Context, op: Access, access: Pattern, layout: Layout) -> Widening:
     if not isinstance(op, IndexedAccess):
         # The cache merges narrow reads, but each write to a part of a sector costs it a request.
-        axis = access.axis if op.writes and context.multiplies else None
+        is_partial = op.writes and context.multiplies and op.array.dtype.itemsize < 4
+        axis = access.axis if is_partial else None
         return widen(context, layout, axis, access.cut_width or access.width, op.array.dtype)
     cut_width = access.cut_width if op.mask in context.layouts.free else 0
     if access.cut_width > cut_width:  # each element's mask is needed, and those do not move

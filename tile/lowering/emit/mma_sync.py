@@ -22,6 +22,7 @@ from tile.lowering.workarounds import UNSEEN_ZERO
 
 _FLOAT8_PTX_VERSION = 84
 _SUMS_IN_FLIGHT = 8
+_FEW_STEPS = 4
 _LONG_STEP = 16  # instructions, half of which hide a read
 
 
@@ -68,13 +69,13 @@ def _fences(op: Product, context: Context, count: int, per_step: int, is_halved:
         return range(_SUMS_IN_FLIGHT, count, _SUMS_IN_FLIGHT)
     if per_step < _LONG_STEP or op.b not in context.shared or context.target.has(Feature.WGMMA):
         return range(0)
-    # A fence costs up to a tenth of the speed. But with only 16 rows, each instruction has a read
-    # of its own, and too many would be made early.
-    if len({at[ROWS] for at in op.layout.coordinates}) > 2 and not is_halved:
-        return range(0)
-    if op.a in context.shared or is_halved:
+    # With only 16 rows each instruction has a read of its own, and too many would be made early.
+    has_few_rows = len({at[ROWS] for at in op.layout.coordinates}) <= 2
+    if is_halved or (has_few_rows and op.a in context.shared):
         return range(per_step // 2, count, per_step)
-    return range(count // 2, count, count)  # the arithmetic that makes an operand mixes with steps
+    # Each fence costs a few percent, and keeps the making of an operand from mixing with steps.
+    is_long = has_few_rows or count > per_step * (1 if op.a in context.shared else _FEW_STEPS)
+    return range(count // 2, count, count) if is_long else range(0)
 
 
 @emit_op.register

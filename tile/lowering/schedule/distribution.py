@@ -127,7 +127,7 @@ class Distribution:
                 block = _block(work, [*ids, *parts])
                 with appending_to(block.ops):
                     following = apply("add", position, resident)
-                    if self.is_uneven:
+                    if self.is_uneven and not cut:  # whose runs belong to their launched blocks
                         following = emit(DrawPosition(resident, last, following))
                 block.yields = (following,)
                 body.yields = (exists, emit(If(exists, block, Region(yields=(position,)))))
