@@ -19,7 +19,7 @@ class Case:
     contenders: dict  # by name, ours first. The second's results are taken for right
     trains: bool = True
     goal: float = 1.0
-    patience: int = 1  # a long call needs so many times the seconds, or a sample is one replay
+    patience: int = 1  # times the seconds, for a call that is long or runs at the power limit
 
 
 def normal(*shape, dtype=torch.bfloat16):
@@ -143,7 +143,9 @@ def scaled_matmul(m, n, k, kind):
         return a, b.T, *((scales(m, 1), scales(1, n)) if kind == "rows" else (scales(), scales()))
 
     library = partial(torch._scaled_mm, out_dtype=torch.bfloat16)
-    return Case(make, {"tile": kernels.scaled_matmul, "PyTorch": library}, trains=False)
+    return Case(
+        make, {"tile": kernels.scaled_matmul, "PyTorch": library}, trains=False, patience=10
+    )
 
 
 def int4_matmul(m, n, k):

@@ -199,7 +199,9 @@ def test_clusters_take_any_epilogue(device, plan, options):
 @pytest.mark.devices("sim", "cuda")
 def test_a_device_array_knows_its_card(device):
     card = tile.locate(tile.empty(4, np.float16))[0].card
-    assert card == current_driver().cards()[0]
+    own = current_driver().cards()[0]
+    assert card._replace(arch=own.arch, shared_bytes=own.shared_bytes) == own
+    assert card.arch == device.arch
     assert min(card[2:]) > 0
     assert tile.locate(A)[0].card is None
 

@@ -3,8 +3,10 @@
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
+import numpy as np
 import pytest
 
+import tile
 from benchmarks.workloads import WORKLOADS
 from tests.devices import assemble
 from tests.lowering.schedules import COPIES, Schedule
@@ -139,3 +141,16 @@ def test_float4_operands_are_unpacked_in_registers_from_whole_words():
     schedule = Schedule(kernel)
     assert schedule.is_fed_by_tma() and not schedule.main_loop.find("to_shared", "write_slot")
     assert kernel.ptx.count("ld.shared.b8") == 10  # a thread's scales
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_the_longest_blocks_go_first_whichever_way_the_loop_runs(step):
+    @tile.kernel
+    def triangle(a, c):
+        i, acc = tile.bid(0), tile.zeros((64, 64), tile.float32)
+        for k in range(*((0, i + 1) if step > 0 else (i, -1, -1))):
+            acc = tile.mma(tile.load(a, (i, k), (64, 64)), tile.load(a, (k, 0), (64, 64)), acc)
+        tile.store(c, (i, 0), acc)
+
+    compiled = triangle.compile(*np.zeros((2, 256, 256), np.float16))
+    assert "trip counts grow along grid axis 0: the longest blocks go first" in compiled.explain()

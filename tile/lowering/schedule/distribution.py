@@ -52,7 +52,7 @@ from tile.lowering.schedule.stream_k import emit_piece, hoist_cut
 from tile.lowering.schedule.teams import hand_over_early
 from tile.lowering.target import Costs
 from tile.ops.control import BlockCount, BlockId, For, If, Repeat
-from tile.ops.creation import literal
+from tile.ops.creation import Literal, literal
 from tile.ops.memory import Access
 from tile.ops.pointwise import Cast, apply
 from tile.passes.dead_code import remove_dead_code
@@ -263,7 +263,8 @@ def choose_distribution(function: Function, costs: Costs, notes: Notes) -> Distr
     for loop in loops:
         if isinstance(loop, For) and (trend := _trend(loop, dependences)):
             axis, sign = trend
-            notes.add(None, f"trip counts vary along grid axis {axis}: the longest blocks go first")
+            how = f"trip counts {'grow' if sign > 0 else 'shrink'} along grid axis {axis}"
+            notes.add(None, f"{how}: the longest blocks go first")
             axes = _starting_with([axis, *shared])
             return Distribution(axes, 0, sign, costs.waves_per_group, is_uneven=True)
     return Distribution(_starting_with(shared), is_uneven=is_uneven)
@@ -286,7 +287,8 @@ def _main_copies(dependences: Dependences) -> list[Copy]:
 
 def _trend(loop: For, dependences: Dependences) -> tuple[int, int] | None:
     """A guess at the axis along which a loop's trips grow (1) or shrink (-1)."""
-    for bound, sign in ((loop.stop, 1), (loop.start, -1)):
+    rising = -1 if isinstance(loop.step.op, Literal) and loop.step.op.number < 0 else 1
+    for bound, sign in ((loop.stop, rising), (loop.start, -rising)):
         axes = _grid_axes([bound], dependences)
         if axes and not any(isinstance(op, Access) for op in dependences.needed_for([bound])):
             return min(axes), sign
