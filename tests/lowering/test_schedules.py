@@ -150,7 +150,7 @@ def test_the_longest_blocks_go_first_whichever_way_the_loop_runs(step):
         i, acc = tile.bid(0), tile.zeros((64, 64), tile.float32)
         for k in range(*((0, i + 1) if step > 0 else (i, -1, -1))):
             acc = tile.mma(tile.load(a, (i, k), (64, 64)), tile.load(a, (k, 0), (64, 64)), acc)
-        tile.store(c, (i, 0), acc)
+        tile.store(c, (i, 0), acc.astype(c.dtype))
 
     compiled = triangle.compile(*np.zeros((2, 256, 256), np.float16))
     assert "trip counts grow along grid axis 0: the longest blocks go first" in compiled.explain()
