@@ -185,3 +185,17 @@ def test_spellings(device, name):
     kernel, blocks, arguments, result, expected = spelling(name, *size)
     kernel[blocks](*arguments)
     assert_close(result, expected(), size[2])
+
+
+@pytest.mark.devices("sim", "cuda", arch="sm_80")
+def test_narrow_results_added_in_place(device):
+    @tile.kernel(warps=1)
+    def kernel(a, b, c):
+        acc = tile.zeros((64, 64), tile.float32)
+        for k in range(tile.cdiv(a.shape[1], 16)):
+            acc = tile.mma(tile.load(a, (0, k), (64, 16)), tile.load(b, (k, 0), (16, 64)), acc)
+        tile.store(c, (0, 0), (acc + tile.load(c, (0, 0), (64, 64))).astype(c.dtype))
+
+    a, b, c = (np.ones(shape, np.float16) for shape in ((64, 32), (32, 64), (64, 64)))
+    kernel[1](a, b, c)
+    assert (c == 33).all()

@@ -1,5 +1,7 @@
 """Offsets, lengths and pages on a GPU cannot be refused without a wait, so bad ones give NaN."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -27,7 +29,8 @@ def test_offsets_of_groups(device):
 def test_offsets_of_sequences(device):
     x, right = ones(6, 1, 16), numbers([0, 2, 6], np.int64)
     wrong = numbers([0, 2, 2**32 + 6], np.int64)
-    assert np.isnan(kernels.varlen_attention(x, x, x, right, wrong).to_numpy()).all()
+    for result in kernels.varlen_attention(x, x, x, right, wrong, return_lse=True):
+        assert np.isnan(result.to_numpy()).all()
     assert (kernels.varlen_attention(x, x, x, right, right).to_numpy() == 1).all()
 
 
@@ -42,3 +45,23 @@ def test_pages_behind_a_window_may_be_gone(device):
     cache, table = ones(1, 16, 1, 16), numbers([[-1, 0]])
     out = kernels.paged_attention(ones(1, 1, 1, 16), cache, cache, 20, table, window_size=(3, 0))
     assert (out.to_numpy() == 1).all()
+
+
+def test_pages_behind_a_window_may_be_gone_on_the_host_too():
+    q, cache = np.ones((1, 1, 1, 16), np.float16), np.ones((2, 16, 1, 16), np.float16)
+    attend = partial(kernels.paged_attention, q, cache, cache, 20, np.array([[-1, 0]]))
+    assert (attend(window_size=(3, 0)) == 1).all()
+    with pytest.raises(IndexError, match="the page -1"):
+        attend(window_size=(4, 0))
+
+
+@pytest.mark.parametrize(("dtype", "page"), [("u1", 16), ("u4", 4), ("u8", 16)])
+def test_unsigned_lengths_and_pages(device, dtype, page):
+    cache, lengths = ones(2, page, 1, 16), numbers([page + 1] * 2, dtype)
+    table = numbers([[0, 1], [0, 2]], dtype)
+    results = kernels.paged_attention(
+        ones(2, 1, 1, 16), cache, cache, lengths, table, return_lse=True
+    )
+    out, lse = (x.to_numpy() for x in results)
+    assert (out[0] == 1).all() and np.isfinite(lse[0]).all()
+    assert np.isnan(out[1]).all() and np.isnan(lse[1]).all()

@@ -106,3 +106,9 @@ def test_refusals(function, by, message):
 def test_integers_have_none():
     with pytest.raises(tile.TileTypeError, match="taken by floats"):
         slope(tile.exp, np.arange(4))
+
+
+def test_second_derivatives_where_the_first_is_zero():
+    zeros = np.zeros(4)
+    assert (slope(lambda x: tile.derivative(tile.cos, x), zeros) == -1).all()
+    assert (slope(lambda x: tile.derivative(lambda y: y * y, x), zeros) == 2).all()

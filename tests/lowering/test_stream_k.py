@@ -121,3 +121,18 @@ def test_the_products_stay_in_flight():
     assembly = assemble(compiled.ptx, "sm_90")
     assert (assembly.spill_bytes, assembly.warnings) == (0, ())
     assert "suspend(" in compiled.schedule and "bulk_store(" in compiled.schedule
+
+
+def test_advice_in_a_branch_leaves_the_workspace_alone():
+    @tile.kernel
+    def kernel(a, c, workspace, is_streamed):
+        if is_streamed:
+            tile.stream_k(workspace)
+        acc = tile.zeros((64, 64), tile.float32)
+        for k in range(tile.cdiv(a.shape[1], 64)):
+            acc += tile.load(a, (tile.bid(0), k), (64, 64)) @ tile.load(a, (k, 0), (64, 64))
+        tile.store(c, (tile.bid(0), 0), acc)
+
+    a, c = np.ones((512, 512), np.float16), np.ones((512, 64), np.float32)
+    report = kernel.compile(a, c, np.ones(1 << 16, np.float32), False, arch="sm_80").explain()
+    assert "it is in a branch or loop" in report and "are streamed" not in report

@@ -363,5 +363,6 @@ def varlen_attention(
     lse = tile.empty_like(q, shape[1::-1], wide_float(queries.dtype)) if return_lse else None
     attend[grid](q, k, v, None, cu_seqlens_q, cu_seqlens_k, out, lse, None, scale, cap, form)
     if not (q_ends.on_host and k_ends.on_host):
-        spoil_unless_rising[1](out, ((cu_seqlens_q, shape[0]), (cu_seqlens_k, keys.shape[0])))
+        cuts = (cu_seqlens_q, shape[0]), (cu_seqlens_k, keys.shape[0])
+        spoil_unless_rising[1]((out, lse) if return_lse else (out,), cuts)
     return (out, lse) if return_lse else out

@@ -74,12 +74,13 @@ def cached_rows(cache: Any, table: Any, form: Form, head: Any, j: Any, size: int
     RUN = math.gcd(PAGE, TN)
     if RUN < SHORTEST_RUN:
         tokens = positions(j, TN)[:, None]
-        pages = tile.gather(table, (batch, tokens // PAGE))
+        pages = tile.gather(table, (batch, tokens // PAGE)).astype(tile.int32)
         return tile.gather(cache, (pages, tokens % PAGE, head, tile.arange(size)[None, :]))
 
     def run(token: Any) -> Any:
-        at = tile.load(table, (batch, token // PAGE), ()), token % PAGE // RUN, head, 0
-        return tile.load(cache, at, (1, RUN, 1, size)).reshape((RUN, size))
+        page = tile.load(table, (batch, token // PAGE), ()).astype(tile.int32)
+        rows = tile.load(cache, (page, token % PAGE // RUN, head, 0), (1, RUN, 1, size))
+        return rows.reshape((RUN, size))
 
     runs = tuple(run(j * TN + n) for n in tile.static_iter(range(0, TN, RUN)))
     return tile.cat(runs, axis=0) if len(runs) > 1 else runs[0]
@@ -90,6 +91,7 @@ def _lacks_pages(table: Any, pages: Any, start: Any, stop: Any, form: Form) -> A
     lacks, last = tile.zeros(PAGES_AT_ONCE, tile.bool_), tile.cdiv(stop, form.page) * (start < stop)
     for first in range(start // form.page, last, PAGES_AT_ONCE):
         numbers = tile.load(table, offset=(tile.bid(2), first), shape=(1, PAGES_AT_ONCE))[0]
+        numbers = numbers.astype(tile.int64)
         lacks |= (first + positions(0, PAGES_AT_ONCE) < last) & ((numbers < 0) | (numbers >= pages))
     return tile.any(lacks)
 
@@ -114,7 +116,7 @@ def decode(
     kv_head, h, i = unravel(tile.bid(0), (kv_heads, tile.cdiv(group, TH), tile.cdiv(tokens, TQ)))
     length, is_bad = k.shape[form.order[1]] * (1 if table is None else table.shape[1]), False
     if isinstance(lengths, tile.Array):
-        given = tile.load(lengths, batch, ())
+        given = tile.load(lengths, batch, ()).astype(tile.int64)
         is_bad, length = not 0 <= given <= length, min(given.astype(tile.int32), length)
     elif lengths is not None:
         length = lengths
@@ -146,7 +148,7 @@ def decode(
             table, k.shape[0], max(first * TN, start), min(tiles[1] * TN, stop), form
         )
     result, log_sums, _ = online_softmax(tiles, scores, values, shape, v.dtype)
-    result = tile.where(is_bad, math.nan, result)
+    result, log_sums = tile.where(is_bad, math.nan, result), tile.where(is_bad, math.nan, log_sums)
 
     item, is_own = batch * tile.num_blocks(1) + tile.bid(1), (positions(h, TH) < group)[:, None]
     result = result.astype(out.dtype).reshape((1, TQ, TH, -1))
@@ -282,7 +284,7 @@ def _plan(layouts: tuple[Any, ...], mask: Mask) -> tuple[Shape, Shape | None, Sh
     return shape, order_like(q), *plan_of(q, v, table, mask, TOKENS_FIRST)
 
 
-def _check_on_host(lengths: Any, table: Any, layouts: tuple[Any, ...]) -> None:
+def _check_on_host(lengths: Any, table: Any, layouts: tuple[Any, ...], mask: Mask) -> None:
     """`lengths` is a number or a NumPy vector."""
     (pages, page, *_), listed = layouts[1].shape, layouts[4]
     room = page * (listed.shape[1] if listed else 1)
@@ -290,7 +292,10 @@ def _check_on_host(lengths: Any, table: Any, layouts: tuple[Any, ...]) -> None:
     if not (0 <= lengths <= room if is_number else ((lengths >= 0) & (lengths <= room)).all()):
         raise ValueError(f"cache_seqlens must lie between 0 and {room}, which a sequence can hold")
     if listed and listed.on_host:
-        is_used = np.arange(listed.shape[1]) * page < np.reshape(lengths, (-1, 1))
+        starts, ends = np.arange(listed.shape[1]) * page, np.reshape(lengths, (-1, 1)).astype(int)
+        is_used = starts < ends
+        if mask.behind is not None:
+            is_used &= starts + page > ends - layouts[0].shape[1] - mask.behind
         numbers = host_values(table)
         for bad in numbers[is_used & ((numbers < 0) | (numbers >= pages))][:1]:
             raise IndexError(f"block_table has the page {bad}, but the cache has {pages} pages")
@@ -324,9 +329,9 @@ def paged_attention(
     shape, order, grid, form = _plan(layouts, mask_of(causal, hashable(window_size), True))
     scale, cap = factors(softmax_scale, softcap, queries.shape[3])
     if lengths is None and cache_seqlens is not None:
-        _check_on_host(cache_seqlens := int(cache_seqlens), block_table, layouts)
+        _check_on_host(cache_seqlens := int(cache_seqlens), block_table, layouts, form.mask)
     elif lengths and lengths.on_host:
-        _check_on_host(host_values(cache_seqlens), block_table, layouts)
+        _check_on_host(host_values(cache_seqlens), block_table, layouts, form.mask)
     out, lse = tile.empty_like(q, shape, None, order), None
     if return_lse:
         lse = tile.empty_like(q, (shape[0], shape[2], shape[1]), wide_float(queries.dtype))

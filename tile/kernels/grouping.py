@@ -148,5 +148,5 @@ def grouped_matmul(mat_a: Any, mat_b: Any, offs: Any, *, out_dtype: Any = None) 
     out = _empty(mat_a, shape, out_dtype)
     kernel[grid](mat_a, mat_b, offs, out, *constants)
     if not layouts[2].on_host:
-        spoil_unless_rising[1](out, ((offs, grouped),))
+        spoil_unless_rising[1]((out,), ((offs, grouped),))
     return out

@@ -36,17 +36,18 @@ def tile_numbers(rows: int, ends: int, size: int) -> int:
 
 
 @tile.kernel
-def spoil_unless_rising(out: Any, cuts: Any) -> None:
-    """`check_rising` for pairs of ends and rows on a GPU. `out` has no gaps, and gets NaN."""
+def spoil_unless_rising(results: Any, cuts: Any) -> None:
+    """`check_rising` for pairs of ends and rows on a GPU. The results have no gaps, and get NaN."""
     falls, places = tile.zeros(_AT_ONCE, tile.bool_), tile.arange(_AT_ONCE, dtype=tile.int64)
     for ends, rows in cuts:
         for first in range(0, ends.shape[0], _AT_ONCE):
             before, own = (tile.gather(ends, first + places - n).astype(tile.int64) for n in (1, 0))
             falls |= (first + places < ends.shape[0]) & ((own < before) | (own > rows))
     if tile.any(falls):
-        for first in range(0, out.size, _AT_ONCE):
-            at = first + places
-            out.get_raw_memory().store_offset(at, math.nan, mask=at < out.size)
+        for out in results:
+            for first in range(0, out.size, _AT_ONCE):
+                at = first + places
+                out.get_raw_memory().store_offset(at, math.nan, mask=at < out.size)
 
 
 def span(ends: Any, segment: Any, rows: Any) -> tuple[Any, Any]:

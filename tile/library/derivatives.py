@@ -164,7 +164,8 @@ def _carry(op: If | Loop, slopes: Slopes, needed: Container[Op]) -> None:
 
 def _times(x: Tile, y: Tile) -> Tile:
     """Zero times anything is zero, so that `sqrt(maximum(x, 0))` gives no NaN below 0."""
-    return t.where((x == 0) | (y == 0), 0, x * y)
+    product = x * y  # kept wherever it is right, for the sake of its own derivative
+    return t.where(t.isnan(product) & ((x == 0) | (y == 0)), 0, product)
 
 
 def _share(result: Tile, x: Tile, other: Tile) -> Tile:

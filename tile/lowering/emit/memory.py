@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tile.dtypes import DType
 from tile.enums import MemoryOrder
+from tile.ir.core import Value
 from tile.lowering.analysis.accesses import alignment_cure, is_field, pattern, suffers_misalignment
 from tile.lowering.emit import packing
 from tile.lowering.emit.addresses import Vector, indexed_vectors, lies_inside, vectors
@@ -38,6 +39,11 @@ def _widening(context: Context, op: Access, access: Pattern, layout: Layout) -> 
     if access.cut_width > cut_width:  # each element's mask is needed, and those do not move
         return Widening(context, layout)
     return widen(context, layout, access.axis, cut_width or access.width, op.array.dtype)
+
+
+def _is_also_read(context: Context, array: Value) -> bool:
+    groups, ops = context.facts.groups, context.dependences.region
+    return any(isinstance(op, Load) and groups(op.array) & groups(array) for op in ops)
 
 
 def _space(op: Access, route: Route) -> str:
@@ -215,6 +221,8 @@ def _store(op: Store | Scatter, context: Context) -> None:
         return
     widening, owner = _widening(context, op, access, layout), context.threads.is_owner(layout)
     elements = widening.swapped(op.array.dtype, context.tile(op.tile, layout))
+    if widening.swaps and _is_also_read(context, op.array):
+        context.threads.sync_warp()  # a piece's old value was read by another lane
 
     def move(pieces: Iterator[Vector]) -> list[str]:
         for vector in pieces:

@@ -16,6 +16,7 @@ from tile.lowering.layouts import products
 from tile.lowering.layouts.digits import Digits, binary_part
 from tile.lowering.layouts.products import COLUMNS, ROWS
 from tile.lowering.ops.products import Fragments, Product
+from tile.lowering.ops.rings import CopyTile
 from tile.lowering.ops.shared import shape_of
 from tile.lowering.target import Feature
 from tile.lowering.workarounds import UNSEEN_ZERO
@@ -73,9 +74,21 @@ def _fences(op: Product, context: Context, count: int, per_step: int, is_halved:
     has_few_rows = len({at[ROWS] for at in op.layout.coordinates}) <= 2
     if is_halved or (has_few_rows and op.a in context.shared):
         return range(per_step // 2, count, per_step)
-    # Each fence costs a few percent, and keeps the making of an operand from mixing with steps.
-    is_long = has_few_rows or count > per_step * (1 if op.a in context.shared else _FEW_STEPS)
-    return range(count // 2, count, count) if is_long else range(0)
+    # A fence can cost a tenth, and keeps the making of an operand from mixing with steps.
+    is_long = count > per_step * (1 if op.a in context.shared else _FEW_STEPS)
+    is_needed = has_few_rows or (is_long and _is_crowded(context))
+    return range(count // 2, count, count) if is_needed else range(0)
+
+
+def _is_crowded(context: Context) -> bool:
+    """Whether registers serve more than one loop of one product, and simple checks of copies."""
+    ops = context.dependences.region
+    offsets = (x for op in ops if isinstance(op, CopyTile) for x in op.offsets)
+    return (
+        context.threads.loop_depth > 1
+        or sum(isinstance(op, Product) and not op.is_held_step for op in ops) > 1
+        or any(context.facts[x].low < 0 for x in offsets)
+    )
 
 
 @emit_op.register

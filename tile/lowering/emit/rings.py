@@ -244,7 +244,7 @@ def _release(op: Release, context: Context) -> None:
     writer, slot, lane = context.writer, context.word(op.slot), context.threads.lane
     when, blocks = slot >= 0 if op.may_be_none else "true", op.ring.blocks
     if not _is_released_by_every_lane(op.ring):
-        writer.ptx("bar.warp.sync -1;")
+        context.threads.sync_warp()
         when = writer.all_of(when, lane < blocks if blocks > 1 else lane.equals(0))
     empty, space = _barrier(_storage(context, op.ring).empty, slot), "shared"
     if blocks > 1:  # a lane for each block

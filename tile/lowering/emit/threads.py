@@ -17,7 +17,6 @@ from tile.lowering.layouts.digits import Digit, Weight
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.target import WARP, Feature, Target
 
-_WARP_SYNC = "bar.warp.sync -1;"
 FIRST_TURN_BARRIER = 5  # after the block's own, and one for each team of each role
 
 
@@ -160,7 +159,7 @@ class Threads:
         if memory is not None:
             self.announce(self._use(memory, writes, is_bulk, commutes_as))
             if memory in self._divided:
-                self.writer.ptx(_WARP_SYNC)
+                self.sync_warp()
 
     def make_visible(self, buffer: Buffer | None) -> Buffer | None:
         """Have any barrier that its readers need stand here, and not in a loop of theirs."""
@@ -191,9 +190,12 @@ class Threads:
         self.record(Barrier())
         self._sync()
 
+    def sync_warp(self) -> None:
+        self.writer.ptx("bar.warp.sync -1;")
+
     def _sync(self) -> None:
         if self.warps == 1:
-            self.writer.ptx(_WARP_SYNC)
+            self.sync_warp()
         elif self.team.name == "0":
             self.writer.ptx(f"bar.sync {self._barrier_id}, {self.warps * WARP};")
         else:

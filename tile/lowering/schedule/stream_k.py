@@ -44,10 +44,12 @@ def take_workspace(function: Function, notes: Notes) -> int | None:
     advice = [op for op in function.body.walk() if isinstance(op, StreamK)]
     if not advice:
         return None
+    is_certain = advice[0] in function.body.ops  # or the workspace might not be ours to write
     rewrite(function.body, lambda op: [] if op in advice else None)
-    if advice[0].array in function.parameters:
+    if is_certain and advice[0].array in function.parameters:
         return function.parameters.index(advice[0].array)
-    notes.decline(advice[0], _DECLINED, Obstacle("the workspace is not a whole argument"))
+    reason = "the workspace is not a whole argument" if is_certain else "it is in a branch or loop"
+    notes.decline(advice[0], _DECLINED, Obstacle(reason))
     return None
 
 
