@@ -27,7 +27,7 @@ def _pair(a: Any, b: Any) -> tuple[Any, Any]:
     return a.slice(a.ndim - 1, 0, half), a.slice(a.ndim - 1, half, 2 * half)
 
 
-@tile.kernel
+@tile.kernel(warps=8)  # one vector of each operand for a thread
 def gate(a: Any, b: Any, d_out: Any, out: Any, d_b: Any, SHAPE: tile.Constant[Shape]) -> None:
     """With `d_out` it is the backward pass, and `out` is the gradient of `a`."""
     a, b = _pair(a, b)
