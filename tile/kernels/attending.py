@@ -45,7 +45,7 @@ TILES = {
     8: {64: (32, 32), 128: (32, 32), 256: (16, 16), 512: (8, 8)},
 }
 # Without Hopper's `wgmma`, two blocks of four warps are quicker than one large one.
-OTHER_CARDS = TILES | {2: TILES[2] | {64: (128, 128), 128: (128, 64)}}
+OTHER_CARDS = TILES | {2: TILES[2] | {64: (128, 96), 128: (128, 64)}}
 SHORT_SEQUENCE = 256  # up to which large tiles of packed sequences are mostly padding
 FEW_QUERIES = 16  # which the decoding kernel takes
 

@@ -23,8 +23,6 @@ from tile.lowering.workarounds import UNSEEN_ZERO
 
 _FLOAT8_PTX_VERSION = 84
 _SUMS_IN_FLIGHT = 8
-_FEW_STEPS = 4
-_LARGE_SUM = 128  # registers
 _LONG_STEP = 16  # instructions, half of which hide a read
 
 
@@ -76,20 +74,14 @@ def _fences(op: Product, context: Context, count: int, per_step: int, is_halved:
     if is_halved or (has_few_rows and op.a in context.shared):
         return range(per_step // 2, count, per_step)
     # A fence can cost a tenth, and keeps the making of an operand from mixing with steps.
-    if op.a in context.shared:
-        is_needed = count > per_step and _is_crowded(op, context)
-    else:
-        is_needed = count > per_step * _FEW_STEPS
+    is_needed = op.a in context.shared and count > per_step and _is_crowded(context)
     return range(count // 2, count, count) if is_needed or has_few_rows else range(0)
 
 
-def _is_crowded(op: Product, context: Context) -> bool:
-    """Whether the last free registers go to a second sum, or to checks at both ends of an axis."""
-    regions = context.dependences.region
-    sums = [x for x in regions[op].ops if isinstance(x, Product) and not x.is_held_step]
-    offsets = (x for copy in regions if isinstance(copy, CopyTile) for x in copy.offsets)
-    is_second = len(sums) > 1 and op.layout.registers >= _LARGE_SUM
-    return is_second or any(context.facts[x].low < 0 for x in offsets)
+def _is_crowded(context: Context) -> bool:
+    """Whether copies are checked at both ends of an axis, which takes the last free registers."""
+    copies = (op for op in context.dependences.region if isinstance(op, CopyTile))
+    return any(context.facts[x].low < 0 for op in copies for x in op.offsets)
 
 
 @emit_op.register
