@@ -180,10 +180,8 @@ def way_of(plan: Plan, dtype: tile.DType, card: Card, is_fine: bool) -> Way:
     staging = card.is_hopper * groups * _STAGING_BYTES * (plan.cluster == 1)
 
     def slots(blocks: int) -> int:
-        room, each = (
-            card.shared_bytes // blocks - 1024 * card.is_hopper,
-            (rows + columns) * depth_bytes,
-        )
+        room = card.shared_bytes // blocks - 1024 * card.is_hopper
+        each = (rows + columns) * depth_bytes
         with_less_staging = min((room - staging // 2) // each, _ENOUGH_SLOTS)
         return min(max((room - staging) // each, with_less_staging), _MOST_SLOTS)
 

@@ -59,10 +59,8 @@ def lies_inside(context: Context, op: Load | Store) -> str:
 def _tile_vectors(
     context: Context, op: Load | Store, layout: Layout, digits: Digits, is_whole: bool
 ) -> Iterator[Vector]:
-    strides, contiguous = (
-        context.arrays[op.array].strides,
-        context.facts.array(op.array).contiguous_axis,
-    )
+    strides = context.arrays[op.array].strides
+    contiguous = context.facts.array(op.array).contiguous_axis
     axes = range(len(layout.shape))
     own = [context.threads.sum(layout, along(axis)) for axis in axes]
     address = _first_address(context, op, own)

@@ -242,7 +242,8 @@ def _release(op: Release, context: Context) -> None:
         lockstep.release(op, context)
         return
     writer, slot, lane = context.writer, context.word(op.slot), context.threads.lane
-    when, blocks = slot >= 0 if op.may_be_none else "true", op.ring.blocks
+    when = slot >= 0 if op.may_be_none else "true"
+    blocks = op.ring.blocks
     if not _is_released_by_every_lane(op.ring):
         context.threads.sync_warp()
         when = writer.all_of(when, lane < blocks if blocks > 1 else lane.equals(0))

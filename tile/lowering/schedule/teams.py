@@ -29,9 +29,8 @@ TEAMS = 2
 
 def suits_teams(function: Function, target: Target, demands: Demands) -> bool:
     """Whether one warpgroup can hold the sums of a block that would otherwise get two."""
-    if demands.warps or demands.blocks_per_sm or demands.blocks_in_cluster > 1:
-        return False
-    if demands.workspace is not None:
+    is_shared = demands.blocks_in_cluster > 1 or demands.workspace is not None  # a block's loop
+    if demands.warps or demands.blocks_per_sm or is_shared:
         return False
     mmas, dependences = products_of(function), Dependences(function)
     nests = {tuple(dependences.enclosing(op)) for op in mmas}
