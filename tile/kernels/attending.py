@@ -1,8 +1,7 @@
-"""The host side of `attention` and `varlen_attention`: checks, tiles and gradients."""
+"""The host side of `attention` and `varlen_attention`: checks, launches and gradients."""
 
 from __future__ import annotations
 
-import math
 from functools import lru_cache
 from typing import Any
 
@@ -11,7 +10,6 @@ from tile.kernels import decoding
 from tile.kernels.arrays import (
     FLOATS,
     PLANS,
-    PROCESSORS,
     Shape,
     check_output,
     describe,
@@ -23,6 +21,7 @@ from tile.kernels.arrays import (
 )
 from tile.kernels.attention_backward import attention_backward
 from tile.kernels.attention_forward import Form, attend, grid_of
+from tile.kernels.attention_tiles import choose_form
 from tile.kernels.copying import copy
 from tile.kernels.scoring import (
     Mask,
@@ -31,60 +30,13 @@ from tile.kernels.scoring import (
     hashable,
     is_natural,
     mask_of,
-    padded_head,
 )
 from tile.kernels.segments import check_ends, check_rising, spoil_unless_rising
 
 Layout = tile.ArrayLayout
 Window = int | tuple[int | None, int | None] | None
 
-# Queries and keys in a tile, by bytes in an element and the largest head size.
-TILES = {
-    2: {64: (192, 128), 128: (128, 128), 256: (128, 64), 512: (64, 32)},
-    4: {64: (64, 64), 128: (64, 32), 256: (32, 32), 512: (16, 16)},
-    8: {64: (32, 32), 128: (32, 32), 256: (16, 16), 512: (8, 8)},
-}
-# Without Hopper's `wgmma`, two blocks of four warps are quicker than one large one.
-OTHER_CARDS = TILES | {2: TILES[2] | {64: (128, 96), 128: (128, 64)}}
-SHORT_SEQUENCE = 256  # up to which large tiles of packed sequences are mostly padding
 FEW_QUERIES = 16  # which the decoding kernel takes
-
-
-@lru_cache(maxsize=PLANS)
-def _forms(
-    itemsize: int,
-    size: int,
-    value_size: int,
-    repeats: tuple[bool, ...],
-    mask: Mask,
-    is_hopper: bool,
-) -> tuple[Form, Form, Form, Form]:
-    """The largest; those of at most 128 and 64 queries; and that of at most 64 keys too."""
-    size, value_size = padded_head(size), padded_head(value_size)
-    largest = value_size if value_size == 128 and size <= 192 else max(size, value_size)
-    tiles = (TILES if is_hopper else OTHER_CARDS)[itemsize]
-    queries, keys = next(x for most, x in tiles.items() if most >= largest)
-    if repeats[-2:] == (False, False):  # the tiles of the bias need room too
-        queries, keys = min(queries, 128), min(keys, 64)
-
-    def within(rows: int, columns: int) -> Form:
-        return Form(min(queries, rows), min(keys, columns), size, value_size, mask, repeats)
-
-    return within(queries, keys), within(128, keys), within(64, keys), within(64, 64)
-
-
-def _choose_form(q: Layout, v: Layout, bias: Layout | None, mask: Mask, length: int) -> Form:
-    """`length` is that of the queries, or their mean if they are packed."""
-    shape, repeats = q.shape, tuple(extent == 1 for extent in bias.shape) if bias else ()
-    sizes, card = (q.dtype.itemsize, shape[-1], v.shape[-1]), q.card
-    is_hopper = card is not None and card.arch == "sm_90"
-    large, medium, short, small = _forms(*sizes, repeats, mask, is_hopper)
-    if (is_packed := len(shape) == 3) and length <= SHORT_SEQUENCE:
-        return small
-    if length <= 64 or math.prod(shape[:-1]) <= 64 * PROCESSORS:
-        return short
-    padding = 32 if is_packed else -length % 192 - -length % 128  # that the larger tile adds
-    return medium if padding > length // 12 else large
 
 
 _order = lru_cache(maxsize=PLANS)(order_like)
@@ -144,7 +96,7 @@ def _plan(
     shape = _checked(q, k, v, bias)
     if shape[2] <= FEW_QUERIES and not bias:
         return shape, *decoding.plan_of(q, v, None, mask, decoding.HEADS_FIRST)
-    form = _choose_form(q, v, bias, mask, shape[2])
+    form = choose_form(q, v, bias, mask, shape[2])
     return shape, grid_of(shape, None, form.queries), form
 
 
@@ -299,7 +251,7 @@ def _packed_plan(
     layouts: tuple[Layout, ...], mask: Mask
 ) -> tuple[Shape, Shape | None, Shape, Form]:
     (q, _, v, ends, _), shape = layouts, _checked_packed(*layouts)
-    form = _choose_form(q, v, None, mask, shape[0] // max(ends.shape[0] - 1, 1))
+    form = choose_form(q, v, None, mask, shape[0] // max(ends.shape[0] - 1, 1))
     return shape, order_like(q), grid_of(shape, ends.shape[0], form.queries), form
 
 

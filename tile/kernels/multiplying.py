@@ -22,6 +22,7 @@ from tile.kernels.arrays import (
     dtype_of,
     locate,
 )
+from tile.kernels.cards import Family, family_of
 from tile.kernels.copying import copy
 from tile.kernels.matmul_costs import LINE, Problem
 from tile.kernels.matmul_kernels import Epilogue, add_parts, multiply, multiply_vector, sum_dtype
@@ -238,7 +239,8 @@ def _card(own: Any) -> Card:
     if own is None:
         return Card()
     rate = own.bytes_per_second or Card().bytes_per_second  # an integrated GPU may not know
-    return Card(own.arch == "sm_90", own.processors, own.shared_bytes, own.cache_bytes, rate)
+    is_hopper = family_of(own) is Family.HOPPER
+    return Card(is_hopper, own.processors, own.shared_bytes, own.cache_bytes, rate)
 
 
 def _runs(layout: tile.ArrayLayout, starts_aligned: bool) -> _Runs:

@@ -19,6 +19,10 @@ def tile_elements(value: Value) -> int:
     return value.type.size if isinstance(value.type, TileType) else 0
 
 
+def tile_bytes(tile: Value) -> int:
+    return tile.tile_type.size * tile.dtype.itemsize
+
+
 def largest_tile(function: Function) -> int:
     """The elements of the largest tile, which must be within the limit."""
     largest = 1

@@ -35,8 +35,16 @@ from tile.lowering.emit.threads import Threads
 from tile.lowering.emit.wgmma import start_turns
 from tile.lowering.emit.words import Word, special_register, uniform
 from tile.lowering.emit.writer import Typed
+from tile.lowering.ops.products import Product
 from tile.lowering.schedule.roles import Role
 from tile.lowering.target import WARP, Feature, Target
+from tile.ops.assembly import InlinePtx
+from tile.ops.debug import Assert, Print
+from tile.ops.memory import Atomic
+
+# After a loop of atomics that they leave one by one, lanes may never meet again. Code that is not
+# ours may have one.
+_MAY_PART_LANES = Atomic, InlinePtx, Print, Assert
 
 
 def emit_kernel(module: Module, target: Target) -> tuple[int, int]:
@@ -72,7 +80,7 @@ def emit_kernel(module: Module, target: Target) -> tuple[int, int]:
             warp,
             role.warps,
             barrier_id=1 + sum(x.teams for x in roles[:i]),
-            stays_converged=i > 0 and role.warps == 1,  # the user's own work may diverge
+            stays_converged=_stays_converged(role, is_alone=len(roles) == 1),
         )
         for i, role in enumerate(roles)
     ]
@@ -101,6 +109,15 @@ def emit_kernel(module: Module, target: Target) -> tuple[int, int]:
             module.notes.add(None, text)
         report_trace(each, module.notes)
     return size, shared.scratch_bytes
+
+
+def _stays_converged(role: Role, is_alone: bool) -> bool:
+    """Whether that is sure, and matters: in a role that only copies, or among products that do."""
+    if not is_alone:
+        return role.first_warp > 0 and role.warps == 1
+    ops = list(role.function.body.walk())
+    multiplies = any(isinstance(op, Product) for op in ops)
+    return multiplies and not any(isinstance(op, _MAY_PART_LANES) for op in ops)
 
 
 def _team_and_warp(role: Role, warp: Word) -> tuple[Word, Word]:

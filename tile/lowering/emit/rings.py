@@ -6,6 +6,7 @@ the phase that they wait for on every lap. A ring in lockstep has none: see `loc
 
 from __future__ import annotations
 
+from itertools import takewhile
 from typing import NamedTuple
 
 from tile.dtypes import int32
@@ -130,7 +131,10 @@ def takes_turns_to_fill(context: Context, ring: Ring) -> bool:
 def is_filler(context: Context, ring: Ring, slot: Word) -> str:
     """Whether this warp starts the copies into a slot. If one always did, it would fall behind."""
     threads = context.threads
-    return threads.warp.equals(slot % threads.warps if takes_turns_to_fill(context, ring) else 0)
+    if not takes_turns_to_fill(context, ring):
+        return threads.warp.equals(0)
+    earlier = takewhile(lambda other: other is not ring, context.module.plan.rings)
+    return threads.warp.equals((slot + sum(x.least_slots for x in earlier)) % threads.warps)
 
 
 @emit_op.register

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tile.ir.core import Value
+from tile.lowering.analysis.sizes import tile_bytes
 from tile.lowering.emit import packing, shared
 from tile.lowering.emit.context import Context, emit_op, operand_registers
 from tile.lowering.emit.convert import Table, move_within_warps
@@ -89,7 +90,7 @@ def to_dense(context: Context, x: Value) -> shared.SharedTile:
 
 
 def _pick(context: Context, x: Value, result: Value, wanted: Iterable[Word]) -> None:
-    if needs_windows(context.threads, x.tile_type.size * x.dtype.itemsize):
+    if needs_windows(context.threads, tile_bytes(x)):
         source = context.held_layout(x)
         picked = pick_in_windows(context.threads, x.dtype, context.tile(x, source), source, wanted)
         context.define(result, picked)
@@ -101,7 +102,7 @@ def _pick(context: Context, x: Value, result: Value, wanted: Iterable[Word]) -> 
         return tile
 
     # Beside a product, or if it is large, the room is worth more than the writes.
-    is_kept = not context.multiplies and x.tile_type.size * x.dtype.itemsize <= _MOST_KEPT_BYTES
+    is_kept = not context.multiplies and tile_bytes(x) <= _MOST_KEPT_BYTES
     tile = context.once_for(x, "dense", write) if is_kept else write()
     context.threads.touch(tile.buffer, writes=False)
     context.threads.record(Move())

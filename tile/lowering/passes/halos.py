@@ -22,6 +22,7 @@ from tile.ir.rewrite import rewrite
 from tile.lowering.analysis.dependence import Dependences, all_regions
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.free import free_values
+from tile.lowering.analysis.sizes import tile_bytes
 from tile.lowering.notes import Notes
 from tile.lowering.ops.strided import ToStrided
 from tile.lowering.passes.boxes import (
@@ -155,7 +156,7 @@ class _Halos(Cutter):
         self.made = outer
 
     def _takes_room(self, tile: Value) -> bool:
-        size = tile.tile_type.size * tile.dtype.itemsize
+        size = tile_bytes(tile)
         if size > self.room:
             return False
         self.room -= size

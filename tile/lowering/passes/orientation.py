@@ -20,6 +20,7 @@ from tile.ir.rewrite import rewrite
 from tile.lowering.analysis.dependence import Dependences, is_loaded
 from tile.lowering.analysis.engines import suits_tensor_cores, suits_warpgroups
 from tile.lowering.analysis.registers import is_matrix
+from tile.lowering.analysis.sizes import tile_bytes
 from tile.lowering.layouts.digits import Digit
 from tile.lowering.layouts.views import operand_digits
 from tile.lowering.notes import Notes, Obstacle
@@ -167,19 +168,16 @@ class _Traffic:
         def warp_axes(tile: Value) -> set[int]:
             return {origin.warp_axis(swapped) for origin in self._origins[tile]}
 
-        def size(tile: Value) -> int:
-            return tile.tile_type.size * tile.dtype.itemsize
-
         if isinstance(op, Pointwise) and len(warp_axes(op.result)) > 1:
-            return 2 * size(op.result)
+            return 2 * tile_bytes(op.result)
         if isinstance(op, Fold) and op.axis in warp_axes(op.tiles[0]):
-            return 2 * size(op.tiles[0])  # no bytes, but a barrier and many shuffles
+            return 2 * tile_bytes(op.tiles[0])  # no bytes, but a barrier and many shuffles
         if not isinstance(op, Mma):
             return 0
         is_swapped = swapped.get(op, False)
         left, right = (op.b, op.a) if is_swapped else (op.a, op.b)
         wanted = {len(op.acc.shape) - 2 + is_swapped}
         total = int(is_swapped)  # so that a tie leaves it as it is
-        total += 2 * size(op.acc) * bool(warp_axes(op.acc) - wanted)
-        total += size(left) * bool(warp_axes(left) - wanted)
-        return total + size(right) * _is_computed_in_loop(right, op, self._dependences)
+        total += 2 * tile_bytes(op.acc) * bool(warp_axes(op.acc) - wanted)
+        total += tile_bytes(left) * bool(warp_axes(left) - wanted)
+        return total + tile_bytes(right) * _is_computed_in_loop(right, op, self._dependences)

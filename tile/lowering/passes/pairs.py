@@ -16,7 +16,7 @@ from tile.ir.rewrite import rewrite
 from tile.ir.uses import inputs, use_counts
 from tile.lowering.analysis.dependence import all_regions
 from tile.lowering.analysis.facts import Facts
-from tile.lowering.analysis.sizes import tile_elements
+from tile.lowering.analysis.sizes import tile_bytes, tile_elements
 from tile.lowering.layouts.digits import binary_part
 from tile.lowering.notes import Notes
 from tile.lowering.ops.reductions import COMPONENTS
@@ -147,7 +147,7 @@ def _ways(op: Reduce, has_place: bool, is_looped: bool) -> int:
 def _pays(member: Member, room: int) -> bool:
     shared = {tile for tile, box in member.leaves if moves(box)}
     is_small = all(2 * x.tile_type.size <= member.op.tiles[0].tile_type.size for x in shared)
-    fits = sum(x.tile_type.size * x.dtype.itemsize for x in shared) <= room
+    fits = sum(tile_bytes(x) for x in shared) <= room
     return is_small and fits and _results(member.op) * member.ways >= WARP // 2
 
 

@@ -21,6 +21,7 @@ from tile.lowering.analysis.dependence import Dependences, viewed
 from tile.lowering.analysis.engines import suits_warpgroups
 from tile.lowering.analysis.free import free_values
 from tile.lowering.analysis.registers import GROUP_THREADS, is_matrix
+from tile.lowering.analysis.sizes import tile_bytes
 from tile.lowering.layouts.digits import Digits, axis_digits, span
 from tile.lowering.layouts.products import depth, warpgroup_accumulator
 from tile.lowering.layouts.shared import BANK_BYTES
@@ -67,7 +68,7 @@ def split_staged_products(function: Function, target: Target, notes: Notes) -> b
     plans: dict[Op, tuple[set[Op], Digits]] = {}
     for op, region in Dependences(function).region.items():
         if isinstance(op, Mma):
-            size = sum(x.tile_type.size * x.dtype.itemsize for x in (op.a, op.b))
+            size = sum(tile_bytes(x) for x in (op.a, op.b))
             # All of them, since an operand that is not cut may be staged for a whole loop.
             if digits := _depth_digits(op, size, min(room, size // 2), least=1):
                 makers = (
@@ -108,7 +109,7 @@ def _reads(ops: Iterable[Op | None]) -> set[Op]:
 
 
 def _bytes(reads: set[Op]) -> int:
-    return sum(op.result.tile_type.size * op.result.dtype.itemsize for op in reads)
+    return sum(tile_bytes(op.result) for op in reads)
 
 
 def _depth_digits(op: Mma, size: int, room: int, least: int = 0) -> Digits:

@@ -24,6 +24,7 @@ from tile.lowering.analysis.dependence import Dependences, viewed
 from tile.lowering.analysis.engines import products_of, suits_tensor_cores
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.free import Constants
+from tile.lowering.analysis.sizes import tile_bytes
 from tile.lowering.layouts import products
 from tile.lowering.layouts.digits import Digits, Renaming, axis_digits, span, without
 from tile.lowering.layouts.shared import panels
@@ -118,7 +119,7 @@ def _order(wide: Value, k_axis: int, facts: Facts, parts: int) -> list[int]:
     """
     digits = axis_digits(wide.shape, k_axis)
     found = _sources(wide, dict(zip(digits, digits, strict=True)), set())
-    load, names = max(found, key=lambda each: _bytes(each[0].result), default=(None, {}))
+    load, names = max(found, key=lambda each: tile_bytes(each[0].result), default=(None, {}))
     own: Digits = ()
     half = 0
     if load is not None:
@@ -157,10 +158,6 @@ def _renaming(op: View | Take) -> Renaming | None:
         return operand_digits(op)
     index = Constants()[op.index]
     return None if index is None else taken_digits(index, op.x.shape)
-
-
-def _bytes(tile: Value) -> int:
-    return tile.tile_type.size * tile.dtype.itemsize
 
 
 def _in_parts(x: Value, order: Sequence[int], parts: int) -> Value:

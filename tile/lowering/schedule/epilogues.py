@@ -20,6 +20,7 @@ from tile.lowering.analysis.assignment import Layouts
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.registers import tile_registers
+from tile.lowering.analysis.sizes import tile_bytes
 from tile.lowering.layouts.digits import Digits, span
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.ops.pieces import Join, Piecewise
@@ -34,7 +35,6 @@ from tile.lowering.passes.slicing import (
     shifted,
 )
 from tile.lowering.program import Specialisation
-from tile.lowering.schedule.members import tile_bytes
 from tile.lowering.target import WARP
 from tile.ops.memory import Access, Load, Store
 from tile.ops.pointwise import Pointwise

@@ -16,6 +16,7 @@ from tile.ir.builder import append, appending_to, emit
 from tile.ir.core import Op, Region, Value
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.facts import Facts
+from tile.lowering.analysis.sizes import tile_bytes
 from tile.lowering.layouts.shared import dense
 from tile.lowering.notes import Notes, Obstacle
 from tile.lowering.ops.pieces import Piecewise
@@ -35,7 +36,7 @@ from tile.lowering.ops.rings import (
 )
 from tile.lowering.ops.shared import SharedType
 from tile.lowering.program import VECTOR_BYTES
-from tile.lowering.schedule.members import SMALL_BYTES, Read, tile_bytes
+from tile.lowering.schedule.members import SMALL_BYTES, Read
 from tile.ops.memory import Access
 from tile.ops.reductions import Fold
 from tile.ops.scattering import ScatterInto

@@ -12,6 +12,7 @@ from tile.ir.core import Op, Value
 from tile.lowering.analysis.accesses import alignment_cure, pattern, suffers_misalignment
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.free import is_zero
+from tile.lowering.analysis.sizes import tile_bytes
 from tile.lowering.layouts.digits import Digit, invert
 from tile.lowering.layouts.shared import SWIZZLE_PERIOD, SharedLayout, dense, panels, widest_boxes
 from tile.lowering.layouts.views import operand_digits
@@ -27,10 +28,6 @@ from tile.ops.views import Permute, Reshape, View
 
 Read = Load | Gather
 Users = Mapping[Value, Sequence[Op | None]]
-
-
-def tile_bytes(tile: Value) -> int:
-    return tile.tile_type.size * tile.dtype.itemsize
 
 
 @dataclass

@@ -46,7 +46,7 @@ from tile.lowering.schedule.budget import Budget
 from tile.lowering.schedule.lookahead import Fill, Fills, fill_for
 from tile.lowering.schedule.slots import is_addressing
 from tile.lowering.target import WARPGROUP, Target
-from tile.ops.control import For, If, Loop
+from tile.ops.control import Control, For, If, Loop
 from tile.ops.creation import literal
 from tile.ops.pointwise import apply, cast
 from tile.passes.dead_code import remove_dead_code
@@ -152,6 +152,21 @@ def _receive_late(region: Region) -> None:
         region.ops[start : start + len(moved) + len(passed)] = passed + moved
 
 
+def _receive_before_arithmetic(ops: list[Op]) -> None:
+    """A wait on an mbarrier is a branch. Above the arithmetic between two products, it lets that
+    mix with the second one's instructions."""
+    for receive in [op for op in ops if isinstance(op, Receive) and not op.ring.is_lockstep]:
+        start = ops.index(receive)
+        arithmetic = list(takewhile(_only_computes, reversed(ops[:start])))
+        first = start - len(arithmetic)
+        if any(isinstance(op, Product) for op in ops[:first]):
+            ops.insert(first, ops.pop(start))
+
+
+def _only_computes(op: Op) -> bool:
+    return not (isinstance(op, RingOp | Product | Control) or op.must_stay())
+
+
 class _Site(NamedTuple):
     """Where in each trip a fill is made, and for which trip, counted from that one."""
 
@@ -173,6 +188,7 @@ class _Pipeline:
             fill.own[0]: body.ops.index(fill.own[0]) for x in self._fills.values() for fill in x
         }
         body.ops = [op for op in body.ops if op not in own]
+        _receive_before_arithmetic(body.ops)
         sites = [site for ring in self._fills for site in self._sites(ring)]
 
         early = [(trip, site.fill) for site in sites for trip in range(site.distance)]

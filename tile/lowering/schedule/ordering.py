@@ -14,12 +14,13 @@ from typing import NamedTuple
 from tile.ir.core import Op, Value
 from tile.ir.uses import inputs
 from tile.lowering.analysis.registers import Pressure, RegisterModel, is_matrix
+from tile.lowering.analysis.sizes import tile_bytes
 from tile.lowering.ops.products import Complete, Product
 from tile.lowering.ops.rings import PRODUCER, Receive, Release, Reserve, SlotTile
 from tile.lowering.ops.shared import FromShared, SharedView
 from tile.lowering.schedule.costs import Cycles, cycles, total
 from tile.lowering.schedule.graph import Graph
-from tile.lowering.schedule.members import SMALL_BYTES, tile_bytes
+from tile.lowering.schedule.members import SMALL_BYTES
 from tile.lowering.target import Costs
 from tile.ops.pointwise import Pointwise
 

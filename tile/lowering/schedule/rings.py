@@ -22,6 +22,7 @@ from tile.ir.rewrite import rewrite
 from tile.ir.uses import inputs
 from tile.lowering.analysis.dependence import Dependences, elementwise_sources, users, viewed
 from tile.lowering.analysis.facts import Facts
+from tile.lowering.analysis.sizes import tile_bytes
 from tile.lowering.notes import SMALLER_TILES, Notes, Obstacle
 from tile.lowering.ops.pieces import Piece, Piecewise
 from tile.lowering.ops.products import Product
@@ -45,7 +46,6 @@ from tile.lowering.schedule.members import (
     Read,
     absorb_rounding,
     plan_member,
-    tile_bytes,
 )
 from tile.lowering.target import WARPGROUP, Feature, Target
 from tile.ops.control import Loop

@@ -18,6 +18,7 @@ from tile.ir.core import Op
 from tile.lowering.analysis.accesses import peers_of
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.facts import Facts
+from tile.lowering.analysis.sizes import tile_bytes
 from tile.lowering.layouts.shared import SWIZZLE_PERIOD, SharedLayout, panels
 from tile.lowering.notes import SMALLER_TILES, Notes, Obstacle
 from tile.lowering.ops.products import is_asynchronous
@@ -37,7 +38,7 @@ from tile.lowering.ops.shared import SharedType
 from tile.lowering.schedule import tensor_maps
 from tile.lowering.schedule.budget import Budget
 from tile.lowering.schedule.handoffs import only_consumers_run
-from tile.lowering.schedule.members import SMALL_BYTES, tile_bytes
+from tile.lowering.schedule.members import SMALL_BYTES
 from tile.lowering.target import Target
 from tile.ops.memory import Access, Atomic, Store
 

@@ -18,6 +18,7 @@ from tile.lowering.analysis.accesses import is_field, peers_of
 from tile.lowering.analysis.assignment import Layouts
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.facts import Facts
+from tile.lowering.analysis.sizes import tile_bytes
 from tile.lowering.layouts.digits import Digits, leading, minor_first, span
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.layouts.shared import SharedLayout, panel_box, panel_swizzle
@@ -28,7 +29,7 @@ from tile.lowering.passes.gathers import find_box
 from tile.lowering.program import Specialisation
 from tile.lowering.schedule import tensor_maps
 from tile.lowering.schedule.budget import Budget
-from tile.lowering.schedule.members import SMALL_BYTES, tile_bytes
+from tile.lowering.schedule.members import SMALL_BYTES
 from tile.lowering.schedule.storer import Storer
 from tile.lowering.target import SECTOR_BYTES, Target
 from tile.ops.memory import Atomic, Store

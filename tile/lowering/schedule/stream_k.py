@@ -23,11 +23,11 @@ from tile.ir.rewrite import rewrite
 from tile.ir.types import TileType
 from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.facts import Facts
+from tile.lowering.analysis.sizes import tile_bytes
 from tile.lowering.notes import Notes, Obstacle
 from tile.lowering.ops.grid import Cut, LaunchRegister, Resume, Suspend
 from tile.lowering.passes.building import all_of
 from tile.lowering.program import VECTOR_BYTES
-from tile.lowering.schedule.members import tile_bytes
 from tile.ops.arrays import Extent
 from tile.ops.control import BlockId, For, If, LaunchDependents, Loop, StreamK
 from tile.ops.creation import Literal, literal

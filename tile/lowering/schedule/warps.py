@@ -12,7 +12,7 @@ from tile.ir.builder import emit
 from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import rewrite
 from tile.ir.uses import use_counts
-from tile.lowering.analysis.dependence import Dependences, is_loaded, viewed
+from tile.lowering.analysis.dependence import Dependences
 from tile.lowering.analysis.engines import (
     DEEPEST_UNROLLED,
     has_tensor_cores,
@@ -25,6 +25,8 @@ from tile.lowering.analysis.registers import (
     COMFORTABLE_REGISTERS,
     GROUP_THREADS,
     fits_warpgroups,
+    fits_whole_rows,
+    has_folds,
     peak_words,
     suits_twelve_warps,
     tile_registers,
@@ -37,7 +39,6 @@ from tile.lowering.ops.products import Engine, Product
 from tile.lowering.passes.building import is_plain_call
 from tile.lowering.passes.products import needs_wider_sum
 from tile.lowering.schedule.depth_parts import PARTS, thin_sum
-from tile.lowering.schedule.members import tile_bytes
 from tile.lowering.schedule.occupancy import warps_without_products
 from tile.lowering.schedule.reporting import report_repeats
 from tile.lowering.target import WARP, WARPGROUP, Feature, Target
@@ -45,8 +46,6 @@ from tile.ops.matmul import Mma
 from tile.ops.pointwise import Cast, Elementwise
 from tile.ops.reductions import Fold
 from tile.passes.dead_code import remove_dead_code
-
-_MOST_AMONG_FOUR_WARPS = 192, 160  # registers of tiles in a thread: by `cp.async`, and by TMA
 
 
 def choose_warps(function: Function, facts: Facts, target: Target) -> int:
@@ -67,10 +66,10 @@ def choose_warps(function: Function, facts: Facts, target: Target) -> int:
     ):
         return 3 * WARPGROUP
     largest_result = max((op.acc for op in mmas), key=lambda acc: acc.tile_type.size)
-    if rows >= 128 or (math.prod(largest_result.shape[:-1]) >= 128 and not _has_folds(function)):
+    if rows >= 128 or (math.prod(largest_result.shape[:-1]) >= 128 and not has_folds(function)):
         return 2 * WARPGROUP
     # Warpgroups that share rows would have to exchange every row's reductions.
-    alone = tile_registers(WARPGROUP) if _has_folds(function) else COMFORTABLE_REGISTERS
+    alone = tile_registers(WARPGROUP) if has_folds(function) else COMFORTABLE_REGISTERS
     can_share = largest_result.tile_type.size >= 2 * 64 * 64
     return 2 * WARPGROUP if can_share and words > GROUP_THREADS * alone else WARPGROUP
 
@@ -79,29 +78,14 @@ def _warps_without_wgmma(function: Function, words: int, largest: int, target: T
     per_lane = max(words, largest) // WARP
     if words < 128 * 128 and per_lane < 1024:
         return 4 if per_lane >= 64 else 2 if per_lane >= 16 else 1
-    if _suits_two_small_blocks(function, words, target):
-        return 4
+    if fits_whole_rows(function, 4, target):
+        return 4  # a second block on the multiprocessor fills their gaps
     return 12 if suits_twelve_warps(function, target) else 8
-
-
-def _suits_two_small_blocks(function: Function, words: int, target: Target) -> bool:
-    """Warps that reduce rows keep them whole, so each reads all of the other operand. Half as many
-    warps halve those reads, and a second block on the multiprocessor fills their gaps.
-    """
-    mmas = products_of(function)
-    loaded = {viewed(x) for op in mmas for x in (op.a, op.b) if is_loaded(x)}
-    return (
-        _has_folds(function)
-        and target.has(Feature.ASYNC_COPY)
-        and all(suits_tensor_cores(op, target) and op.acc.shape[-2] <= 128 for op in mmas)
-        and words <= GROUP_THREADS * _MOST_AMONG_FOUR_WARPS[target.has(Feature.TMA)]
-        and sum(map(tile_bytes, loaded)) < target.shared_bytes_of(2)
-    )
 
 
 def choose_engines(function: Function, warps: int, target: Target, notes: Notes) -> None:
     """Turn each `Mma` into a `Product`."""
-    has_folds, dependences = _has_folds(function), Dependences(function)
+    folds, dependences = has_folds(function), Dependences(function)
     # These must be whole in a warpgroup, which may do the same work as the next to have them so.
     operands = (x for op in products_of(function) for x in (op.a, op.b))
     folded = (x for op in dependences.region if isinstance(op, Fold) for x in op.tiles)
@@ -110,7 +94,7 @@ def choose_engines(function: Function, warps: int, target: Target, notes: Notes)
     def choose(op: Op) -> Sequence[Value] | None:
         if not isinstance(op, Mma):
             return _as_subtraction(op, uses)
-        engine, layout = _engine(op, warps, target, has_folds, op in reused)
+        engine, layout = _engine(op, warps, target, folds, op in reused)
         text = f"product by {engine.value}; its result is spread over {layout}"
         notes.add(op, text, layout=layout)
         if obstacle := _why_slower(op, engine, warps, target):
@@ -144,7 +128,7 @@ def _as_subtraction(op: Op, uses: Counter[Value]) -> Sequence[Value] | None:
 
 
 def _engine(
-    op: Mma, warps: int, target: Target, has_folds: bool, is_reused: bool
+    op: Mma, warps: int, target: Target, folds: bool, is_reused: bool
 ) -> tuple[Engine, Layout]:
     shape = op.acc.shape
     if fits_warpgroups(op, warps, target):
@@ -152,7 +136,7 @@ def _engine(
             shape, warps, 64 if is_reused else 32
         )
     if suits_tensor_cores(op, target):
-        return Engine.WARP, products.warp_accumulator(shape, warps, has_folds)
+        return Engine.WARP, products.warp_accumulator(shape, warps, folds)
     return Engine.SCALAR, products.scalar_accumulator(shape, warps)
 
 
@@ -183,7 +167,3 @@ def _why_slower(op: Mma, engine: Engine, warps: int, target: Target) -> Obstacle
             f"its {warps} warps are not a multiple of 4", "Ask for 4, 8, 12 or 16 `warps`."
         )
     return Obstacle(f"its result is too large for the registers of {warps} warps", SMALLER_TILES)
-
-
-def _has_folds(function: Function) -> bool:
-    return any(isinstance(op, Fold) for op in function.body.walk())

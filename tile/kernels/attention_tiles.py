@@ -1,0 +1,76 @@
+"""How many queries and keys a tile of attention's forward pass has."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+
+import tile
+from tile.kernels.arrays import PLANS, PROCESSORS
+from tile.kernels.attention_forward import Form
+from tile.kernels.cards import Family, family_of, is_small
+from tile.kernels.scoring import Mask, padded_head
+
+Tile = tuple[int, int]
+
+# By bytes in an element and the largest head size.
+_TILES: dict[int, dict[int, Tile]] = {
+    2: {64: (128, 128), 128: (128, 128), 256: (128, 64), 512: (64, 32)},
+    4: {64: (64, 64), 128: (64, 32), 256: (32, 32), 512: (16, 16)},
+    8: {64: (32, 32), 128: (32, 32), 256: (16, 16), 512: (8, 8)},
+}
+# What 16-bit floats take instead, by family and whether its shared memory is small. A warp of
+# `mma.sync` wants 32 queries: in two blocks of 128, or else in one of 256.
+_OWN_TILES: dict[tuple[Family, bool], dict[int, Tile]] = {
+    (Family.TURING, True): {64: (128, 96), 128: (128, 64)},
+    (Family.AMPERE, False): {64: (128, 96), 128: (128, 64)},
+    (Family.AMPERE, True): {64: (128, 96), 128: (128, 32), 256: (128, 32)},
+    (Family.BLACKWELL, True): {256: (128, 32)},
+}
+_TALL_TILES: dict[tuple[Family, bool], dict[int, Tile]] = {
+    (Family.AMPERE, True): {128: (256, 64)},
+    (Family.HOPPER, False): {64: (192, 128)},
+}
+_SHORT_SEQUENCE = 256  # up to which large tiles of packed sequences are mostly padding
+
+
+@lru_cache(maxsize=PLANS)
+def _forms(
+    itemsize: int,
+    size: int,
+    value_size: int,
+    repeats: tuple[bool, ...],
+    mask: Mask,
+    kind: tuple[Family, bool],
+) -> tuple[Form, Form, Form, Form]:
+    """The tallest; those of at most 128 and 64 queries; and that of at most 64 keys too."""
+    size, value_size = padded_head(size), padded_head(value_size)
+    largest = value_size if value_size == 128 and size <= 192 else max(size, value_size)
+    head = next(most for most in _TILES[itemsize] if most >= largest)
+    own, taller = (x.get(kind, {}) if itemsize == 2 else {} for x in (_OWN_TILES, _TALL_TILES))
+    queries, keys = own.get(head, _TILES[itemsize][head])
+    tall = taller.get(head, (queries, keys)) if size <= head else (queries, keys)
+    if repeats[-2:] == (False, False):  # the tiles of the bias need room too
+        tall = queries, keys = queries, min(keys, 64)
+
+    def form(rows: int, columns: int) -> Form:
+        return Form(rows, columns, size, value_size, mask, repeats)
+
+    few = min(queries, 64)
+    return form(*tall), form(queries, keys), form(few, keys), form(few, min(keys, 64))
+
+
+def choose_form(
+    q: tile.ArrayLayout, v: tile.ArrayLayout, bias: tile.ArrayLayout | None, mask: Mask, length: int
+) -> Form:
+    """`length` is that of the queries, or their mean if they are packed."""
+    shape, repeats = q.shape, tuple(extent == 1 for extent in bias.shape) if bias else ()
+    sizes, card = (q.dtype.itemsize, shape[-1], v.shape[-1]), q.card
+    tall, medium, short, small = _forms(*sizes, repeats, mask, (family_of(card), is_small(card)))
+    if (is_packed := len(shape) == 3) and length <= _SHORT_SEQUENCE:
+        return small
+    if length <= 64 or math.prod(shape[:-1]) <= 64 * PROCESSORS:
+        return short
+    # What the taller tile adds.
+    padding = (tall.queries - 128) // 2 if is_packed else -length % tall.queries - -length % 128
+    return medium if padding > length // 12 else tall
