@@ -47,7 +47,7 @@ def worst_conflict(starts, size):
 def test_every_element_is_held_equally_often(shape, warps):
     layouts = [blocked(shape, warps, axis, 8) for axis in range(len(shape))]
     layouts += [products.scalar_accumulator(shape, warps)]
-    layouts += [products.warp_accumulator(shape, warps, by_rows) for by_rows in (False, True)]
+    layouts += [products.warp_accumulator(shape, warps, width) for width in (1, 3, 1024)]
     for layout in layouts:
         holders = np.bincount(layout.elements.ravel(), minlength=math.prod(shape))
         assert layout.elements.shape == (32 * warps, layout.registers)
@@ -122,7 +122,7 @@ def test_ldmatrix_delivers_operands_without_conflicts(operand, itemsize, minor):
     """Only 16-bit data can be transposed on the way, so the others have K contiguous."""
     shape = (64, 64)
     minor = int(operand is products.left_operand) if minor is None else minor
-    layout = operand(products.warp_accumulator(shape, 4, False), shape, itemsize)
+    layout = operand(products.warp_accumulator(shape, 4, 1), shape, itemsize)
     shared = panels(shape, itemsize, minor)
     transfer, table = _matrix_transfer(layout, shared), addresses(shared)
     for group in layout.groups(transfer.digits):

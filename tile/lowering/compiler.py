@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from tile.errors import TileUnsupportedFeatureError
 from tile.ir.core import Function
 from tile.ir.rewrite import clone_function
 from tile.lowering.analysis.engines import products_of
 from tile.lowering.analysis.facts import Facts
+from tile.lowering.analysis.registers import fits_registers
 from tile.lowering.analysis.sizes import largest_tile
 from tile.lowering.emit.allocation import OutOfSharedMemory, check_capacity
 from tile.lowering.emit.kernel import emit_kernel
@@ -66,7 +68,11 @@ def lower(
     function, notes = clone_function(function), Notes()
     demands = replace(demands, workspace=take_workspace(function, notes))
     prepare(function, specialisation, target, notes)
-    module, shared_bytes = _schedule_and_emit(function, specialisation, target, demands, notes)
+    problem = specialisation, target, demands, notes
+    if not (found := _in_crowded_registers(function, *problem)):
+        _fit_to_card(function, specialisation, target, notes, may_crowd=False)
+        found = _schedule_and_emit(function, *problem)
+    module, shared_bytes = found
     llvm, slots = module.finish(is_alone=shared_bytes > target.shared_bytes_of(2))
     report_rings(module.plan, module.notes)
     return Program(
@@ -91,7 +97,7 @@ def lower(
 def prepare(
     function: Function, specialisation: Specialisation, target: Target, notes: Notes
 ) -> None:
-    """The passes from tile IR to tile IR."""
+    """The passes from tile IR to tile IR, up to those that cut it to fit."""
     describe_assertions(function)
     relax_orders(function)
     expand_small_products(function, notes)
@@ -123,12 +129,22 @@ def prepare(
         _prepare_products(function, specialisation, target, notes)
     else:
         join_reductions(function)
-    split_oversized(function, specialisation, target, notes)
+
+
+def _fit_to_card(
+    function: Function,
+    specialisation: Specialisation,
+    target: Target,
+    notes: Notes,
+    may_crowd: bool,
+) -> None:
+    """The last passes from tile IR to tile IR, which depend on what a thread may hold."""
+    split_oversized(function, specialisation, target, notes, may_crowd)
     split_deep_products(function, target, notes)
     guard_masks(function, notes)  # after the split, which cannot see into a guard
     if target.has(Feature.TMA) and products_of(function):
         separate_inner_stores(function, Facts(function, specialisation))
-    if not multiplies:
+    if not products_of(function):
         part_threads(function, specialisation, notes)
 
 
@@ -139,6 +155,29 @@ def _prepare_products(
     recognise_joins(function, notes)
     clip_operands(function, Facts(function, specialisation), notes)
     orient_products(function, target, notes)
+
+
+def _in_crowded_registers(
+    function: Function,
+    specialisation: Specialisation,
+    target: Target,
+    demands: Demands,
+    notes: Notes,
+) -> tuple[Module, int] | None:
+    """A large block of `mma.sync` takes fewer passes, if no producer takes its registers and its
+    operands still have rings. Only its schedule shows that, so this is an attempt on a copy."""
+    is_free = (demands.warps or 8) == 8 and (demands.blocks_per_sm or 1) == 1
+    if target.has(Feature.WGMMA) or not (is_free and products_of(function)):
+        return None
+    if fits_registers(function, target):
+        return None
+    function, notes = clone_function(function), notes.copy()
+    _fit_to_card(function, specialisation, target, notes, may_crowd=True)
+    try:
+        module, size = _schedule_and_emit(function, specialisation, target, demands, notes)
+    except TileUnsupportedFeatureError:  # smaller passes need less shared memory too
+        return None
+    return None if len(module.plan.roles) > 1 or module.plan.lacks_rings else (module, size)
 
 
 def _schedule_and_emit(

@@ -23,13 +23,12 @@ from tile.ops.control import Loop
 from tile.ops.matmul import Mma
 from tile.ops.memory import Load
 from tile.ops.pointwise import Pointwise
-from tile.ops.reductions import Fold
 from tile.ops.views import Broadcast, View
 
 GROUP_THREADS = WARPGROUP * WARP
 COMFORTABLE_REGISTERS = 128  # for tiles, where operands and addresses need registers too
 BESIDE_TILES = 24  # registers for counters, addresses and the like
-_MOST_FOR_TILES, _AMONG_TWELVE_WARPS, _IN_WHOLE_ROWS = 208, 96, 192
+_MOST_FOR_TILES, _AMONG_TWELVE_WARPS, _CROWDED_REGISTERS = 208, 96, 192
 # A producer's registers a thread, by the consumers' warpgroups: with TMA alone, and otherwise.
 _PRODUCER_REGISTERS = {2: (40, 72), 3: (32, 56), 4: (24, 56)}
 LEAST_REGISTERS = 24
@@ -60,11 +59,13 @@ def fits_warpgroups(op: Mma, warps: int, target: Target) -> bool:
     return products.warpgroup_accumulator(op.acc.shape, warps).registers <= tile_registers(warps)
 
 
-def fits_registers(function: Function, target: Target) -> bool:
+def fits_registers(function: Function, target: Target, may_crowd: bool = False) -> bool:
     """Whether two warpgroups can hold the matrices that products and loops keep."""
     if any(suits_warpgroups(op, target) for op in products_of(function)):
         return peak_words(function) <= 2 * GROUP_THREADS * tile_registers(2 * WARPGROUP)
-    if suits_twelve_warps(function, target) or fits_whole_rows(function, 2 * WARPGROUP, target):
+    if suits_twelve_warps(function, target):
+        return True
+    if may_crowd and fits_crowded(function, 2 * WARPGROUP, target):
         return True
     # The results of `mma.sync` cannot be cut into boxes, so an epilogue's inputs are loaded whole.
     points = (Mma, Load) if products_of(function) else ()
@@ -81,26 +82,22 @@ def suits_twelve_warps(function: Function, target: Target) -> bool:
     return peak_words(function, (Mma, Load)) <= 3 * GROUP_THREADS * _AMONG_TWELVE_WARPS
 
 
-def fits_whole_rows(function: Function, warps: int, target: Target) -> bool:
-    """Whether blocks of so many warps, eight on a multiprocessor, can give each 16 or 32 rows.
+def fits_crowded(function: Function, warps: int, target: Target) -> bool:
+    """Whether blocks of so many warps can do with the most registers that `mma.sync` leaves.
 
-    A warp that reduces rows keeps them whole, and so reads all of the other operand of `mma.sync`.
-    Twice the rows halve those reads, which is worth crowding its registers.
+    That takes a multiprocessor with just eight warps, and operands that lie in shared memory. It is
+    worth it, as a warp with twice the results reads far fewer operands for each.
     """
-    mmas = products_of(function)
-    if not (mmas and has_folds(function) and target.has(Feature.ASYNC_COPY)):
-        return False
+    mmas, threads = products_of(function), warps * WARP
     loaded = {viewed(x) for op in mmas for x in (op.a, op.b) if is_loaded(x)}
     return (
-        all(suits_tensor_cores(op, target) for op in mmas)
-        and {op.acc.shape[-2] for op in mmas} <= {16 * warps, 32 * warps}
-        and peak_words(function, (Mma, Load)) <= warps * WARP * _IN_WHOLE_ROWS
+        bool(mmas)
+        and target.has(Feature.ASYNC_COPY)
+        and all(suits_tensor_cores(op, target) for op in mmas)
         and sum(map(tile_bytes, loaded)) < target.shared_bytes_of(2 * WARPGROUP // warps)
+        and peak_words(function, ()) <= threads * COMFORTABLE_REGISTERS
+        and peak_words(function, (Mma, Load)) <= threads * _CROWDED_REGISTERS
     )
-
-
-def has_folds(function: Function) -> bool:
-    return any(isinstance(op, Fold) for op in function.body.walk())
 
 
 def peak_words(

@@ -14,7 +14,7 @@ from tile.lowering.emit.context import Context, emit_op
 from tile.lowering.emit.convert import through_shared
 from tile.lowering.emit.ordering import ordered, semantics
 from tile.lowering.emit.reporting import report_atomic
-from tile.lowering.emit.widening import widen
+from tile.lowering.emit.widening import side_by_side, widen
 from tile.lowering.emit.writer import Typed, operand_list
 from tile.lowering.program import VECTOR_BYTES
 from tile.lowering.target import Feature, Target
@@ -111,7 +111,11 @@ def _reduce(op: Atomic, context: Context) -> None:
     """An update whose old values nothing needs."""
     writer, dtype, held = context.writer, op.array.dtype, context.layouts[op.result]
     access = pattern(op, context.facts, _vector_bytes(op, context.target))
-    widening = widen(context, held, access.axis, access.width, dtype)
+    is_word = access.width == 1 and dtype.itemsize == 4
+    if is_word and all(x in context.layouts.free for x in (*op.indices, op.mask)):
+        widening = side_by_side(context, held, access.axis)
+    else:
+        widening = widen(context, held, access.axis, access.width, dtype)
     updates = widening.swapped(dtype, context.tile(op.inputs[0], held))
     digits, owner = (
         widening.layout.vector(access.axis, access.width),

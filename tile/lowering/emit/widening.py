@@ -96,3 +96,14 @@ def widen(context: Context, layout: Layout, axis: int | None, width: int, dtype:
     spare = [digit for digit in beyond if digit in layout.register and digit.radix == 2]
     lanes = leading(shared, width)[len(own) :]
     return Widening(context, layout, axis, tuple(zip(lanes, spare, strict=False)))
+
+
+def side_by_side(context: Context, layout: Layout, axis: int | None) -> Widening:
+    """The reverse, for an instruction that takes one word: it gives neighbours to different lanes,
+    so that they fill a sector together."""
+    if axis is None:
+        return Widening(context, layout)
+    sector = leading(axis_digits(layout.shape, axis), SECTOR_BYTES // 4)
+    spare = [x for x in reversed(layout.lane) if x.radix == 2 and not (x.is_copy or x in sector)]
+    own = layout.vector(axis, span(sector))
+    return Widening(context, layout, axis, tuple(zip(spare, own, strict=False)))

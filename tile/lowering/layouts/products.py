@@ -106,10 +106,10 @@ def warpgroup_accumulator(shape: Shape, warps: int, least_columns: int = 64) -> 
     return accumulator(shape, steps(shape, ROWS, 16, 32) + groups)
 
 
-def warp_accumulator(shape: Shape, warps: int, rows_first: bool) -> Layout:
-    """Give each warp a block as square as can be, or whole rows if rows will be reduced."""
+def warp_accumulator(shape: Shape, warps: int, width: int) -> Layout:
+    """Give each warp a block that is about `width` times as wide as it is high."""
     batch, rows, columns = _outer_digits(shape, 16, 8)
-    by_size = sorted(rows + columns, key=lambda d: (rows_first and d in rows, d.step), reverse=True)
+    by_size = sorted(rows + columns, key=lambda d: -d.step * (width if d in rows else 1))
     return accumulator(shape, deal(batch + tuple(by_size), radices(warps)))
 
 

@@ -60,12 +60,16 @@ def _line(op: Op) -> str:
 
 
 def split_oversized(
-    function: Function, specialisation: Specialisation, target: Target, notes: Notes
+    function: Function,
+    specialisation: Specialisation,
+    target: Target,
+    notes: Notes,
+    may_crowd: bool = False,
 ) -> None:
-    while not fits_registers(function, target):
+    while not fits_registers(function, target, may_crowd):
         for split in (split_passing_results, split_deep_products):  # which repeat no loads
             attempt, own_notes = clone_function(function), notes.copy()
-            if split(attempt, target, own_notes) and fits_registers(attempt, target):
+            if split(attempt, target, own_notes) and fits_registers(attempt, target, may_crowd):
                 function.body = attempt.body
                 notes.extend(own_notes)
                 return

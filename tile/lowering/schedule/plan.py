@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from tile.ir.printer import format_function
 from tile.lowering.analysis.assignment import Layouts
-from tile.lowering.analysis.dependence import Dependences
+from tile.lowering.analysis.dependence import Dependences, is_loaded
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.layouts.shared import SharedLayout
 from tile.lowering.ops.rings import Ring
-from tile.lowering.ops.shared import SharedType
+from tile.lowering.ops.shared import SharedType, ToShared
 from tile.lowering.program import Demands, Specialisation
 from tile.lowering.schedule.bins import Bins
 from tile.lowering.schedule.roles import Role
@@ -66,6 +66,12 @@ class Plan:
     def is_starved(self) -> bool:
         """Whether a ring in a loop has been given a single slot, unasked."""
         return not self.demands.stages and any(x.in_loop and x.slots == 1 for x in self.rings)
+
+    @property
+    def lacks_rings(self) -> bool:
+        """Whether a tile that is loaded only reaches shared memory by way of registers."""
+        ops = self.roles[0].function.body.walk()
+        return any(isinstance(op, ToShared) and is_loaded(op.x) for op in ops)
 
     def role(self, name: str) -> Role:
         return next(role for role in self.roles if role.name == name)

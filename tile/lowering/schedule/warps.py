@@ -12,7 +12,7 @@ from tile.ir.builder import emit
 from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import rewrite
 from tile.ir.uses import use_counts
-from tile.lowering.analysis.dependence import Dependences
+from tile.lowering.analysis.dependence import Dependences, is_loaded
 from tile.lowering.analysis.engines import (
     DEEPEST_UNROLLED,
     has_tensor_cores,
@@ -24,14 +24,13 @@ from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.registers import (
     COMFORTABLE_REGISTERS,
     GROUP_THREADS,
+    fits_crowded,
     fits_warpgroups,
-    fits_whole_rows,
-    has_folds,
     peak_words,
     suits_twelve_warps,
     tile_registers,
 )
-from tile.lowering.analysis.sizes import largest_tile
+from tile.lowering.analysis.sizes import MAX_TILE_ELEMENTS, largest_tile
 from tile.lowering.layouts import products
 from tile.lowering.layouts.registers import Layout
 from tile.lowering.notes import SMALLER_TILES, Notes, Obstacle
@@ -46,6 +45,9 @@ from tile.ops.matmul import Mma
 from tile.ops.pointwise import Cast, Elementwise
 from tile.ops.reductions import Fold
 from tile.passes.dead_code import remove_dead_code
+
+_WHOLE_ROWS = MAX_TILE_ELEMENTS
+_WIDTH_IF_COMPUTED = 3  # warps side by side each compute the same left operand
 
 
 def choose_warps(function: Function, facts: Facts, target: Target) -> int:
@@ -66,10 +68,10 @@ def choose_warps(function: Function, facts: Facts, target: Target) -> int:
     ):
         return 3 * WARPGROUP
     largest_result = max((op.acc for op in mmas), key=lambda acc: acc.tile_type.size)
-    if rows >= 128 or (math.prod(largest_result.shape[:-1]) >= 128 and not has_folds(function)):
+    if rows >= 128 or (math.prod(largest_result.shape[:-1]) >= 128 and not _has_folds(function)):
         return 2 * WARPGROUP
     # Warpgroups that share rows would have to exchange every row's reductions.
-    alone = tile_registers(WARPGROUP) if has_folds(function) else COMFORTABLE_REGISTERS
+    alone = tile_registers(WARPGROUP) if _has_folds(function) else COMFORTABLE_REGISTERS
     can_share = largest_result.tile_type.size >= 2 * 64 * 64
     return 2 * WARPGROUP if can_share and words > GROUP_THREADS * alone else WARPGROUP
 
@@ -78,14 +80,18 @@ def _warps_without_wgmma(function: Function, words: int, largest: int, target: T
     per_lane = max(words, largest) // WARP
     if words < 128 * 128 and per_lane < 1024:
         return 4 if per_lane >= 64 else 2 if per_lane >= 16 else 1
-    if fits_whole_rows(function, 4, target):
-        return 4  # a second block on the multiprocessor fills their gaps
+    # Warps that reduce rows keep them whole, so each reads all of the other operand. Half as many
+    # warps halve those reads, and a second block on the multiprocessor fills their gaps.
+    rows = {op.acc.shape[-2] for op in products_of(function)}
+    if _has_folds(function) and rows <= {64, 128} and fits_crowded(function, 4, target):
+        return 4
     return 12 if suits_twelve_warps(function, target) else 8
 
 
 def choose_engines(function: Function, warps: int, target: Target, notes: Notes) -> None:
     """Turn each `Mma` into a `Product`."""
-    folds, dependences = has_folds(function), Dependences(function)
+    dependences = Dependences(function)
+    widths = _widths(function, dependences, warps)
     # These must be whole in a warpgroup, which may do the same work as the next to have them so.
     operands = (x for op in products_of(function) for x in (op.a, op.b))
     folded = (x for op in dependences.region if isinstance(op, Fold) for x in op.tiles)
@@ -94,7 +100,7 @@ def choose_engines(function: Function, warps: int, target: Target, notes: Notes)
     def choose(op: Op) -> Sequence[Value] | None:
         if not isinstance(op, Mma):
             return _as_subtraction(op, uses)
-        engine, layout = _engine(op, warps, target, folds, op in reused)
+        engine, layout = _engine(op, warps, target, widths[op], op in reused)
         text = f"product by {engine.value}; its result is spread over {layout}"
         notes.add(op, text, layout=layout)
         if obstacle := _why_slower(op, engine, warps, target):
@@ -110,6 +116,22 @@ def choose_engines(function: Function, warps: int, target: Target, notes: Notes)
     rewrite(function.body, choose)
     if any(isinstance(op, Product) and op.subtracts for op in function.body.walk()):
         remove_dead_code(function)
+
+
+def _widths(function: Function, dependences: Dependences, warps: int) -> dict[Op, int]:
+    """For `mma.sync`: how many times as wide as high each warp's part of a result should be.
+
+    It has whole rows if they are reduced, or can pass from product to product in registers.
+    """
+    mmas = products_of(function)
+    if _has_folds(function):
+        return dict.fromkeys(mmas, _WHOLE_ROWS)
+    widths: dict[Op, int] = {op: 1 if is_loaded(op.a) else _WIDTH_IF_COMPUTED for op in mmas}
+    tall = [op for op in mmas if op.acc.shape[-2] % (16 * warps) == 0]
+    for op in tall:
+        if feeders := dependences.needed_for([op.a], ignores_control=True).intersection(tall):
+            widths |= dict.fromkeys([op, *feeders], _WHOLE_ROWS)
+    return widths
 
 
 def _as_subtraction(op: Op, uses: Counter[Value]) -> Sequence[Value] | None:
@@ -128,7 +150,7 @@ def _as_subtraction(op: Op, uses: Counter[Value]) -> Sequence[Value] | None:
 
 
 def _engine(
-    op: Mma, warps: int, target: Target, folds: bool, is_reused: bool
+    op: Mma, warps: int, target: Target, width: int, is_reused: bool
 ) -> tuple[Engine, Layout]:
     shape = op.acc.shape
     if fits_warpgroups(op, warps, target):
@@ -136,7 +158,7 @@ def _engine(
             shape, warps, 64 if is_reused else 32
         )
     if suits_tensor_cores(op, target):
-        return Engine.WARP, products.warp_accumulator(shape, warps, folds)
+        return Engine.WARP, products.warp_accumulator(shape, warps, width)
     return Engine.SCALAR, products.scalar_accumulator(shape, warps)
 
 
@@ -167,3 +189,7 @@ def _why_slower(op: Mma, engine: Engine, warps: int, target: Target) -> Obstacle
             f"its {warps} warps are not a multiple of 4", "Ask for 4, 8, 12 or 16 `warps`."
         )
     return Obstacle(f"its result is too large for the registers of {warps} warps", SMALLER_TILES)
+
+
+def _has_folds(function: Function) -> bool:
+    return any(isinstance(op, Fold) for op in function.body.walk())
