@@ -23,6 +23,7 @@ from tile.kernels.arrays import (
     wide_float,
 )
 from tile.kernels.attention_forward import Form, bias_place, bias_tile, block_rows, grid_of, partner
+from tile.kernels.cards import is_small
 from tile.kernels.scoring import (
     LOG2_E,
     Mask,
@@ -305,6 +306,8 @@ def _plan(
     """The last is the grid and form of `differentiate_queries`, if that is to run."""
     sizes = _padded(q.shape[-1]), _padded(v.shape[-1])
     own, other = next(x for most, x in TILES[q.dtype.itemsize].items() if most >= max(sizes))
+    if is_small(q.card) and own == (64, 128) and max(sizes) > 64:
+        own = 32, 128  # so that there is room for all the keys at once
     repeats = tuple(extent == 1 for extent in bias.shape) if bias else ()
     (tiles, kv_heads, batch), heads = grid_of(v.shape, ends, own[1]), q.shape[1]
     group = max(heads // max(kv_heads, 1), 1)

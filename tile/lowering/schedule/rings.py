@@ -110,12 +110,7 @@ class Pipelines:
     rings: list[Ring]
     received: dict[Value, Value]  # the producer's copies of what the consumers send it
     thread_bytes: int  # the most that the producer's threads copy into one slot
-    plain_bytes: int = 0  # of a slot of each ring, which pass through registers
-
-    @property
-    def is_asynchronous(self) -> bool:
-        """Whether no copy makes its thread wait."""
-        return not self.plain_bytes
+    is_asynchronous: bool = True  # no copy passes through registers, and so makes its thread wait
 
     def copying_warps(self, warps: int) -> int:
         return min(warps, WARPGROUP) if self.thread_bytes > SMALL_BYTES else 1
@@ -152,10 +147,9 @@ def form_rings(
         remove_dead_code(function)
         _acquire_maps(function)
     thread_bytes = (sum(member.thread_bytes for member in group.members) for group in ring_of)
-    parts = (part for group in ring_of for member in group.members for part in member.parts)
-    plain_bytes = sum(tile_bytes(x.read.result) for x in parts if x.copier is Copier.PLAIN)
+    is_asynchronous = not any(Copier.PLAIN in group.copiers for group in ring_of)
     rings = [*dict.fromkeys(ring_of.values()), *messages]
-    return Pipelines(rings, handoffs.received, max(thread_bytes, default=0), plain_bytes)
+    return Pipelines(rings, handoffs.received, max(thread_bytes, default=0), is_asynchronous)
 
 
 def _acquire_maps(function: Function) -> None:

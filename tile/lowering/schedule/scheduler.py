@@ -55,7 +55,6 @@ from tile.ops.memory import Atomic
 from tile.ops.reductions import Fold
 from tile.passes.dead_code import remove_dead_code
 
-_FEW_PLAIN_BYTES = 1024  # such as scales, which the consumers can hold during a product
 _FEW_REGISTERS = 64  # with more, ptxas would rather spill than lose the occupancy that it hopes for
 
 
@@ -135,7 +134,7 @@ class _Scheduler:
         if is_alone:
             self._fill_own_rings()
             # Copies that pass through registers need as many again for addresses and conditions.
-            in_copies = self.pipelines.plain_bytes / 2
+            in_copies = 0 if self.pipelines.is_asynchronous else self.pipelines.thread_bytes / 2
             hold_last_steps(function, each - BESIDE_TILES - in_tiles - in_copies / (warps * WARP))
         return True
 
@@ -170,8 +169,7 @@ class _Scheduler:
         """Where one would take registers from the consumers, if they can do without it."""
         if self.target.has(Feature.MOVABLE_REGISTERS) or not self.pipelines.rings:
             return False
-        is_light = self.pipelines.plain_bytes <= _FEW_PLAIN_BYTES
-        can_overlap = is_light and find_fills(self.function)[1]
+        can_overlap = self.pipelines.is_asynchronous and find_fills(self.function)[1]
         return can_overlap or not self.target.has(Feature.MBARRIER)
 
     def _fill_own_rings(self) -> None:

@@ -11,6 +11,7 @@ from tile.dtypes import bfloat16, float32, float64, tfloat32
 from tile.ir.builder import emit
 from tile.ir.core import Function, Op, Value
 from tile.ir.rewrite import rewrite
+from tile.ir.types import Shape
 from tile.ir.uses import use_counts
 from tile.lowering.analysis.dependence import Dependences, is_loaded
 from tile.lowering.analysis.engines import (
@@ -100,7 +101,7 @@ def choose_engines(function: Function, warps: int, target: Target, notes: Notes)
     def choose(op: Op) -> Sequence[Value] | None:
         if not isinstance(op, Mma):
             return _as_subtraction(op, uses)
-        engine, layout = _engine(op, warps, target, widths[op], op in reused)
+        engine, layout = _engine(op, warps, target, widths[op.acc.shape], op in reused)
         text = f"product by {engine.value}; its result is spread over {layout}"
         notes.add(op, text, layout=layout)
         if obstacle := _why_slower(op, engine, warps, target):
@@ -118,19 +119,22 @@ def choose_engines(function: Function, warps: int, target: Target, notes: Notes)
         remove_dead_code(function)
 
 
-def _widths(function: Function, dependences: Dependences, warps: int) -> dict[Op, int]:
+def _widths(function: Function, dependences: Dependences, warps: int) -> dict[Shape, int]:
     """For `mma.sync`: how many times as wide as high each warp's part of a result should be.
 
     It has whole rows if they are reduced, or can pass from product to product in registers.
+    Results of one shape may be added to each other, so they are spread alike.
     """
     mmas = products_of(function)
     if _has_folds(function):
-        return dict.fromkeys(mmas, _WHOLE_ROWS)
-    widths: dict[Op, int] = {op: 1 if is_loaded(op.a) else _WIDTH_IF_COMPUTED for op in mmas}
+        return {op.acc.shape: _WHOLE_ROWS for op in mmas}
+    widths = {op.acc.shape: 1 for op in mmas}
+    widths |= {op.acc.shape: _WIDTH_IF_COMPUTED for op in mmas if not is_loaded(op.a)}
     tall = [op for op in mmas if op.acc.shape[-2] % (16 * warps) == 0]
     for op in tall:
-        if feeders := dependences.needed_for([op.a], ignores_control=True).intersection(tall):
-            widths |= dict.fromkeys([op, *feeders], _WHOLE_ROWS)
+        sources = dependences.needed_for([op.a], ignores_control=True)
+        if feeders := [x for x in tall if x in sources]:
+            widths |= {x.acc.shape: _WHOLE_ROWS for x in (op, *feeders)}
     return widths
 
 
