@@ -26,7 +26,7 @@ WORK = {
     "attention-d64": (64, False),
     "attention-d64-causal": (64, True),
 }
-ATTENTION_TILES = table("TM TN", (128, 64), (128, 32), (128, 128))
+ATTENTION_TILES = table("TM TN", (128, 64), (128, 32), (128, 128), (256, 64))
 
 
 def problem_of(work):
@@ -54,9 +54,9 @@ def launchers(work, arch):
 
     if not WORK[work]:
         return [launcher(gemm_kernels.matmul, test_gemm.grid)]
-    kernel, (size, causal) = attention_kernels.attention, WORK[work]
+    kernel, grid, (size, causal) = attention_kernels.attention, attention_kernels.grid, WORK[work]
     return [
-        launcher(kernel, attention_kernels.grid, D=size, CAUSAL=causal, **tiles)
+        launcher(kernel, functools.partial(grid, rows=tiles["TM"]), D=size, CAUSAL=causal, **tiles)
         for tiles in ATTENTION_TILES
     ]
 

@@ -8,6 +8,7 @@ import os
 from unittest import mock
 
 import numpy as np
+import pytest
 from ml_dtypes import float8_e4m3fn
 
 import tile
@@ -16,6 +17,7 @@ from tests.conftest import chosen_archs
 from tests.devices import OTHER_ARCHS, assemble
 from tests.sim.driver import SimulatedDriver
 from tile import kernels
+from tile.runtime.arrays import locating
 from tile.runtime.drivers import use_driver
 
 
@@ -27,6 +29,16 @@ def attention(size, **options):
     return lambda: kernels.attention(*(blank(1, 8, 2048, size) for _ in "qkv"), **options)
 
 
+def attention_gradients(size, **options):
+    def run():
+        torch = pytest.importorskip("torch")
+        q, k, v = (torch.from_numpy(blank(1, 8, 2048, size)).requires_grad_() for _ in "qkv")
+        result = kernels.attention(q, k, v, **options)
+        result.backward(torch.zeros_like(result))
+
+    return run
+
+
 def scaled_matmul():
     a, b = (blank(2048, 1024, dtype=float8_e4m3fn) for _ in "ab")
     kernels.scaled_matmul(
@@ -34,9 +46,9 @@ def scaled_matmul():
     )
 
 
-def paged_attention():
+def paged_attention(tokens=1):
     cache, table = blank(64, 64, 2, 128), blank(4, 16, dtype=np.int32)
-    kernels.paged_attention(blank(4, 1, 8, 128), cache, cache.copy(), 1000, table)
+    kernels.paged_attention(blank(4, tokens, 8, 128), cache, cache.copy(), 1000, table)
 
 
 STARTS = np.int32([0, 1000, 2048])
@@ -60,6 +72,11 @@ CASES = QUICK | {
     ),
     "attention-d64": attention(64),
     "attention-d128": attention(128, causal=True),
+    "attention-d256": attention(256),
+    "attention-capped": attention(128, softcap=30.0),
+    "gradients-d64": attention_gradients(64, causal=True),
+    "gradients-d128": attention_gradients(128),
+    "paged_prefill": lambda: paged_attention(tokens=256),
     "varlen_attention": lambda: kernels.varlen_attention(
         *(blank(2048, 8, 128) for _ in "qkv"), STARTS, STARTS
     ),
@@ -82,6 +99,13 @@ def pytest_generate_tests(metafunc):
 def test_nothing_spills(name, arch):
     driver, loaded = SimulatedDriver(arch, edit_ptx=lambda ptx: loaded.append(ptx) or ptx), []
     driver.device.launch = lambda *_: None
-    with mock.patch.dict(os.environ, TILE_ARCH=arch), use_driver(driver), tile.device("cuda"):
+    with (
+        mock.patch.dict(os.environ, TILE_ARCH=arch),
+        # Host arrays then get this card's tiles, and no plans that were made for another.
+        mock.patch.object(tile.ArrayLayout, "card", driver.cards()[0]._replace(processors=108)),
+        mock.patch.dict(locating._layouts, clear=True),
+        use_driver(driver),
+        tile.device("cuda"),
+    ):
         CASES[name]()
     assert {assemble(ptx, arch).spill_bytes for ptx in loaded} == {0}

@@ -90,13 +90,13 @@ def _result(
 
 @lru_cache(maxsize=PLANS)
 def _plan(
-    q: Layout, k: Layout, v: Layout, bias: Layout | None, mask: Mask
+    q: Layout, k: Layout, v: Layout, bias: Layout | None, mask: Mask, has_cap: bool
 ) -> tuple[Shape, Shape, Form | decoding.Form]:
     """The result's shape, the grid, and what to compile."""
     shape = _checked(q, k, v, bias)
     if shape[2] <= FEW_QUERIES and not bias:
         return shape, *decoding.plan_of(q, v, None, mask, decoding.HEADS_FIRST)
-    form = choose_form(q, v, bias, mask, shape[2])
+    form = choose_form(q, v, bias, mask, has_cap, shape[2])
     return shape, grid_of(shape, None, form.queries), form
 
 
@@ -120,7 +120,7 @@ def biased_attention(
 ) -> Any:
     """Also gives what rounding drops from the log-sum-exp, which a large bias makes matter."""
     layouts = describe(q, "q"), describe(k, "k"), describe(v, "v"), describe(bias, "bias")
-    _, grid, form = _plan(*layouts, mask_of(causal, hashable(window), False))
+    _, grid, form = _plan(*layouts, mask_of(causal, hashable(window), False), softcap is not None)
     results = _biased_result(q, k, v, bias=bias)
     attend[grid](q, k, v, bias, None, None, *results, *factors(scale, softcap, q.shape[3]), form)
     return results
@@ -180,7 +180,7 @@ def attention(
     (queries, at_q), (keys, at_k), (values, at_v) = locate(q, "q"), locate(k, "k"), locate(v, "v")
     added, at_bias = (None, 0) if bias is None else locate(bias, "bias")
     mask = mask_of(causal, hashable(window), False)
-    shape, grid, form = _plan(queries, keys, values, added, mask)
+    shape, grid, form = _plan(queries, keys, values, added, mask, softcap is not None)
     scale, cap = factors(scale, softcap, queries.shape[3])
     lse = tile.empty_like(q, shape[:3], wide_float(queries.dtype)) if return_lse else None
     if out is None:
@@ -248,10 +248,10 @@ def _packed_result(
 
 @lru_cache(maxsize=PLANS)
 def _packed_plan(
-    layouts: tuple[Layout, ...], mask: Mask
+    layouts: tuple[Layout, ...], mask: Mask, has_cap: bool
 ) -> tuple[Shape, Shape | None, Shape, Form]:
     (q, _, v, ends, _), shape = layouts, _checked_packed(*layouts)
-    form = choose_form(q, v, None, mask, shape[0] // max(ends.shape[0] - 1, 1))
+    form = choose_form(q, v, None, mask, has_cap, shape[0] // max(ends.shape[0] - 1, 1))
     return shape, order_like(q), grid_of(shape, ends.shape[0], form.queries), form
 
 
@@ -305,7 +305,8 @@ def varlen_attention(
     sequence get zeros. The longest lengths are not needed. The log-sum-exp is (heads, tokens).
     """
     layouts = queries, keys, _, q_ends, k_ends = _described(q, k, v, cu_seqlens_q, cu_seqlens_k)
-    shape, order, grid, form = _packed_plan(layouts, mask_of(causal, hashable(window_size), True))
+    mask = mask_of(causal, hashable(window_size), True)
+    shape, order, grid, form = _packed_plan(layouts, mask, softcap is not None)
     scale, cap = factors(softmax_scale, softcap, queries.shape[2])
     if q_ends.on_host:
         check_rising(cu_seqlens_q, shape[0], "cu_seqlens_q")

@@ -23,7 +23,7 @@ from tile.kernels.arrays import (
     wide_float,
 )
 from tile.kernels.attention_forward import Form, bias_place, bias_tile, block_rows, grid_of, partner
-from tile.kernels.cards import is_small
+from tile.kernels.attention_tiles import backward_tiles
 from tile.kernels.scoring import (
     LOG2_E,
     Mask,
@@ -38,23 +38,6 @@ from tile.kernels.scoring import (
 )
 from tile.kernels.summing import sum_into
 
-# By bytes in an element and the largest head size: the queries and keys in a tile of
-# `differentiate`, and in one of `differentiate_queries`.
-TILES = {
-    2: {
-        128: ((64, 128), (128, 64)),
-        192: ((64, 64), (128, 64)),
-        256: ((64, 64), (128, 32)),
-        512: ((32, 32), (64, 16)),
-    },
-    4: {
-        64: ((32, 64), (64, 32)),
-        128: ((32, 32),) * 2,
-        256: ((16, 32), (32, 16)),
-        512: ((16, 16),) * 2,
-    },
-    8: {64: ((32, 32),) * 2, 128: ((16, 16),) * 2, 256: ((8, 16), (16, 8)), 512: ((8, 8),) * 2},
-}
 LARGEST_FOR_ONE_PASS = 192  # of head sizes. A larger one leaves no room to stage the atomics
 ENOUGH_BLOCKS = 1.8 * PROCESSORS  # with fewer, the heads that share keys go to several blocks
 
@@ -178,7 +161,7 @@ def _add_to_bias(d_bias: Any, form: Form, index: Any, d_scores: Any) -> None:
     d_bias.tiled_view(shape).atomic_store_add(at, total.reshape(shape))
 
 
-@tile.kernel
+@tile.kernel(blocks_per_sm=1)  # or ptxas may spill, to fit more
 def narrow(sums: Any, ends: Any, d_q: Any, scale: float, form: tile.Constant[Form]) -> None:
     TM, head = form.queries, tile.bid(1)
     rows, i = block_rows(d_q, ends, TM)
@@ -305,9 +288,7 @@ def _plan(
 ) -> tuple[Form, int, Shape, Shape, tuple[Shape, Form] | None]:
     """The last is the grid and form of `differentiate_queries`, if that is to run."""
     sizes = _padded(q.shape[-1]), _padded(v.shape[-1])
-    own, other = next(x for most, x in TILES[q.dtype.itemsize].items() if most >= max(sizes))
-    if is_small(q.card) and own == (64, 128) and max(sizes) > 64:
-        own = 32, 128  # so that there is room for all the keys at once
+    own, other = backward_tiles(q, max(sizes), bias is not None)
     repeats = tuple(extent == 1 for extent in bias.shape) if bias else ()
     (tiles, kv_heads, batch), heads = grid_of(v.shape, ends, own[1]), q.shape[1]
     group = max(heads // max(kv_heads, 1), 1)

@@ -1,4 +1,4 @@
-"""How many queries and keys a tile of attention's forward pass has."""
+"""How many queries and keys a tile of attention has, on each card."""
 
 from __future__ import annotations
 
@@ -22,15 +22,34 @@ _TILES: dict[int, dict[int, Tile]] = {
 # What 16-bit floats take instead, by family and whether its shared memory is small. A warp of
 # `mma.sync` wants 32 queries: in two blocks of 128, or else in one of 256.
 _OWN_TILES: dict[tuple[Family, bool], dict[int, Tile]] = {
-    (Family.TURING, True): {64: (128, 96), 128: (128, 64)},
-    (Family.AMPERE, False): {64: (128, 96), 128: (128, 64)},
-    (Family.AMPERE, True): {64: (128, 96), 128: (128, 32), 256: (128, 32)},
-    (Family.BLACKWELL, True): {256: (128, 32)},
+    (Family.TURING, True): {64: (128, 96), 128: (128, 64), 256: (128, 32)},
+    (Family.AMPERE, False): {64: (128, 80), 128: (128, 64)},
+    (Family.AMPERE, True): {64: (128, 96), 256: (128, 32)},
+    (Family.BLACKWELL, False): {64: (128, 96)},
+    (Family.BLACKWELL, True): {64: (128, 96), 256: (128, 32)},
 }
 _TALL_TILES: dict[tuple[Family, bool], dict[int, Tile]] = {
     (Family.AMPERE, True): {128: (256, 64)},
     (Family.HOPPER, False): {64: (192, 128)},
 }
+# By bytes in an element and the largest head size: the queries and keys in a tile of
+# `differentiate`, and in one of `differentiate_queries`.
+_BACKWARD_TILES: dict[int, dict[int, tuple[Tile, Tile]]] = {
+    2: {
+        128: ((64, 128), (128, 64)),
+        192: ((64, 64), (128, 64)),
+        256: ((64, 64), (128, 32)),
+        512: ((32, 32), (64, 16)),
+    },
+    4: {
+        64: ((32, 64), (64, 32)),
+        128: ((32, 32),) * 2,
+        256: ((16, 32), (32, 16)),
+        512: ((16, 16),) * 2,
+    },
+    8: {64: ((32, 32),) * 2, 128: ((16, 16),) * 2, 256: ((8, 16), (16, 8)), 512: ((8, 8),) * 2},
+}
+_BACKWARD_ON_TURING = {64: ((32, 128), (128, 32)), 256: ((32, 32), (32, 32))}
 _SHORT_SEQUENCE = 256  # up to which large tiles of packed sequences are mostly padding
 
 
@@ -41,6 +60,7 @@ def _forms(
     value_size: int,
     repeats: tuple[bool, ...],
     mask: Mask,
+    has_cap: bool,
     kind: tuple[Family, bool],
 ) -> tuple[Form, Form, Form, Form]:
     """The tallest; those of at most 128 and 64 queries; and that of at most 64 keys too."""
@@ -49,7 +69,8 @@ def _forms(
     head = next(most for most in _TILES[itemsize] if most >= largest)
     own, taller = (x.get(kind, {}) if itemsize == 2 else {} for x in (_OWN_TILES, _TALL_TILES))
     queries, keys = own.get(head, _TILES[itemsize][head])
-    tall = taller.get(head, (queries, keys)) if size <= head else (queries, keys)
+    has_room = size <= head and not (has_cap and head > 64)
+    tall = taller[head] if has_room and head in taller else (queries, keys)
     if repeats[-2:] == (False, False):  # the tiles of the bias need room too
         tall = queries, keys = queries, min(keys, 64)
 
@@ -61,12 +82,18 @@ def _forms(
 
 
 def choose_form(
-    q: tile.ArrayLayout, v: tile.ArrayLayout, bias: tile.ArrayLayout | None, mask: Mask, length: int
+    q: tile.ArrayLayout,
+    v: tile.ArrayLayout,
+    bias: tile.ArrayLayout | None,
+    mask: Mask,
+    has_cap: bool,
+    length: int,
 ) -> Form:
     """`length` is that of the queries, or their mean if they are packed."""
     shape, repeats = q.shape, tuple(extent == 1 for extent in bias.shape) if bias else ()
     sizes, card = (q.dtype.itemsize, shape[-1], v.shape[-1]), q.card
-    tall, medium, short, small = _forms(*sizes, repeats, mask, (family_of(card), is_small(card)))
+    kind = family_of(card), is_small(card)
+    tall, medium, short, small = _forms(*sizes, repeats, mask, has_cap, kind)
     if (is_packed := len(shape) == 3) and length <= _SHORT_SEQUENCE:
         return small
     if length <= 64 or math.prod(shape[:-1]) <= 64 * PROCESSORS:
@@ -74,3 +101,14 @@ def choose_form(
     # What the taller tile adds.
     padding = (tall.queries - 128) // 2 if is_packed else -length % tall.queries - -length % 128
     return medium if padding > length // 12 else tall
+
+
+def backward_tiles(q: tile.ArrayLayout, size: int, has_bias: bool) -> tuple[Tile, Tile]:
+    """`size` is the larger of the heads', padded."""
+    family, table = family_of(q.card), _BACKWARD_TILES[q.dtype.itemsize]
+    if family is Family.TURING and q.dtype.itemsize == 2:
+        table = table | _BACKWARD_ON_TURING
+    own, other = table[min(most for most in table if most >= size)]
+    is_tight = is_small(q.card) or (has_bias and family is not Family.HOPPER)
+    # With fewer queries, there is room for all the keys at once.
+    return (32, 128) if is_tight and own == (64, 128) and size > 64 else own, other

@@ -25,6 +25,7 @@ from tile.kernels.arrays import (
     require_integers,
     wide_float,
 )
+from tile.kernels.cards import Family, family_of
 from tile.kernels.scoring import (
     Mask,
     check_operands,
@@ -202,6 +203,8 @@ def plan_of(
     tile_heads = min(power_of_two(group), most_rows)
     tile_tokens = min(power_of_two(tokens), most_rows // tile_heads)
     keys = max(TILE_BYTES // row_bytes, 32 * 2 // q.dtype.itemsize)
+    if (tile_tokens * tile_heads, keys) == (128, 64) and family_of(q.card) is Family.BLACKWELL:
+        keys = 128  # for eight warps, as four would spill
     tiles = kv_heads * tile.cdiv(group, tile_heads) * tile.cdiv(tokens, tile_tokens)
 
     length = page * (table.shape[1] if table else 1)

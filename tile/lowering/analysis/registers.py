@@ -79,6 +79,8 @@ def suits_twelve_warps(function: Function, target: Target) -> bool:
         return False  # copies through registers would leave too few
     if not all(op.acc.shape[-2] == 192 and suits_tensor_cores(op, target) for op in mmas):
         return False
+    if not all(is_loaded(op.b) for op in mmas):
+        return False  # as would an operand on its way to shared memory
     return peak_words(function, (Mma, Load)) <= 3 * GROUP_THREADS * _AMONG_TWELVE_WARPS
 
 

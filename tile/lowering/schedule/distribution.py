@@ -58,6 +58,7 @@ from tile.ops.pointwise import Cast, apply
 from tile.passes.dead_code import remove_dead_code
 
 GRID_AXES = range(3)
+_TYPICAL_PROCESSORS = 108  # for an order that is chosen with no word from the launcher
 # A block's ids, and then 0 if there is none, or else its `Cut` above a lowest bit that is set.
 _MESSAGE = SharedType(int32, dense((len(GRID_AXES) + 1,), int32.itemsize))
 
@@ -95,15 +96,29 @@ class Distribution:
         for body in (role.function.body for role in roles):
             work, body.ops = body.ops, []
             with appending_to(body.ops):
-                counts = [emit(Cast(emit(BlockCount(axis)), uint32)) for axis in GRID_AXES]
                 own, total = (emit(LaunchRegister(x)) for x in ("clusterid.x", "nclusterid.x"))
-                body.ops += _block(work, self.emit_ids(own, counts, total, total)).ops
+                body.ops += _block(work, self.emit_ids(own, _counts(), total, total)).ops
+
+    def renumber(self, function: Function) -> None:
+        """The same for the user's own grid, whose blocks the card starts with the first axis
+        fastest."""
+        if self.axes == tuple(GRID_AXES) and not (self.band or self.trend):
+            return
+        work, function.body.ops = function.body.ops, []
+        with appending_to(function.body.ops):
+            counts, own, total = _counts(), literal(0, uint32), literal(1, uint32)
+            for axis, count in zip("xyz", counts, strict=True):
+                own = apply("add", own, apply("mul", emit(LaunchRegister(f"ctaid.{axis}")), total))
+                total = apply("mul", total, count)
+            resident = literal(_TYPICAL_PROCESSORS, uint32)
+            function.body.ops += _block(work, self.emit_ids(own, counts, total, resident)).ops
+        remove_dead_code(function)
 
     def _lead(self, function: Function, mailbox: Ring | None, teams: int = 1) -> None:
         cut, makers = hoist_cut(function)
         work, function.body.ops = function.body.ops, makers
         with appending_to(function.body.ops):
-            counts = [emit(Cast(emit(BlockCount(axis)), uint32)) for axis in GRID_AXES]
+            counts = _counts()
             unit = "cluster" if self.neighbours else "cta"
             for axis, extent in enumerate(self.neighbours):
                 counts[axis] = apply("cdiv", counts[axis], literal(extent, uint32))
@@ -157,6 +172,10 @@ class Distribution:
             else:
                 ids = (*reversed(_divmod(within, first)), plane)
         return [emit(Cast(ids[self.axes.index(axis)], int32)) for axis in GRID_AXES]
+
+
+def _counts() -> list[Value]:
+    return [emit(Cast(emit(BlockCount(axis)), uint32)) for axis in GRID_AXES]
 
 
 def _own_of_neighbours(box: Sequence[Value], extents: Sequence[int]) -> list[Value]:

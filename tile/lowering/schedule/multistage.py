@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from tile.dtypes import int64
@@ -24,7 +24,8 @@ from tile.ir.rewrite import rewrite
 from tile.ir.uses import inputs
 from tile.lowering.analysis.dependence import all_regions
 from tile.lowering.analysis.facts import Facts
-from tile.lowering.ops.products import Product
+from tile.lowering.analysis.registers import COMFORTABLE_REGISTERS
+from tile.lowering.ops.products import Complete, Product
 from tile.lowering.ops.rings import (
     CONSUMER,
     Commit,
@@ -39,7 +40,7 @@ from tile.lowering.ops.rings import (
     RingOp,
     SlotTile,
 )
-from tile.lowering.ops.shared import SharedView, ToShared
+from tile.lowering.ops.shared import SharedType, SharedView, ToShared
 from tile.lowering.passes.building import precedes
 from tile.lowering.program import MAX_SLOTS
 from tile.lowering.schedule.budget import Budget
@@ -150,6 +151,23 @@ def _receive_late(region: Region) -> None:
             else:
                 break
         region.ops[start : start + len(moved) + len(passed)] = passed + moved
+
+
+def complete_operands(function: Function) -> None:
+    """Beside a very large sum, an operand's arithmetic would spill if it mixed with the product.
+    This is for blocks that share their multiprocessor, where another fills the gap."""
+    for loop in [op for op in function.body.walk() if isinstance(op, For)]:
+        ops = loop.body.ops
+        steps = [op for op in ops if isinstance(op, Product | Receive)]
+        for wait, product in pairwise(steps):
+            if not (isinstance(wait, Receive) and isinstance(product, Product)):
+                continue
+            before = ops[: ops.index(wait)]
+            is_computed = product.a.op in before and not isinstance(product.a.type, SharedType)
+            if is_computed and product.layout.registers >= COMFORTABLE_REGISTERS:
+                carried = (x for x in loop.updated if x.op in before and not x.is_scalar)
+                ops.insert(len(before), complete := Complete((product.a, *carried)))
+                complete.loc = wait.loc
 
 
 def _receive_before_arithmetic(ops: list[Op]) -> None:

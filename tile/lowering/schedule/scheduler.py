@@ -11,7 +11,13 @@ from tile.ir.types import Shape, TileType
 from tile.lowering.analysis.assignment import Layouts
 from tile.lowering.analysis.engines import products_of
 from tile.lowering.analysis.facts import Facts
-from tile.lowering.analysis.registers import BESIDE_TILES, RegisterModel, peak_words, tile_registers
+from tile.lowering.analysis.registers import (
+    BESIDE_TILES,
+    COMFORTABLE_REGISTERS,
+    RegisterModel,
+    peak_words,
+    tile_registers,
+)
 from tile.lowering.notes import Notes
 from tile.lowering.ops.products import is_asynchronous
 from tile.lowering.ops.rings import PRODUCER
@@ -29,7 +35,12 @@ from tile.lowering.schedule.epilogues import split_epilogues, split_updates
 from tile.lowering.schedule.fragments import hold_last_steps
 from tile.lowering.schedule.lookahead import fill_ahead, find_fills, strides_over_grid
 from tile.lowering.schedule.multicast import group_neighbours
-from tile.lowering.schedule.multistage import choose_slots, keep_in_step, run_ahead
+from tile.lowering.schedule.multistage import (
+    choose_slots,
+    complete_operands,
+    keep_in_step,
+    run_ahead,
+)
 from tile.lowering.schedule.operands import place_operands
 from tile.lowering.schedule.ordering import Machine
 from tile.lowering.schedule.partial_sums import keep_partial_sums
@@ -78,6 +89,7 @@ class _Scheduler:
         )
         self.teams, self.multiplies = 1, bool(products_of(function))
         self.pipelines, self.bins = Pipelines([], {}, 0), list[Bins]()
+        self.is_crowded = False  # a large block of one role, whose tiles leave few registers
         self.in_clusters = demands.blocks_in_cluster > 1
         if self.in_clusters:
             check_cluster(demands, target)
@@ -133,6 +145,10 @@ class _Scheduler:
         self._group_neighbours()
         if is_alone:
             self._fill_own_rings()
+            if warps <= WARPGROUP:
+                complete_operands(function)
+            else:
+                self.is_crowded = in_tiles > COMFORTABLE_REGISTERS
             # Copies that pass through registers need as many again for addresses and conditions.
             in_copies = 0 if self.pipelines.is_asynchronous else self.pipelines.thread_bytes / 2
             hold_last_steps(function, each - BESIDE_TILES - in_tiles - in_copies / (warps * WARP))
@@ -243,13 +259,16 @@ class _Scheduler:
             and sharing == 1
         ):
             roles = move_registers(roles, registers)
-        is_ordered = self.multiplies and bool(rings)  # for the cache's sake
+        # The walk orders blocks for the cache's sake, but its state takes registers.
+        is_ordered = self.multiplies and bool(rings) and not self.is_crowded
         would_walk = (len(roles) > 1 or is_ordered or bool(self.bins)) and not self.in_clusters
         is_persistent = would_walk or self.is_streamed or self.specialisation.large_grid
         if is_persistent and self.in_clusters:
             self.distribution.take_one(roles)
         elif is_persistent:
             rings += self.distribution.walk(roles)
+        elif self.is_crowded:
+            self.distribution.renumber(function)
         for role in roles:
             join_waits(role.function)
             verify_schedule(role.function)

@@ -126,7 +126,9 @@ def _widths(function: Function, dependences: Dependences, warps: int) -> dict[Sh
     Results of one shape may be added to each other, so they are spread alike.
     """
     mmas = products_of(function)
-    if _has_folds(function):
+    # After the loop, warps can afford to join their parts of a row.
+    folds = [set(dependences.loops(op)) for op in dependences.region if isinstance(op, Fold)]
+    if any(around >= set(dependences.loops(op)) for around in folds for op in mmas):
         return {op.acc.shape: _WHOLE_ROWS for op in mmas}
     widths = {op.acc.shape: 1 for op in mmas}
     widths |= {op.acc.shape: _WIDTH_IF_COMPUTED for op in mmas if not is_loaded(op.a)}
