@@ -105,10 +105,12 @@ def choose_form(
 
 def backward_tiles(q: tile.ArrayLayout, size: int, has_bias: bool) -> tuple[Tile, Tile]:
     """`size` is the larger of the heads', padded."""
-    family, table = family_of(q.card), _BACKWARD_TILES[q.dtype.itemsize]
+    card, table = q.card, _BACKWARD_TILES[q.dtype.itemsize]
+    family = family_of(card)
     if family is Family.TURING and q.dtype.itemsize == 2:
         table = table | _BACKWARD_ON_TURING
     own, other = table[min(most for most in table if most >= size)]
-    is_tight = is_small(q.card) or (has_bias and family is not Family.HOPPER)
+    would_spill = family is not Family.HOPPER if has_bias else card and card.arch == "sm_87"
+    is_tight = is_small(card) or would_spill
     # With fewer queries, there is room for all the keys at once.
     return (32, 128) if is_tight and own == (64, 128) and size > 64 else own, other

@@ -18,8 +18,6 @@ from tile.lowering.ops.rings import Copier, CopyTile
 from tile.ops.control import For
 from tile.ops.memory import Access, IndexedAccess, Load, Store
 
-_MOVE = "mov.b64 $0, $1;"  # which LLVM cannot see through
-
 
 def narrow_offset(offset: Word) -> Word:
     """An offset into a regular array, in 32 bits. One that does not fit stays outside."""
@@ -103,7 +101,7 @@ def _first_address(context: Context, op: Load | Store, own: Sequence[Word]) -> W
 
     corner, inner = list(map(context.word, op.offsets)), [each.to("i64") for each in own]
     if _is_among_products(op):  # what changes from trip to trip is then the same in all threads
-        apart = writer.pure_ptx(_MOVE, "i64", distance(inner).typed)
+        apart = writer.apart(distance(inner).typed)
         address = base + distance(corner) + base.like(apart)
     else:
         address = base
@@ -111,7 +109,7 @@ def _first_address(context: Context, op: Load | Store, own: Sequence[Word]) -> W
             address += (start + at) * stride
     if isinstance(op, CopyTile) and (op.copier is Copier.ASYNC or op.when):
         # Or LLVM would carry the address of each row from trip to trip, which would spill.
-        return address.like(writer.ptx(_MOVE, address, outputs=["i64"])[0])
+        return address.like(writer.hidden(address.typed))
     return address
 
 

@@ -158,10 +158,7 @@ class Context:
             self._chain_depths[result] = depth
             return result
         # LLVM's analyses of integers take time quadratic in a chain's length, so hide its start.
-        type = llvm_type(dtype)
-        return self.writer.ptx(
-            f"mov.b{dtype.bitwidth} $0, $1;", Typed(type, result), outputs=[type]
-        )[0]
+        return self.writer.hidden(Typed(llvm_type(dtype), result))
 
     def branch(self, condition: str, *arms: Callable[[], Sequence[Typed] | None]) -> list[str]:
         """A branch that all threads take alike, so that its arms may hold barriers."""

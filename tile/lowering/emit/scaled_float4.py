@@ -67,6 +67,4 @@ def scale_float4(
 
 
 def _hidden_copy(writer: Writer, word: Typed) -> Typed:
-    if word.type != "i32":
-        return word
-    return Typed("i32", writer.ptx("mov.b32 $0, $1;", word, outputs=["i32"])[0])
+    return Typed("i32", writer.hidden(word)) if word.type == "i32" else word

@@ -108,6 +108,14 @@ class Writer:
             lambda: self.asm(text, constraints, *map(str, inputs), result=result, pure=True),
         )
 
+    def hidden(self, value: Typed) -> str:
+        """A copy that LLVM cannot see through, and so neither analyses nor moves."""
+        return self.ptx(_move(value), value, outputs=[value.type])[0]
+
+    def apart(self, value: Typed) -> str:
+        """A copy that LLVM cannot see through, but may move and share."""
+        return self.pure_ptx(_move(value), value.type, value)
+
     def ptx(
         self,
         text: str,
@@ -237,3 +245,7 @@ def _flatten(lines: Lines) -> Iterator[str]:
             yield line
         else:
             yield from _flatten(line)
+
+
+def _move(integer: Typed) -> str:
+    return f"mov.b{integer.type.removeprefix('i')} $0, $1;"
