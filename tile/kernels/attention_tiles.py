@@ -31,6 +31,8 @@ _OWN_TILES: dict[tuple[Family, bool], dict[int, Tile]] = {
 _TALL_TILES: dict[tuple[Family, bool], dict[int, Tile]] = {
     (Family.AMPERE, True): {128: (256, 64)},
     (Family.HOPPER, False): {64: (192, 128)},
+    (Family.BLACKWELL, False): {128: (256, 64)},
+    (Family.BLACKWELL, True): {128: (256, 64)},
 }
 # By bytes in an element and the largest head size: the queries and keys in a tile of
 # `differentiate`, and in one of `differentiate_queries`.
@@ -69,7 +71,7 @@ def _forms(
     head = next(most for most in _TILES[itemsize] if most >= largest)
     own, taller = (x.get(kind, {}) if itemsize == 2 else {} for x in (_OWN_TILES, _TALL_TILES))
     queries, keys = own.get(head, _TILES[itemsize][head])
-    has_room = size <= head and not (has_cap and head > 64)
+    has_room = size <= head and not ((has_cap or repeats) and head > 64)
     tall = taller[head] if has_room and head in taller else (queries, keys)
     if repeats[-2:] == (False, False):  # the tiles of the bias need room too
         tall = queries, keys = queries, min(keys, 64)
