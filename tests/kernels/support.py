@@ -1,4 +1,11 @@
+from contextlib import contextmanager
+from unittest import mock
+
 import numpy as np
+
+import tile
+from tests.sim.driver import SimulatedDriver
+from tile.runtime.arrays import locating
 
 
 def normal(*shape, dtype=np.float16, seed=0):
@@ -28,3 +35,14 @@ def assert_near(result, expected, tolerance):
     assert result.shape == expected.shape
     limit = tolerance * np.abs(expected).max(initial=0)
     np.testing.assert_allclose(result.astype(np.float64), expected, rtol=0, atol=limit)
+
+
+@contextmanager
+def with_tiles_of(arch):
+    """Host arrays get that card's tiles, and no plans that were made for another."""
+    card = SimulatedDriver(arch).cards()[0]._replace(processors=108)
+    with (
+        mock.patch.object(tile.ArrayLayout, "card", card),
+        mock.patch.dict(locating._layouts, clear=True),
+    ):
+        yield

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
-from tests.kernels.support import assert_near, attention_weights, normal
+from tests.kernels.support import assert_near, attention_weights, normal, with_tiles_of
 from tile.kernels import attention
 
 TOLERANCES = {np.float16: 2e-3, np.float32: 1e-5, np.float64: 1e-13}
@@ -33,6 +33,16 @@ def test_results(device, q_shape, v_shape, dtype, options):
     shapes = q_shape, (*v_shape[:3], q_shape[3]), v_shape
     q, k, v = (normal(*shape, dtype=dtype, seed=i) for i, shape in enumerate(shapes))
     assert_near(attention(q, k, v, **options), exact(q, k, v, **options), TOLERANCES[dtype])
+
+
+@pytest.mark.devices("sim", "cuda", arch=("sm_75", "sm_86", "sm_120"))
+@pytest.mark.parametrize(("size", "causal"), [(64, False), (128, True)])
+def test_the_tallest_tiles_of_other_cards(device, size, causal, monkeypatch):
+    monkeypatch.setattr("tile.kernels.attention_tiles.PROCESSORS", 0)  # so that blocks are many
+    q, (k, v) = normal(1, 2, 500, size), normal(2, 1, 1, 130, size)
+    with with_tiles_of(device.arch):
+        result = attention(q, k, v, causal=causal)
+    assert_near(result, exact(q, k, v, causal=causal), TOLERANCES[np.float16])
 
 
 def test_heads_may_be_interleaved_and_out_may_be_an_input(device):

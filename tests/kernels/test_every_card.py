@@ -15,9 +15,9 @@ import tile
 from benchmarks.gemm_kernels import matmul
 from tests.conftest import chosen_archs
 from tests.devices import OTHER_ARCHS, assemble
+from tests.kernels.support import with_tiles_of
 from tests.sim.driver import SimulatedDriver
 from tile import kernels
-from tile.runtime.arrays import locating
 from tile.runtime.drivers import use_driver
 
 
@@ -101,9 +101,7 @@ def test_nothing_spills(name, arch):
     driver.device.launch = lambda *_: None
     with (
         mock.patch.dict(os.environ, TILE_ARCH=arch),
-        # Host arrays then get this card's tiles, and no plans that were made for another.
-        mock.patch.object(tile.ArrayLayout, "card", driver.cards()[0]._replace(processors=108)),
-        mock.patch.dict(locating._layouts, clear=True),
+        with_tiles_of(arch),
         use_driver(driver),
         tile.device("cuda"),
     ):

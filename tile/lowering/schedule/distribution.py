@@ -269,8 +269,6 @@ def choose_distribution(function: Function, costs: Costs, notes: Notes) -> Distr
     branches = [x for op in copies for x in dependences.enclosing(op) if isinstance(x, If)]
     steering = [value for op in (*loops, *branches) for value in op.steering()]
     is_uneven = any(isinstance(op, BlockId) for op in dependences.needed_for(steering))
-    if is_uneven:
-        notes.add(None, "blocks differ in their work, so each is drawn from a counter")
 
     loads = [(_grid_axes(op.operands, dependences), copied_bytes(op)) for op in copies]
     traffic = [sum(size for axes, size in loads if axis in axes) for axis in GRID_AXES]

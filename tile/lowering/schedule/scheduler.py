@@ -267,6 +267,8 @@ class _Scheduler:
             self.distribution.take_one(roles)
         elif is_persistent:
             rings += self.distribution.walk(roles)
+            if self.distribution.is_uneven and not self.is_streamed:
+                self.notes.add(None, "blocks differ in their work, so each is drawn from a counter")
         elif self.is_crowded:
             self.distribution.renumber(function)
         for role in roles:
