@@ -62,6 +62,22 @@ def test_passes_remain_where_crowding_fails(function, arch):
     assert "done in passes" in compiled.explain()
 
 
+@pytest.mark.devices("sim", "cuda", arch="sm_80")
+def test_a_loop_that_carries_an_array_past_a_large_operand(device):
+    @tile.kernel
+    def kernel(q, k, v, out):
+        queries, acc = tile.load(q, (0, 0), (128, HEAD)), tile.zeros((128, HEAD), tile.float32)
+        for j in range(k.shape[0] // KEYS):
+            out = out.slice(0, 1, out.shape[0])
+            scores = product(queries, tile.load(k, (j, 0), (KEYS, HEAD)).T)
+            weights = (scores == scores.max(1, keepdims=True)).astype(v.dtype)
+            acc = tile.mma(weights, tile.load(v, (j, 0), (KEYS, HEAD)), acc)
+        tile.store(out, (0, 0), acc)
+
+    assert_agrees(kernel, 1, *arguments(130))
+    assert "complete(" in kernel.compile(*arguments(130), arch="sm_80").schedule
+
+
 def squared(a, b, out, ending: tile.Constant):
     acc = tile.zeros((128, 128), tile.float32)
     for k in range(a.shape[1] // 32):
@@ -81,6 +97,11 @@ def added(out, acc):
     tile.atomic_add(out, (tile.arange(128)[:, None], tile.arange(128)[None, :]), acc)
 
 
+def binned(out, acc):
+    bins = tile.scatter_add(tile.zeros((128,), tile.float32), acc.astype(tile.int32) & 127, acc)
+    tile.store(out, (0, 0), bins[None, :])
+
+
 def matrices():
     return whole(128, 64), whole(64, 128)
 
@@ -96,7 +117,9 @@ def test_a_chain_of_products_has_whole_rows_in_each_warp():
     assert len(products) == 2 and all(line.endswith("8x1 warps") for line in products)
 
 
-@pytest.mark.parametrize(("ending", "is_elected"), [(row_sums, True), (greatest, False)])
+@pytest.mark.parametrize(
+    ("ending", "is_elected"), [(row_sums, True), (greatest, False), (binned, False)]
+)
 def test_copies_start_from_an_elected_lane_unless_lanes_may_part(ending, is_elected):
     compiled = tile.kernel(squared).compile(*matrices(), zeros(128, 128), ending, arch="sm_120")
     elected = set(re.findall(r"elect\.sync _\|(%p\d+)", compiled.ptx))

@@ -65,7 +65,7 @@ def test_warps(device, warps):
 
 
 @on_gpus
-@pytest.mark.parametrize(("warps", "stages"), [(1, 8), (4, 1), (10, 2), (12, 3), (16, 5)])
+@pytest.mark.parametrize(("warps", "stages"), [(1, 8), (4, 1), (6, 2), (10, 2), (12, 3), (16, 5)])
 def test_warps_and_stages_of_a_product(device, warps, stages):
     kernel = matmul.replace_hints(warps=warps, stages=stages)
     compiled = kernel.compile(*matrices(), arch=device.arch)

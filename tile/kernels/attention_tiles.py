@@ -112,7 +112,7 @@ def backward_tiles(q: tile.ArrayLayout, size: int, has_bias: bool) -> tuple[Tile
     if family is Family.TURING and q.dtype.itemsize == 2:
         table = table | _BACKWARD_ON_TURING
     own, other = table[min(most for most in table if most >= size)]
-    would_spill = family is not Family.HOPPER if has_bias else card and card.arch == "sm_87"
-    is_tight = is_small(card) or would_spill
+    is_orin = card is not None and card.arch == "sm_87"  # where ptxas spills the larger tile
+    is_tight = is_small(card) or is_orin or (has_bias and family is not Family.HOPPER)
     # With fewer queries, there is room for all the keys at once.
     return (32, 128) if is_tight and own == (64, 128) and size > 64 else own, other

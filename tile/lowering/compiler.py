@@ -167,9 +167,8 @@ def _in_crowded_registers(
     """A large block of `mma.sync` takes fewer passes, if no producer takes its registers and its
     operands still have rings. Only its schedule shows that, so this is an attempt on a copy."""
     is_free = (demands.warps or 8) == 8 and (demands.blocks_per_sm or 1) == 1
-    if target.has(Feature.WGMMA) or not (is_free and products_of(function)):
-        return None
-    if fits_registers(function, target):
+    can_crowd = target.has(Feature.ASYNC_COPY) and not target.has(Feature.WGMMA)
+    if not (is_free and can_crowd and products_of(function)) or fits_registers(function, target):
         return None
     function, notes = clone_function(function), notes.copy()
     _fit_to_card(function, specialisation, target, notes, may_crowd=True)

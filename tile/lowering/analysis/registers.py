@@ -47,7 +47,7 @@ def consumer_registers(warps: int, producer: int, blocks: int = 1) -> int:
 def tile_registers(warps: int, copies_by_threads: bool = False) -> int:
     """The registers that a consumer's thread has for tiles, on a target where registers move."""
     registers = MOST_REGISTERS
-    if warps > WARPGROUP:
+    if warps >= 2 * WARPGROUP:
         registers = consumer_registers(warps, producer_registers(warps, copies_by_threads))
     return min(registers - BESIDE_TILES, _MOST_FOR_TILES)
 

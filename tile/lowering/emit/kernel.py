@@ -41,10 +41,11 @@ from tile.lowering.target import WARP, Feature, Target
 from tile.ops.assembly import InlinePtx
 from tile.ops.debug import Assert, Print
 from tile.ops.memory import Atomic
+from tile.ops.scattering import ScatterInto
 
 # After a loop of atomics that they leave one by one, lanes may never meet again. Code that is not
 # ours may have one.
-_MAY_PART_LANES = Atomic, InlinePtx, Print, Assert
+_MAY_PART_LANES = Atomic, ScatterInto, InlinePtx, Print, Assert
 
 
 def emit_kernel(module: Module, target: Target) -> tuple[int, int]:

@@ -100,8 +100,8 @@ class Distribution:
                 body.ops += _block(work, self.emit_ids(own, _counts(), total, total)).ops
 
     def renumber(self, function: Function) -> None:
-        """The same for the user's own grid, whose blocks the card starts with the first axis
-        fastest."""
+        """Have each block of a launch of the user's own grid do the block at its position in the
+        walk. The card starts them with the first axis fastest."""
         if self.axes == tuple(GRID_AXES) and not (self.band or self.trend):
             return
         work, function.body.ops = function.body.ops, []

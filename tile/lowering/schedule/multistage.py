@@ -25,6 +25,7 @@ from tile.ir.uses import inputs
 from tile.lowering.analysis.dependence import all_regions
 from tile.lowering.analysis.facts import Facts
 from tile.lowering.analysis.registers import COMFORTABLE_REGISTERS
+from tile.lowering.analysis.sizes import tile_elements
 from tile.lowering.ops.products import Complete, Product
 from tile.lowering.ops.rings import (
     CONSUMER,
@@ -165,7 +166,7 @@ def complete_operands(function: Function) -> None:
             before = ops[: ops.index(wait)]
             is_computed = product.a.op in before and not isinstance(product.a.type, SharedType)
             if is_computed and product.layout.registers >= COMFORTABLE_REGISTERS:
-                carried = (x for x in loop.updated if x.op in before and not x.is_scalar)
+                carried = (x for x in loop.updated if x.op in before and tile_elements(x) > 1)
                 ops.insert(len(before), complete := Complete((product.a, *carried)))
                 complete.loc = wait.loc
 
