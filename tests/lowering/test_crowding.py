@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 import tile
+from benchmarks.attention_kernels import attention
+from tests.devices import assemble
+from tests.lowering.schedules import Schedule
 from tests.lowering.support import assert_agrees, product, whole, zeros
 
 ROWS, KEYS, HEAD = 256, 64, 128
@@ -76,6 +79,15 @@ def test_a_loop_that_carries_an_array_past_a_large_operand(device):
 
     assert_agrees(kernel, 1, *arguments(130))
     assert "complete(" in kernel.compile(*arguments(130), arch="sm_80").schedule
+
+
+def test_a_sum_is_rescaled_before_the_weights_that_join_it():
+    arrays = (np.zeros((1, 1, 512, HEAD), np.float16) for _ in range(4))
+    compiled = attention.compile(*arrays, HEAD, TM=ROWS, TN=KEYS, arch="sm_86")
+    loop = Schedule(compiled).main_loop
+    steps = [op["function"] or op.name for op in loop.find("elementwise", "scaled_difference")]
+    assert steps[steps.index("scaled_difference") - 2 :][:2] == ["exp2", "mul"]
+    assert assemble(compiled.ptx, "sm_86").spill_bytes == 0
 
 
 def squared(a, b, out, ending: tile.Constant):

@@ -10,6 +10,9 @@ from tile.lowering.ops.rings import Commit, Copier, Receive, Release, Reserve
 
 
 def _take_next(op: Reserve | Receive, context: Context, when: str = "true") -> None:
+    if op.ring.most_slots == 1:
+        context.define(op.result, ["0"])
+        return
     cursor: Variable = context.state(
         (op.ring, isinstance(op, Reserve)), lambda: Variable(context.writer)
     )

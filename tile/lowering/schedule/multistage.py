@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from itertools import pairwise, takewhile
+from itertools import groupby, pairwise, takewhile
 from typing import NamedTuple
 
 from tile.dtypes import int64
@@ -169,6 +169,24 @@ def complete_operands(function: Function) -> None:
                 carried = (x for x in loop.updated if x.op in before and tile_elements(x) > 1)
                 ops.insert(len(before), complete := Complete((product.a, *carried)))
                 complete.loc = wait.loc
+
+
+def prepare_sums_first(function: Function) -> None:
+    """Update each sum before computing the operands that go into it. With registers short, ptxas
+    can mix an operand's arithmetic with the product, but it copies a sum that it mixes so."""
+    for loop in [op for op in function.body.walk() if isinstance(op, For)]:
+        ops = loop.body.ops
+        wanted, first = {op.acc for op in ops if isinstance(op, Product)}, set[Op]()
+        for op in reversed(ops):
+            if not wanted.isdisjoint(op.results):
+                first.add(op)
+                wanted.update(inputs(op))
+        runs = [(is_free, list(run)) for is_free, run in groupby(ops, _only_computes)]
+        loop.body.ops = [
+            op
+            for is_free, run in runs
+            for op in (sorted(run, key=first.__contains__, reverse=True) if is_free else run)
+        ]
 
 
 def _receive_before_arithmetic(ops: list[Op]) -> None:

@@ -39,6 +39,7 @@ from tile.lowering.schedule.multistage import (
     choose_slots,
     complete_operands,
     keep_in_step,
+    prepare_sums_first,
     run_ahead,
 )
 from tile.lowering.schedule.operands import place_operands
@@ -145,10 +146,11 @@ class _Scheduler:
         self._group_neighbours()
         if is_alone:
             self._fill_own_rings()
+            if in_tiles > COMFORTABLE_REGISTERS:
+                prepare_sums_first(function)
+                self.is_crowded = warps > WARPGROUP
             if warps <= WARPGROUP:
                 complete_operands(function)
-            else:
-                self.is_crowded = in_tiles > COMFORTABLE_REGISTERS
             # Copies that pass through registers need as many again for addresses and conditions.
             in_copies = 0 if self.pipelines.is_asynchronous else self.pipelines.thread_bytes / 2
             hold_last_steps(function, each - BESIDE_TILES - in_tiles - in_copies / (warps * WARP))
