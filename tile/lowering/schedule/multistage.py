@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from itertools import groupby, pairwise, takewhile
+from itertools import takewhile
 from typing import NamedTuple
 
 from tile.dtypes import int64
@@ -24,9 +24,7 @@ from tile.ir.rewrite import rewrite
 from tile.ir.uses import inputs
 from tile.lowering.analysis.dependence import all_regions
 from tile.lowering.analysis.facts import Facts
-from tile.lowering.analysis.registers import COMFORTABLE_REGISTERS
-from tile.lowering.analysis.sizes import tile_elements
-from tile.lowering.ops.products import Complete, Product
+from tile.lowering.ops.products import Product
 from tile.lowering.ops.rings import (
     CONSUMER,
     Commit,
@@ -41,14 +39,15 @@ from tile.lowering.ops.rings import (
     RingOp,
     SlotTile,
 )
-from tile.lowering.ops.shared import SharedType, SharedView, ToShared
+from tile.lowering.ops.shared import SharedView, ToShared
 from tile.lowering.passes.building import precedes
 from tile.lowering.program import MAX_SLOTS
 from tile.lowering.schedule.budget import Budget
 from tile.lowering.schedule.lookahead import Fill, Fills, fill_for
+from tile.lowering.schedule.mixing import receive_before_arithmetic
 from tile.lowering.schedule.slots import is_addressing
 from tile.lowering.target import WARPGROUP, Target
-from tile.ops.control import Control, For, If, Loop
+from tile.ops.control import For, If, Loop
 from tile.ops.creation import literal
 from tile.ops.pointwise import apply, cast
 from tile.passes.dead_code import remove_dead_code
@@ -154,56 +153,6 @@ def _receive_late(region: Region) -> None:
         region.ops[start : start + len(moved) + len(passed)] = passed + moved
 
 
-def complete_operands(function: Function) -> None:
-    """Beside a very large sum, an operand's arithmetic would spill if it mixed with the product.
-    This is for blocks that share their multiprocessor, where another fills the gap."""
-    for loop in [op for op in function.body.walk() if isinstance(op, For)]:
-        ops = loop.body.ops
-        steps = [op for op in ops if isinstance(op, Product | Receive)]
-        for wait, product in pairwise(steps):
-            if not (isinstance(wait, Receive) and isinstance(product, Product)):
-                continue
-            before = ops[: ops.index(wait)]
-            is_computed = product.a.op in before and not isinstance(product.a.type, SharedType)
-            if is_computed and product.layout.registers >= COMFORTABLE_REGISTERS:
-                carried = (x for x in loop.updated if x.op in before and tile_elements(x) > 1)
-                ops.insert(len(before), complete := Complete((product.a, *carried)))
-                complete.loc = wait.loc
-
-
-def prepare_sums_first(function: Function) -> None:
-    """Update each sum before computing the operands that go into it. With registers short, ptxas
-    can mix an operand's arithmetic with the product, but it copies a sum that it mixes so."""
-    for loop in [op for op in function.body.walk() if isinstance(op, For)]:
-        ops = loop.body.ops
-        wanted, first = {op.acc for op in ops if isinstance(op, Product)}, set[Op]()
-        for op in reversed(ops):
-            if not wanted.isdisjoint(op.results):
-                first.add(op)
-                wanted.update(inputs(op))
-        runs = [(is_free, list(run)) for is_free, run in groupby(ops, _only_computes)]
-        loop.body.ops = [
-            op
-            for is_free, run in runs
-            for op in (sorted(run, key=first.__contains__, reverse=True) if is_free else run)
-        ]
-
-
-def _receive_before_arithmetic(ops: list[Op]) -> None:
-    """A wait on an mbarrier is a branch. Above the arithmetic between two products, it lets that
-    mix with the second one's instructions."""
-    for receive in [op for op in ops if isinstance(op, Receive) and not op.ring.is_lockstep]:
-        start = ops.index(receive)
-        arithmetic = list(takewhile(_only_computes, reversed(ops[:start])))
-        first = start - len(arithmetic)
-        if any(isinstance(op, Product) for op in ops[:first]):
-            ops.insert(first, ops.pop(start))
-
-
-def _only_computes(op: Op) -> bool:
-    return not (isinstance(op, RingOp | Product | Control) or op.must_stay())
-
-
 class _Site(NamedTuple):
     """Where in each trip a fill is made, and for which trip, counted from that one."""
 
@@ -225,7 +174,7 @@ class _Pipeline:
             fill.own[0]: body.ops.index(fill.own[0]) for x in self._fills.values() for fill in x
         }
         body.ops = [op for op in body.ops if op not in own]
-        _receive_before_arithmetic(body.ops)
+        receive_before_arithmetic(body.ops)
         sites = [site for ring in self._fills for site in self._sites(ring)]
 
         early = [(trip, site.fill) for site in sites for trip in range(site.distance)]

@@ -34,14 +34,9 @@ from tile.lowering.schedule.distribution import Distribution, choose_distributio
 from tile.lowering.schedule.epilogues import split_epilogues, split_updates
 from tile.lowering.schedule.fragments import hold_last_steps
 from tile.lowering.schedule.lookahead import fill_ahead, find_fills, strides_over_grid
+from tile.lowering.schedule.mixing import complete_operands, prepare_sums_first
 from tile.lowering.schedule.multicast import group_neighbours
-from tile.lowering.schedule.multistage import (
-    choose_slots,
-    complete_operands,
-    keep_in_step,
-    prepare_sums_first,
-    run_ahead,
-)
+from tile.lowering.schedule.multistage import choose_slots, keep_in_step, run_ahead
 from tile.lowering.schedule.operands import place_operands
 from tile.lowering.schedule.ordering import Machine
 from tile.lowering.schedule.partial_sums import keep_partial_sums
